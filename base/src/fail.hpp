@@ -1,0 +1,32 @@
+// Formatted errors. Only fail.cpp instantiates fmt's machinery, which keeps builds quick.
+#pragma once
+
+#include <string>
+
+#include <fmt/core.h>
+#include <ringfeed/error.hpp>
+
+namespace ringfeed::detail {
+
+std::string vformat(fmt::string_view pattern, fmt::format_args arguments);
+
+template <class... Arguments>
+std::string format(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+  return detail::vformat(pattern, fmt::make_format_args(arguments...));
+}
+
+/// Throws the class of Error that goes with `code`.
+[[noreturn]] void throw_error(Errc code, const std::string& message);
+
+/// Takes its arguments by value, so that a hot caller need not keep them in memory.
+template <class... Arguments>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(
+    Errc code, fmt::format_string<Arguments...> pattern,
+    Arguments... arguments) {  // NOLINT(performance-unnecessary-value-param)
+  throw_error(code, detail::vformat(pattern, fmt::make_format_args(arguments...)));
+}
+
+/// Reports that `action` failed with `error`, an errno value, and adds the remedy if one is known.
+[[noreturn]] void fail_system(int error, const std::string& action);
+
+}  // namespace ringfeed::detail

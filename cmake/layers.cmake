@@ -1,0 +1,40 @@
+# What every target of ours is compiled with. None of it reaches a user's code.
+function(ringfeed_set_options target)
+  target_include_directories(${target} SYSTEM PRIVATE ${RINGFEED_FMT_INCLUDE})
+  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
+  if(RINGFEED_STRICT)
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
+  endif()
+endfunction()
+
+# Lets `target` include the private headers of these layers.
+function(ringfeed_use_internals target)
+  foreach(layer IN LISTS ARGN)
+    target_include_directories(${target} PRIVATE ${ringfeed_SOURCE_DIR}/${layer}/src)
+  endforeach()
+endfunction()
+
+# A layer is a folder with public headers in include/ and the rest in src/. It can include and link
+# only the layers that it USES.
+function(ringfeed_add_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;SOURCES")
+  set(target ringfeed_${name})
+  list(TRANSFORM layer_SOURCES PREPEND src/)
+  add_library(${target} STATIC ${layer_SOURCES})
+  add_library(ringfeed::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  ringfeed_set_options(${target})
+  ringfeed_use_internals(${target} ${layer_USES})
+  list(TRANSFORM layer_USES PREPEND ringfeed_)
+  target_link_libraries(${target} PUBLIC ${layer_USES})
+
+  if(RINGFEED_INSTALL)
+    install(TARGETS ${target} EXPORT ringfeed)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
+endfunction()
