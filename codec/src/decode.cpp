@@ -1,0 +1,91 @@
+#include <ringfeed/codec.hpp>
+
+#include "item_reader.hpp"
+#include "slice_tracker.hpp"
+
+namespace ringfeed {
+namespace {
+
+using detail::Bytes;
+using detail::Item;
+using detail::ItemKind;
+using detail::Role;
+
+Message dataset_of(std::span<const Item> items) {
+  detail::StructureChecker structures;
+  Message message;
+  message.tensors.reserve(check_contents(items, structures));
+  for (const Item& item : items) {
+    switch (item.role) {
+      case Role::name: message.name = detail::as_text(item.payload); break;
+      case Role::structure: message.structure = detail::StructureAccess::view(item.payload); break;
+      case Role::tensor:
+        message.tensors.emplace_back(detail::Checked{}, item.dtype, item.shape, item.payload);
+    }
+  }
+  return message;
+}
+
+std::vector<Item> read_items(Bytes message) {
+  std::vector<Item> items;
+  for (detail::ItemReader reader(message); !reader.done();) reader.next(items.emplace_back());
+  return items;
+}
+
+}  // namespace
+
+Message decode(Bytes message) {
+  const std::vector<Item> items = read_items(message);
+  const Item& first = items.front();
+  if (is_slice(first.kind)) {
+    refuse_item(first, "dataType", offsetof(detail::ItemInfo, kind),
+                "this is part of a sliced dataset; give its messages to a Reassembler");
+  }
+  if (!is_marker(first.kind)) return dataset_of(items);
+
+  Message marker;
+  marker.kind = first.kind == ItemKind::end ? Message::Kind::end : Message::Kind::abnormal;
+  marker.reason = detail::as_text(first.payload);
+  return marker;
+}
+
+struct Reassembler::State {
+  explicit State(std::size_t max_dataset) : tracker(max_dataset) {}
+
+  void add(const Item& item) {
+    tracker.check(item);
+    if (item.slice == 0) {
+      items.push_back(item);
+      payloads.emplace_back();
+    }
+    payloads.back().insert(payloads.back().end(), item.payload.begin(), item.payload.end());
+    items.back().payload = payloads.back();
+    tracker.advance(item);
+  }
+
+  detail::SliceTracker tracker;
+  std::vector<Item> items;
+  std::vector<std::vector<std::byte>> payloads;
+  bool under_way = false;
+};
+
+Reassembler::Reassembler(std::size_t max_dataset) : state_(std::make_unique<State>(max_dataset)) {}
+Reassembler::Reassembler(Reassembler&& other) noexcept = default;
+Reassembler& Reassembler::operator=(Reassembler&& other) noexcept = default;
+Reassembler::~Reassembler() = default;
+
+std::optional<Message> Reassembler::add(Bytes message) {
+  // It stays false if this call throws or completes the dataset, so that the next starts afresh.
+  if (!std::exchange(state_->under_way, false)) {
+    state_->tracker.reset();
+    state_->items.clear();
+    state_->payloads.clear();
+  }
+  const std::vector<Item> items = read_items(message);
+  for (const Item& item : items) state_->add(item);
+  if (items.back().kind == ItemKind::last_slice) return dataset_of(state_->items);
+  state_->under_way = true;
+  return std::nullopt;
+}
+
+}  // namespace ringfeed
