@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "segment.hpp"
+
+namespace ringfeed::detail {
+
+/// How far the seats had got in one lane, at one moment.
+class Audience {
+ public:
+  /// `head` is the number of entries committed.
+  Audience(const Segment& segment, const Lane& lane, std::uint64_t head)
+      : head_(head), slowest_(head) {
+    // The flags come first, so that the cursor of a closed seat is its last.
+    const SeatFlags flags = segment.header().flags();
+    for (std::uint32_t seat = 0; seat < segment.geometry().seats; ++seat) {
+      if ((flags.dead >> seat & 1U) != 0) continue;
+      // Pairs with the release in LaneReader::pop().
+      tails_[seat] = lane.control->cursors[seat].tail.load(std::memory_order_acquire);
+      if ((flags.closed >> seat & 1U) != 0) {
+        closed_ |= 1U << seat;
+      } else {
+        reading_ |= 1U << seat;
+        slowest_ = std::min(slowest_, tails_[seat]);
+      }
+    }
+  }
+
+  std::uint64_t head() const { return head_; }
+  /// The first entry that some seat has yet to consume.
+  std::uint64_t slowest() const { return slowest_; }
+  /// A bit for each seat that will get what is committed next, taken yet or not.
+  std::uint32_t reading() const { return reading_; }
+
+  /// Whether a seat may yet read a block with these `holders`, last named by `entry`.
+  bool holds(std::uint32_t holders, std::uint64_t entry) const {
+    if ((holders & reading_) != 0) return true;
+    for (std::uint32_t closed = holders & closed_; closed != 0; closed &= closed - 1) {
+      if (entry < tails_[static_cast<std::size_t>(std::countr_zero(closed))]) return true;
+    }
+    return false;
+  }
+
+ private:
+  std::array<std::uint64_t, max_seats> tails_;  // Set for every seat in either mask.
+  std::uint64_t head_;
+  std::uint64_t slowest_;
+  std::uint32_t reading_ = 0;
+  std::uint32_t closed_ = 0;
+};
+
+}  // namespace ringfeed::detail

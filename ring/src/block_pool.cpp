@@ -1,0 +1,237 @@
+#include "block_pool.hpp"
+
+#include <algorithm>
+#include <bitset>
+
+#include "fail.hpp"
+#include "geometry.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+constexpr std::uint32_t no_block = blocks_per_lane;
+
+// A paced lane stops at this many entries, once they are more than this large. Few blocks in turn
+// stay in the cache, and more would only wait.
+constexpr std::size_t paced_entries = 4;
+constexpr std::size_t paced_bytes = 1 * mib;
+
+// Idle blocks are kept for reuse up to this many times the most ever in use, or this much.
+constexpr std::size_t idle_allowance = 3;
+constexpr std::size_t always_kept_bytes = 16 * mib;
+
+}  // namespace
+
+bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell) {
+  return size != 0 && size <= entry_limit(geometry) && size % page_size() == 0 &&
+         cell < cell_count(geometry, cell_bytes(size));
+}
+
+BlockPool::BlockPool(Segment& segment, const Lane& lane)
+    : segment_(segment), lane_(lane), page_(page_size()), blocks_(blocks_per_lane) {
+  busy_.reserve(blocks_per_lane);
+  idle_.reserve(blocks_per_lane);
+  const std::uint64_t head = lane.head();
+  for (std::uint32_t index = 0; index < blocks_per_lane; ++index) {
+    BlockSlot& slot = lane.blocks[index];
+    Block& block = blocks_[index];
+    // Pairs with the release in a predecessor's grow().
+    block.size = slot.size.load(std::memory_order_acquire);
+    if (block.size == 0) continue;
+    block.cell = slot.cell.load(std::memory_order_relaxed);
+    block.entry = slot.entry.load(std::memory_order_relaxed);
+    if (!is_valid_block(segment.geometry(), block.size, block.cell)) {
+      fail(Errc::corrupt_segment, "the blocks of lane {} of {} are corrupt; restart its receiver",
+           lane.index, segment.label());
+    }
+    if (block.entry >= head) slot.holders.store(0, std::memory_order_relaxed);
+    (holders_of(index) != 0 ? busy_ : idle_).push_back(index);
+    total_bytes_ += block.size;
+    ++count_;
+  }
+  std::sort(busy_.begin(), busy_.end(),
+            [&](auto left, auto right) { return blocks_[left].entry < blocks_[right].entry; });
+}
+
+// The acquire pairs with the release in Loans::give_back().
+std::uint32_t BlockPool::holders_of(std::uint32_t index) const noexcept {
+  return lane_.blocks[index].holders.load(std::memory_order_acquire);
+}
+
+BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
+  Load load;
+  std::uint64_t last_waiting = ~std::uint64_t{0};
+  std::erase_if(busy_, [&](std::uint32_t index) {
+    const Block& block = blocks_[index];
+    if (block.entry >= audience.slowest() && block.entry < audience.head()) {
+      load.waiting_bytes += block.size;
+      if (std::exchange(last_waiting, block.entry) != block.entry) ++load.waiting_entries;
+    } else if (!audience.holds(holders_of(index), block.entry)) {
+      idle_.push_back(index);
+      return true;
+    }
+    load.busy_bytes += block.size;
+    return false;
+  });
+  return load;
+}
+
+bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool paced) {
+  const Geometry& geometry = segment_.geometry();
+  const Load load = reclaim(audience);
+  std::size_t needed = 0;
+  for (const BlockRef& ref : refs) needed += align_up(ref.bytes, page_);
+
+  const std::size_t waiting = load.waiting_bytes + needed;
+  const std::size_t busy = load.busy_bytes + needed;
+  if (waiting > entry_limit(geometry) || busy > geometry.capacity ||
+      busy_.size() + refs.size() > blocks_per_lane ||
+      (paced && load.waiting_entries >= paced_entries && waiting > paced_bytes)) {
+    return false;
+  }
+  peak_bytes_ = std::max(peak_bytes_, busy);
+
+  // What the blocks may have beyond their need, without making a later one of this entry wait.
+  std::size_t slack = std::min(entry_limit(geometry) - waiting, geometry.capacity - busy);
+  for (BlockRef& ref : refs) ref.index = no_block;
+  try {
+    // Reuse comes first for all, as growing frees idle blocks.
+    bool complete = true;
+    for (BlockRef& ref : refs) complete &= reuse(ref, slack);
+    if (complete) return true;
+    for (BlockRef& ref : refs) {
+      if (ref.index != no_block) continue;
+      const std::size_t least = align_up(ref.bytes, page_);
+      const std::size_t size = std::min(size_class(least), least + slack);
+      slack -= size - least;
+      grow(ref, size);
+    }
+  } catch (...) {
+    give_back(refs);
+    throw;
+  }
+  return true;
+}
+
+bool BlockPool::reuse(BlockRef& ref, std::size_t& slack) {
+  const std::size_t least = align_up(ref.bytes, page_);
+  std::size_t most = least + std::min(least, slack);
+  auto best = idle_.end();
+  for (auto each = idle_.begin(); each != idle_.end(); ++each) {
+    const std::size_t size = blocks_[*each].size;
+    if (size >= least && size <= most) {
+      best = each;
+      most = size;
+    }
+  }
+  if (best == idle_.end()) return false;
+
+  if (!blocks_[*best].mapping) map(*best);
+  ref.index = *best;
+  idle_.erase(best);
+  slack -= most - least;
+  return true;
+}
+
+void BlockPool::grow(BlockRef& ref, std::size_t size) {
+  const std::size_t allowed = std::min<std::size_t>(
+      segment_.geometry().capacity, std::max(idle_allowance * peak_bytes_, always_kept_bytes));
+  while (!idle_.empty() && (total_bytes_ + size > allowed || count_ == blocks_per_lane)) {
+    free_oldest_idle();
+  }
+
+  const auto unused = std::find_if(blocks_.begin(), blocks_.end(),
+                                   [](const Block& block) { return block.size == 0; });
+  const auto index = static_cast<std::uint32_t>(unused - blocks_.begin());
+  *unused = {.size = size, .cell = free_cell(size), .entry = 0, .mapping = nullptr};
+  total_bytes_ += size;
+  ++count_;
+
+  // Listed before its pages exist, so that a successor can free them whenever this process dies.
+  BlockSlot& slot = lane_.blocks[index];
+  slot.holders.store(0, std::memory_order_relaxed);
+  slot.cell.store(unused->cell, std::memory_order_relaxed);
+  // Pairs with the acquire in a successor's constructor.
+  slot.size.store(size, std::memory_order_release);
+  while (true) {
+    try {
+      map(index);
+      ref.index = index;
+      return;
+    } catch (const Error&) {
+      if (idle_.empty()) {
+        free(index);
+        throw;
+      }
+      while (!idle_.empty()) free_oldest_idle();
+    }
+  }
+}
+
+std::uint32_t BlockPool::free_cell(std::size_t size) const {
+  std::bitset<blocks_per_lane> taken;
+  for (const Block& block : blocks_) {
+    if (block.size != 0 && cell_bytes(block.size) == cell_bytes(size)) taken.set(block.cell);
+  }
+  std::uint32_t cell = 0;
+  while (taken.test(cell)) ++cell;
+  return cell;
+}
+
+void BlockPool::map(std::uint32_t index) {
+  Block& block = blocks_[index];
+  Atomic64& generation = lane_.blocks[index].generation;
+  // It is zero in a new block, and in one that a predecessor died freeing.
+  if (generation.load(std::memory_order_relaxed) == 0) {
+    generation.store(lane_.control->block_generation.fetch_add(1, std::memory_order_relaxed) + 1,
+                     std::memory_order_relaxed);
+  }
+  block.mapping =
+      segment_.map(offset_of(block), block.size, generation.load(std::memory_order_relaxed),
+                   Access::read_write, Pages::allocate);
+}
+
+void BlockPool::give_back(std::span<const BlockRef> refs) noexcept {
+  for (const BlockRef& ref : refs) {
+    if (ref.index != no_block) idle_.push_back(ref.index);
+  }
+}
+
+void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
+                          std::uint32_t holders) noexcept {
+  for (const BlockRef& ref : refs) {
+    BlockSlot& slot = lane_.blocks[ref.index];
+    blocks_[ref.index].entry = entry;
+    slot.entry.store(entry, std::memory_order_relaxed);
+    // Keeps the two in order for a successor, whose acquire is the taking of the lane's lock.
+    slot.holders.store(holders, std::memory_order_release);
+    busy_.push_back(ref.index);
+  }
+}
+
+void BlockPool::trim(const Audience& audience) noexcept {
+  reclaim(audience);
+  while (!idle_.empty()) free_oldest_idle();
+}
+
+void BlockPool::free_oldest_idle() noexcept {
+  free(idle_.front());
+  idle_.erase(idle_.begin());
+}
+
+void BlockPool::free(std::uint32_t index) noexcept {
+  Block& block = blocks_[index];
+  BlockSlot& slot = lane_.blocks[index];
+  slot.generation.store(0, std::memory_order_relaxed);
+  block.mapping.reset();
+  segment_.free_pages(offset_of(block), block.size);
+  slot.size.store(0, std::memory_order_relaxed);
+  total_bytes_ -= std::exchange(block.size, 0);
+  --count_;
+}
+
+std::size_t BlockPool::offset_of(const Block& block) const {
+  return block_offset(segment_.geometry(), lane_.index, block.size, block.cell);
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,115 @@
+#include "geometry.hpp"
+
+#include <unistd.h>
+
+#include <boost/crc.hpp>
+
+#include "fail.hpp"
+#include "memory_budget.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+constexpr std::uint32_t max_depth = 65'536;
+constexpr std::size_t max_capacity = 1024 * gib;
+constexpr std::size_t largest_default_capacity = 8 * gib;
+constexpr std::size_t smallest_ring = 32 * kib;
+constexpr std::size_t usual_ring = 256 * kib;  // Stays in a core's second-level cache.
+constexpr std::size_t largest_ring = 4 * mib;
+constexpr std::uint32_t fewest_slots = 512;
+constexpr std::uint32_t senders_assumed = 8;
+
+std::size_t min_capacity() { return 16 * page_size(); }
+
+void check_range(const char* option, std::size_t value, std::size_t most) {
+  if (value < 1 || value > most) {
+    fail(Errc::invalid_argument, "{} is {}; make it 1 to {}", option, value, most);
+  }
+}
+
+void check(const Settings& settings) {
+  const ring::Options& options = settings.options;
+  check_range("senders", options.senders.value_or(1), max_lanes);
+  check_range("max_senders", options.max_senders, max_lanes);
+  check_range("receivers", options.receivers, max_seats);
+  check_range("depth", options.depth.value_or(1), max_depth);
+  const std::size_t capacity = options.capacity.value_or(min_capacity());
+  if (capacity < min_capacity() || capacity > max_capacity) {
+    fail(Errc::invalid_argument, "capacity is {}; make it {} to {}", format_size(capacity),
+         format_size(min_capacity()), format_size(max_capacity));
+  }
+  if ((options.mode & ~0666U) != 0 || (options.mode & 0600U) != 0600) {
+    fail(Errc::invalid_argument, "mode is 0{:o}; make it octal, like 0600, 0660 or 0666",
+         options.mode);
+  }
+  if (settings.ordered && !options.senders) {
+    fail(Errc::invalid_argument, "an ordered channel takes its lanes in turn; set senders");
+  }
+}
+
+std::size_t default_capacity(const ring::Options& options, std::optional<std::size_t> free_space) {
+  std::size_t budget = memory_limit() / 2;
+  if (free_space) budget = std::min(budget, *free_space / 4 * 3);
+  const std::size_t lanes =
+      options.senders.value_or(std::min(senders_assumed, options.max_senders));
+  return std::clamp(budget / local_ranks() / lanes, min_capacity(), largest_default_capacity);
+}
+
+std::uint32_t checksum_of(const Geometry& geometry) {
+  boost::crc_32_type crc;
+  crc.process_bytes(&geometry, sizeof geometry);
+  return crc.checksum();
+}
+
+bool is_power_between(std::size_t value, std::size_t least, std::size_t most) {
+  return std::has_single_bit(value) && value >= least && value <= most;
+}
+
+}  // namespace
+
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
+
+Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free_space) {
+  check(settings);
+  const ring::Options& options = settings.options;
+  std::size_t capacity =
+      options.capacity ? *options.capacity : default_capacity(options, free_space);
+  capacity -= capacity % (2 * page_size());
+
+  // A depth that was asked for should be reached by any records that go in the ring.
+  const std::uint32_t depth = options.depth.value_or(0);
+  const std::size_t wanted_ring = std::max(usual_ring, depth * (32 * kib) + 64 * kib);
+  const std::size_t ring_bytes =
+      std::clamp(std::min(std::bit_ceil(wanted_ring), std::bit_floor(capacity / 2)), smallest_ring,
+                 largest_ring);
+  const std::size_t slots = std::max(std::min(ring_bytes, usual_ring) / record_alignment,
+                                     std::bit_ceil(std::size_t{depth} + fewest_slots / 2));
+  return {.lanes = options.senders.value_or(options.max_senders),
+          .seats = options.receivers,
+          .slots = static_cast<std::uint32_t>(slots),
+          .ring_bytes = static_cast<std::uint32_t>(ring_bytes),
+          .depth = depth,
+          .fixed_senders = options.senders.has_value(),
+          .ordered = settings.ordered,
+          .max_dataset = settings.max_dataset,
+          .capacity = capacity};
+}
+
+Preamble preamble_of(const Geometry& geometry) {
+  return {segment_magic, layout_version, checksum_of(geometry), geometry};
+}
+
+bool is_sound(const Preamble& preamble) {
+  const Geometry& geometry = preamble.geometry;
+  return preamble.checksum == checksum_of(geometry) &&          //
+         geometry.lanes >= 1 && geometry.lanes <= max_lanes &&  //
+         geometry.seats >= 1 && geometry.seats <= max_seats &&
+         is_power_between(geometry.slots, fewest_slots, 2 * std::size_t{max_depth}) &&
+         is_power_between(geometry.ring_bytes, smallest_ring, largest_ring) &&
+         geometry.depth <= max_depth &&  //
+         geometry.capacity >= min_capacity() && geometry.capacity <= max_capacity &&
+         geometry.capacity % (2 * page_size()) == 0;
+}
+
+}  // namespace ringfeed::detail

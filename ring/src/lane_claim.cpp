@@ -1,0 +1,132 @@
+#include "lane_claim.hpp"
+
+#include <thread>
+#include <tuple>
+
+#include "audience.hpp"
+#include "fail.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+using Kind = ring::Entry::Kind;
+
+/// What decides among free lanes.
+struct Standing {
+  std::uint64_t generation = 0;
+  std::size_t unread_entries = 0;
+  std::size_t unread_markers = 0;
+  bool failed = false;
+  bool refused = false;
+};
+
+Standing standing_of(Segment& segment, std::uint32_t index) {
+  if (!segment.lane_in_use(index)) return {};
+  const Lane lane = segment.map_lane(index, Pages::expect);
+  Standing standing{.generation = lane.control->generation.load(std::memory_order_relaxed)};
+  const std::uint64_t head = lane.head();
+  standing.unread_entries = std::min<std::uint64_t>(head - Audience(segment, lane, head).slowest(),
+                                                    segment.geometry().slots);
+  for (std::size_t back = 1; back <= standing.unread_entries; ++back) {
+    if (lane.slot(head - back).read().kind == Kind::marker) ++standing.unread_markers;
+  }
+  if (head != 0) {
+    const SlotBody last = lane.slot(head - 1).read();
+    standing.failed = last.kind != Kind::left || last.record_bytes != 0;
+  }
+  for (const Cursor& cursor : lane.control->cursors) {
+    standing.refused |= cursor.refused.load(std::memory_order_relaxed) != 0;
+  }
+  return standing;
+}
+
+// Lower is better.
+std::tuple<std::size_t, bool, std::uint64_t> rank(const Standing& standing, bool fixed_senders) {
+  // A marker stays unread until its epoch ends, so the lanes with the fewest are the awaited ones.
+  // A sender that is merely late must not take a failed lane while its own is unused.
+  if (fixed_senders) return {standing.unread_markers, standing.failed, standing.generation};
+  // Otherwise an empty lane, and for choice one whose memory is there already.
+  return {standing.unread_entries, standing.generation == 0, 0};
+}
+
+Lane enter(Segment& segment, std::uint32_t index) {
+  Lane lane = segment.map_lane(index, Pages::allocate);
+  lane.control->generation.fetch_add(1, std::memory_order_relaxed);
+  // Pairs with the acquire in Segment::lanes_in_use().
+  segment.header().lanes_in_use[index / 64].fetch_or(std::uint64_t{1} << (index % 64),
+                                                     std::memory_order_release);
+  return lane;
+}
+
+Lane claim_best(Segment& segment, Presence& presence) {
+  const Geometry& geometry = segment.geometry();
+  const bool fixed = geometry.fixed_senders != 0;
+  while (true) {
+    std::optional<std::uint32_t> best;
+    Standing best_standing;
+    for (std::uint32_t index = 0; index < geometry.lanes; ++index) {
+      const Standing unbeatable{.generation = fixed ? 0U : 1U};
+      const Standing hope = segment.lane_in_use(index) ? unbeatable : Standing{};
+      if (best && rank(best_standing, fixed) <= rank(hope, fixed)) continue;
+      if (presence.held_by_another(lane_byte(index))) continue;
+      const Standing standing = standing_of(segment, index);
+      if (!standing.refused && (!best || rank(standing, fixed) < rank(best_standing, fixed))) {
+        best = index;
+        best_standing = standing;
+      }
+    }
+    if (!best) {
+      fail(Errc::too_many_senders, "all {} lanes of {} are taken; raise its {}", geometry.lanes,
+           segment.label(), fixed ? "senders" : "max_senders");
+    }
+    if (!presence.try_hold(lane_byte(*best))) continue;
+    // Another sender may have come and gone since the lane was ranked.
+    if (standing_of(segment, *best).generation == best_standing.generation) {
+      return enter(segment, *best);
+    }
+    presence.release(lane_byte(*best));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadline) {
+  using std::chrono::milliseconds;
+  if (!address.is_name() && !address.is_handle()) {
+    fail(Errc::bad_name, "a sender needs the channel's name, or its receiver's handle");
+  }
+  for (Nanoseconds nap = milliseconds(1);; nap = std::min<Nanoseconds>(2 * nap, milliseconds(20))) {
+    Descriptor file = address.find();
+    const bool found = static_cast<bool>(file);
+    const bool live = found && Presence(file).held_by_another(0, max_seats);
+    if (live) return address.open(std::move(file));
+    // A receiver will replace a segment that was left behind, but no one will a foreign file.
+    if (found && !has_segment_magic(file)) return address.open(std::move(file));
+    if (address.is_handle()) {
+      fail(Errc::receiver_gone, "the receiver of {} is gone; get a handle from a live one",
+           address.label());
+    }
+    const Nanoseconds remaining = deadline.remaining(now());
+    if (remaining <= Nanoseconds::zero()) {
+      if (found) address.open(std::move(file));  // It may have something worse to say.
+      fail(Errc::no_channel, "{} {}; start a receiver of that name, or wait longer for one",
+           address.label(), found ? "has lost its receiver" : "does not exist");
+    }
+    std::this_thread::sleep_for(std::min(nap, remaining));
+  }
+}
+
+Lane claim_lane(Segment& segment, Presence& presence, std::optional<std::uint32_t> wanted) {
+  if (!wanted) return claim_best(segment, presence);
+  if (*wanted >= segment.geometry().lanes) {
+    fail(Errc::too_many_senders, "{} has no lane {}; choose one below {}, or raise its senders",
+         segment.label(), *wanted, segment.geometry().lanes);
+  }
+  if (!presence.try_hold(lane_byte(*wanted))) {
+    fail(Errc::lane_taken, "lane {} of {} has a sender; choose another lane, or none", *wanted,
+         segment.label());
+  }
+  return enter(segment, *wanted);
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,130 @@
+#include "lane_reader.hpp"
+
+#include "fail.hpp"
+
+namespace ringfeed::detail {
+
+LaneReader::LaneReader(Segment& segment, std::uint32_t index, std::uint32_t seat,
+                       const Ringer& ringer, std::shared_ptr<Presence> seat_lock)
+    : segment_(segment),
+      lane_(segment.map_lane(index, Pages::expect)),
+      cursor_(lane_.control->cursors[seat]),
+      seat_(seat),
+      ringer_(ringer),
+      seat_lock_(std::move(seat_lock)) {
+  entry_.lane = index;
+}
+
+LaneReader::~LaneReader() {
+  if (origin_.inherited()) return;
+  // Its leases may have been copied, and a closed seat holds only what lies behind its cursor.
+  if (loaded_ && (entry_.record_lease || !entry_.blocks.empty())) pop();
+  if (loans_) loans_->forget_all();
+}
+
+bool LaneReader::stamp_is_stray() const {
+  const std::uint32_t stamp = lane_.slot(tail_).stamp.load(std::memory_order_relaxed);
+  const std::uint32_t slots = lane_.slot_mask + 1;
+  return stamp != stamp_of(tail_) && stamp != (tail_ < slots ? 0 : stamp_of(tail_ - slots));
+}
+
+void LaneReader::probe(const Presence& presence) {
+  if (loans_) loans_->forget_freed();
+  if (paused_ || suspect_ || lane_.committed(tail_)) return;
+  // The lock is looked at first: all that a sender committed shows by the time its lock has gone.
+  const bool abandoned = open_ && !presence.held_by_another(lane_byte(lane_.index));
+  // The head is stored after the stamp, so it is ahead of a missing stamp only by corruption.
+  const bool head_is_ahead = lane_.control->head.load(std::memory_order_acquire) > tail_;
+  if (lane_.committed(tail_)) return;
+  stamp_lost_ = head_is_ahead || stamp_is_stray();
+  suspect_ = abandoned || stamp_lost_;
+}
+
+void LaneReader::load() {
+  try {
+    if (stamp_lost_) fail(Errc::corrupt_segment, "its stamp was overwritten");
+    if (suspect_) {
+      entry_.kind = Kind::died;
+      entry_.bytes = {};
+    } else {
+      load_committed();
+    }
+  } catch (const Error& error) {
+    // Anything else, like a lack of address space, leaves the entry to be tried again.
+    if (error.code() != Errc::corrupt_segment) throw;
+    entry_.blocks.clear();
+    refused_ = paused_ = true;
+    cursor_.refused.store(1, std::memory_order_relaxed);
+    throw LaneError(Errc::corrupt_segment,
+                    format("lane {} of {} is corrupt at entry {}: {}; look for a stray write in "
+                           "its sender. The other lanes go on",
+                           lane_.index, segment_.label(), tail_, error.what()),
+                    lane_.index, false);
+  }
+  entry_.sequence = records_;
+  loaded_ = true;
+}
+
+void LaneReader::load_committed() {
+  const Slot& slot = lane_.slot(tail_);
+  const SlotBody body = slot.read();
+  const std::size_t offset = body.position & lane_.ring_mask;
+  if (body.kind > Kind::left || body.part > only_part || (body.kind != Kind::joined && !open_) ||
+      (body.kind != Kind::record && body.blocks != 0)) {
+    fail(Errc::corrupt_segment, "its kind is unknown or out of place");
+  }
+  if (offset % record_alignment != 0 || body.blocks > max_entry_blocks ||
+      offset + footprint(body.record_bytes, body.blocks) > std::size_t{lane_.ring_mask} + 1) {
+    fail(Errc::corrupt_segment, "it lies outside the ring");
+  }
+  if (slot.sequence.load(std::memory_order_relaxed) != static_cast<std::uint32_t>(records_)) {
+    fail(Errc::corrupt_segment, "its sequence number is not {}", records_);
+  }
+
+  // If the lane was open, its last sender never left. This entry is read again after that news.
+  entry_.kind = body.kind == Kind::joined && open_ ? Kind::died : body.kind;
+  entry_.part = body.part;
+  entry_.bytes = {lane_.ring + offset, body.record_bytes};
+  if (body.blocks != 0) {
+    load_blocks(lane_.ring + offset + refs_offset(body.record_bytes), body.blocks);
+  }
+}
+
+void LaneReader::load_blocks(const std::byte* refs, std::size_t count) {
+  if (!loans_) {
+    refs_.reserve(max_entry_blocks);
+    entry_.blocks.reserve(max_entry_blocks);
+    loans_ = std::make_shared<Loans>(lane_, segment_.geometry(), seat_, ringer_, seat_lock_);
+  }
+  // Nothing is lent until all are mapped: a lease dropped on an error would free its block.
+  refs_.clear();
+  for (std::size_t nth = 0; nth < count; ++nth) {
+    refs_.push_back(snapshot<BlockRef>(refs + nth * sizeof(BlockRef)));
+    loans_->prepare(segment_, refs_.back());
+  }
+  for (const BlockRef& ref : refs_)
+    entry_.blocks.push_back({ref.label, ref.bytes, loans_->lend(ref)});
+  entry_.keepable = loans_->within_budget();
+
+  if (refs_.back().label == BlockRef::the_record) {
+    entry_.bytes = entry_.blocks.back().bytes();
+    entry_.record_lease = std::move(entry_.blocks.back().lease);
+    entry_.blocks.pop_back();
+  }
+}
+
+std::size_t LaneReader::waiting_entries() const {
+  const std::uint64_t head = lane_.head();
+  return refused_ || head < tail_ ? 0 : std::min<std::uint64_t>(head - tail_, lane_.slot_mask + 1);
+}
+
+std::size_t LaneReader::waiting_records() const {
+  const std::size_t entries = waiting_entries();
+  if (entries == 0) return 0;
+  const Slot& last = lane_.slot(tail_ + entries - 1);
+  const std::uint32_t before_last =
+      last.sequence.load(std::memory_order_relaxed) - static_cast<std::uint32_t>(records_);
+  return std::min<std::size_t>(before_last + (last.read().ends_record() ? 1 : 0), entries);
+}
+
+}  // namespace ringfeed::detail

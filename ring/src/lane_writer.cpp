@@ -1,0 +1,237 @@
+#include "lane_writer.hpp"
+
+#include <limits>
+
+#include "fail.hpp"
+#include "lane_claim.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+// A sender with this many entries waiting is in no hurry: it looks at the cursors less often, and
+// sleeps until half are gone. Otherwise it would cost its receiver a cache miss or a system call
+// for each.
+constexpr std::uint64_t long_backlog = 32;
+constexpr Nanoseconds backlog_pause = std::chrono::microseconds(2);
+
+// The 64-bit count nearest to `near` that ends in these bits.
+std::uint64_t widen(std::uint32_t low_bits, std::uint64_t near) {
+  const auto ahead = static_cast<std::int32_t>(low_bits - static_cast<std::uint32_t>(near));
+  return near + static_cast<std::uint64_t>(std::int64_t{ahead});
+}
+
+}  // namespace
+
+LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options)
+    : LaneWriter(channel, options, Deadline(options.timeout)) {}
+
+LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, Deadline deadline)
+    : address_(channel),
+      segment_(await_channel(address_, deadline)),
+      geometry_(segment_->geometry()),
+      header_(segment_->header()),
+      presence_(segment_->file()),
+      lane_(claim_lane(*segment_, presence_, options.lane)),
+      pool_(*segment_, lane_),
+      sleeper_(*lane_.sender_bell, lane_.control->party),
+      page_(page_size()),
+      inline_limit_(inline_limit(geometry_)),
+      depth_(geometry_.depth != 0 ? geometry_.depth : std::numeric_limits<std::uint64_t>::max()) {
+  refs_.reserve(max_entry_blocks);
+  resume();
+  try {
+    if (!await_room(Kind::joined, 0, only_part, deadline)) {
+      fail(Errc::no_channel,
+           "lane {} of {} is full of what earlier senders left; let the receiver catch up",
+           lane_.index, segment_->label());
+    }
+  } catch (...) {
+    presence_.release(lane_byte(lane_.index));
+    address_.leave(*segment_, presence_);
+    throw;
+  }
+  open(Kind::joined, only_part, 0, 0);
+  publish();
+}
+
+// Takes up the counts where the lane's last sender left them, at whatever instruction that was.
+void LaneWriter::resume() {
+  LaneControl& control = *lane_.control;
+  head_ = lane_.head();
+  bytes_ = control.bytes.load(std::memory_order_relaxed);
+  records_ = control.records.load(std::memory_order_relaxed);
+  if (head_ != 0) {
+    const Slot& slot = lane_.slot(head_ - 1);
+    const SlotBody last = slot.read();
+    position_ = static_cast<std::uint32_t>(align_up(last.position, record_alignment) +
+                                           footprint(last.record_bytes, last.blocks));
+    records_ = widen(slot.sequence.load(std::memory_order_relaxed), records_);
+    if (last.ends_record()) ++records_;
+  }
+  // Or a second death in a row would leave it two behind. Pairs with the acquire in Lane::head().
+  control.head.store(head_, std::memory_order_release);
+}
+
+std::byte* LaneWriter::reserve(std::size_t bytes, std::span<const BlockRef> blocks, Part part,
+                               Deadline& deadline) {
+  require_idle();
+  if (bytes > inline_limit_ && bytes > entry_limit(geometry_)) {
+    fail(Errc::too_large, "a record of {} is over half the capacity of {}, {}; raise the capacity",
+         format_size(bytes), segment_->label(), format_size(geometry_.capacity));
+  }
+  const bool in_block = bytes > inline_limit_;
+  const std::size_t in_ring = in_block ? 0 : bytes;
+  refs_.assign(blocks.begin(), blocks.end());
+  if (in_block) refs_.push_back({.index = 0, .label = BlockRef::the_record, .bytes = bytes});
+
+  if (!await_room(Kind::record, in_ring, part, deadline)) return nullptr;
+  std::byte* const place = open(Kind::record, part, in_ring, refs_.size());
+  return in_block ? block(refs_.size() - 1) : place;
+}
+
+bool LaneWriter::mark(Bytes marker, Deadline& deadline) {
+  require_idle();
+  refs_.clear();
+  if (!await_room(Kind::marker, marker.size(), only_part, deadline)) return false;
+  copy_bytes(open(Kind::marker, only_part, marker.size(), 0), marker);
+  publish();
+  return true;
+}
+
+bool LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part, Deadline& deadline) {
+  const bool paced = geometry_.depth == 0 || part != only_part;
+  const auto has_room = [&] {
+    check_peers();
+    const Audience audience = look_at_cursors();
+    return try_place(kind, record_bytes, refs_.size()) &&
+           (refs_.empty() || pool_.take(refs_, audience, paced));
+  };
+  if (has_room()) return true;
+
+  const std::uint64_t backlog = head_ - oldest_entry_;
+  const bool unhurried = backlog >= long_backlog;
+  lane_.sender_bell->ring_at.store(unhurried ? oldest_entry_ + backlog / 2 : 0,
+                                   std::memory_order_relaxed);
+  return sleeper_.wait(has_room, deadline, unhurried ? backlog_pause : Nanoseconds::zero());
+}
+
+Audience LaneWriter::look_at_cursors() {
+  const Audience audience(*segment_, lane_, head_);
+  reading_seats_ = audience.reading();
+  oldest_entry_ = audience.slowest();
+  if (oldest_entry_ == head_) {
+    oldest_position_ = position_;
+    oldest_record_ = records_;
+    return audience;
+  }
+  const Slot& oldest = lane_.slot(oldest_entry_);
+  oldest_position_ = oldest.read().position;
+  oldest_record_ = widen(oldest.sequence.load(std::memory_order_relaxed), records_);
+  if (!lane_.committed(oldest_entry_) || position_ - oldest_position_ > geometry_.ring_bytes) {
+    fail(Errc::corrupt_segment, "lane {} of {} is corrupt; restart its receiver", lane_.index,
+         segment_->label());
+  }
+  return audience;
+}
+
+void LaneWriter::hand_over_blocks() noexcept {
+  std::byte* const entry = lane_.ring + (body_.position & lane_.ring_mask);
+  copy_bytes(entry + refs_offset(body_.record_bytes), std::as_bytes(std::span(refs_)));
+  pool_.hand_over(refs_, head_, reading_seats_);
+  for (const BlockRef& ref : refs_) bytes_ += ref.bytes;
+}
+
+void LaneWriter::discard() noexcept {
+  if (!reserved_ || origin_.inherited()) return;
+  reserved_ = false;
+  if (body_.blocks != 0) pool_.give_back(refs_);
+  lane_.control->reserved_since_ns.store(0, std::memory_order_relaxed);
+}
+
+void LaneWriter::close(Bytes farewell) noexcept {
+  if (closed_ || origin_.inherited()) return;
+  closed_ = true;
+  discard();
+  try_place(Kind::left, farewell.size(), 0);  // Every other entry has left room for this one.
+  copy_bytes(open(Kind::left, only_part, farewell.size(), 0), farewell);
+  publish();
+
+  // A batch that someone keeps would keep the whole file with it.
+  if (!header_.flags().any_attending()) pool_.trim(Audience(*segment_, lane_, head_));
+  presence_.release(lane_byte(lane_.index));
+  address_.leave(*segment_, presence_);
+}
+
+void LaneWriter::check_peers() {
+  if (is_routine()) return;
+  origin_.require("sender");
+  if (stopped_.load(std::memory_order_relaxed)) fail(Errc::stopped, "the sender was stopped");
+  if (ticker_.is_due(time_)) probe_seats();
+
+  const SeatFlags flags = header_.flags();
+  if (flags.stopped != 0) fail(Errc::stopped, "{} was stopped by its receiver", segment_->label());
+  if (!flags.any_attending()) {
+    fail(Errc::receiver_gone, "the receiver of {} {}; nothing more can be sent", segment_->label(),
+         flags.closed == flags.taken ? "has closed" : "died");
+  }
+  known_flags_ = std::bit_cast<std::uint64_t>(flags);
+}
+
+void LaneWriter::probe_seats() {
+  const SeatFlags flags = header_.flags();
+  for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
+    const auto bit = static_cast<std::uint16_t>(1U << seat);
+    if (lane_.control->cursors[seat].refused.load(std::memory_order_relaxed) != 0) {
+      fail(Errc::corrupt_segment, "the receiver found lane {} of {} corrupt; use another lane",
+           lane_.index, segment_->label());
+    }
+    if ((flags.taken & ~flags.dead & bit) == 0 || presence_.held_by_another(held_seat_byte(seat))) {
+      continue;
+    }
+    // An only receiver gives up its lock when it closes, though its leases live on.
+    const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
+    if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
+  }
+  ticker_.restart(time_);
+}
+
+bool LaneWriter::closed_after_all_read() const {
+  const SeatFlags flags = header_.flags();
+  if (flags.closed != flags.taken || flags.stopped != 0) return false;
+  for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
+    if (records_after(lane_.control->cursors[seat].tail.load(std::memory_order_relaxed)) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::size_t LaneWriter::waiting_records() const {
+  return records_after(Audience(*segment_, lane_, head_).slowest());
+}
+
+std::size_t LaneWriter::records_after(std::uint64_t entry) const {
+  if (entry >= head_) return 0;
+  return static_cast<std::uint32_t>(records_) -
+         lane_.slot(entry).sequence.load(std::memory_order_relaxed);
+}
+
+void LaneWriter::stop() noexcept {
+  if (origin_.inherited()) return;
+  stopped_.store(true, std::memory_order_relaxed);
+  ringer_.ring(*lane_.sender_bell);
+}
+
+void LaneWriter::require_idle() const {
+  origin_.require("sender");
+  if (closed_) fail(Errc::invalid_argument, "the sender has left its lane; make a new one");
+  if (reserved_) fail(Errc::invalid_argument, "a reservation is open; commit or discard it first");
+}
+
+void LaneWriter::refuse_commit() const {
+  origin_.require("sender");
+  fail(Errc::invalid_argument, "there is nothing to commit; reserve first");
+}
+
+}  // namespace ringfeed::detail

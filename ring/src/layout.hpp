@@ -1,0 +1,286 @@
+// The segment format. Every byte that two processes share is declared here.
+//
+// A segment is one sparse file, and a page is allocated before anyone maps it.
+//
+//   0               Header | a Bell for each lane's sender
+//   lane_offset(0)  LaneControl | BlockSlot[512] | Slot[slots] | ring bytes     at its first claim
+//   lane_offset(1)  ...
+//   block_offset()  lane 0's blocks, by size | lane 1's blocks | ...            as they are needed
+//
+// A lane is a queue of *entries*. Entry n is described by Slot[n % slots]; its bytes in the ring
+// start on a multiple of 64 and never wrap:
+//
+//   | the record, unless it is in a block | padding to 16 | a BlockRef for each block |
+//
+// The sender commits an entry by one release store, of the slot's stamp. A receiver consumes it by
+// one release store, of its cursor. All else can be worked out from those, so either may be killed
+// at any instruction.
+//
+// A lane's state is its last entry together with the lock on lane_byte():
+//
+//              lock, `joined`           `left`, unlock
+//     unused ----------------->  open  ---------------->  vacant
+//                                | ^ ^------------------------'  lock, `joined`
+//        the kernel drops the    v |  lock, `joined`
+//        lock of a dead process  dead
+//
+// A receiver reports a death when it has read a lane's last entry and finds it open but unlocked,
+// or when it reads `joined` in a lane that is open.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include <ringfeed/ring.hpp>
+
+#include "bytes.hpp"
+
+namespace ringfeed::detail {
+
+using Atomic32 = std::atomic<std::uint32_t>;
+using Atomic64 = std::atomic<std::uint64_t>;
+static_assert(Atomic32::is_always_lock_free && Atomic64::is_always_lock_free);
+
+/// Adds to a counter that has one writer.
+inline void count(Atomic64& counter, std::size_t amount) noexcept {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+inline constexpr std::uint64_t segment_magic = 0x6465'6566'676e'6972;  // "ringfeed"
+inline constexpr std::uint32_t layout_version = 1;
+
+inline constexpr std::size_t record_alignment = 64;
+/// Between words that different processes write. CPUs fetch cache lines in pairs.
+inline constexpr std::size_t apart = 128;
+/// Whatever is mapped starts on a multiple of this, or of the page size.
+inline constexpr std::size_t largest_page = 64 * kib;
+
+inline constexpr std::uint32_t max_lanes = 1024;
+inline constexpr std::uint32_t max_seats = 16;
+inline constexpr std::uint32_t blocks_per_lane = 512;
+/// Half of a lane's blocks may be lent, and an entry must always find its own among the rest.
+inline constexpr std::uint32_t max_entry_blocks = blocks_per_lane / 4;
+
+// ---- The header --------------------------------------------------------------------------------
+
+/// Written once, before anyone else can open the segment. Each party works from a checked copy.
+struct Geometry {
+  std::uint32_t lanes;
+  std::uint32_t seats;
+  std::uint32_t slots;          // A power of two.
+  std::uint32_t ring_bytes;     // A power of two.
+  std::uint32_t depth;          // Zero: automatic.
+  std::uint16_t fixed_senders;  // 1 if every lane awaits a sender in every epoch.
+  std::uint16_t ordered;        // This and the next are for the layer above.
+  std::uint64_t max_dataset;
+  std::uint64_t capacity;
+};
+
+struct Preamble {
+  std::uint64_t magic;
+  std::uint32_t version;
+  std::uint32_t checksum;  // Of the geometry.
+  Geometry geometry;
+};
+
+/// Where one party sleeps. bell.hpp has the protocol.
+struct alignas(apart) Bell {
+  Atomic32 state;
+  Atomic32 ringer_cpu;  // One more than the CPU that it was last rung from.
+  Atomic64 ring_at;     // A sender asks not to be rung until a cursor is this far.
+};
+
+/// Who is on one side and how long it has waited. For tools; no decision rests on it.
+struct Party {
+  Atomic64 pid;
+  Atomic64 waited_ns;
+  Atomic64 waiting_since_ns;  // CLOCK_MONOTONIC, or zero.
+};
+
+/// Written by the seat's receiver, but for the ringing of its bell.
+struct Seat {
+  Bell bell;
+  alignas(apart) Party party;
+  // The layers above count here.
+  Atomic64 datasets;
+  Atomic64 payload_bytes;
+  Atomic64 copied_bytes;
+  Atomic64 device_bytes;
+  Atomic64 device_copies;
+  Atomic64 drain_cpu;  // One more than the CPU, or zero.
+  std::array<char, 32> device_name;
+};
+
+/// What has become of the seats. Bits are only ever set.
+struct SeatFlags {
+  std::uint16_t taken;
+  std::uint16_t closed;  // Its receiver reads no more, but may still hold leases.
+  std::uint16_t dead;    // It holds nothing, whatever the blocks say. Set by whoever notices.
+  std::uint16_t stopped;
+
+  bool any_attending() const { return (taken & ~closed & ~dead) != 0; }
+};
+
+struct Header {
+  Preamble preamble;
+  alignas(apart) Atomic64 seat_flags;
+  /// A bit for each lane whose pages exist. Set by its senders.
+  alignas(apart) std::array<Atomic64, max_lanes / 64> lanes_in_use;
+  std::array<Seat, max_seats> seats;
+
+  SeatFlags flags() const {
+    return std::bit_cast<SeatFlags>(seat_flags.load(std::memory_order_acquire));
+  }
+  /// The release pairs with the acquire in flags().
+  void raise(SeatFlags flags) {
+    seat_flags.fetch_or(std::bit_cast<std::uint64_t>(flags), std::memory_order_acq_rel);
+  }
+};
+
+// ---- A lane ------------------------------------------------------------------------------------
+
+/// Written by one seat's receiver.
+struct alignas(apart) Cursor {
+  Atomic64 tail;     // Entries consumed.
+  Atomic32 refused;  // 1 if the receiver found the lane corrupt, and reads it no more.
+};
+
+/// Written by the lane's sender, but for the cursors.
+struct LaneControl {
+  Party party;
+  Atomic64 generation;        // Senders that have held the lane.
+  Atomic64 block_generation;  // Blocks that have been created in it.
+  // These trail the stamps by one entry at most.
+  Atomic64 head;
+  Atomic64 records;
+  // For tools.
+  Atomic64 bytes;
+  Atomic64 reserved_since_ns;
+  std::array<Cursor, max_seats> cursors;
+};
+
+/// A long record may be committed in parts, with other lanes read in between. It counts when its
+/// last part does; a part that is first abandons any record under way.
+enum Part : std::uint8_t {
+  middle_part = 0,
+  first_part = 1,
+  last_part = 2,
+  only_part = first_part | last_part,
+};
+
+struct SlotBody {
+  std::uint32_t position;      // Bytes of the ring used before the entry, modulo 2^32.
+  std::uint16_t record_bytes;  // Those in the ring.
+  std::uint8_t blocks;
+  ring::Entry::Kind kind : 4;  // Never `died`.
+  Part part : 4;
+
+  bool ends_record() const { return kind == ring::Entry::Kind::record && (part & last_part) != 0; }
+};
+
+/// Written by the sender. Four share a cache line, and a receiver polls the next one's stamp.
+struct Slot {
+  Atomic32 stamp;     // One more than the entry's number, modulo 2^32.
+  Atomic32 sequence;  // Records before the entry, modulo 2^32.
+  Atomic64 body;
+
+  SlotBody read() const { return std::bit_cast<SlotBody>(body.load(std::memory_order_relaxed)); }
+};
+
+struct BlockRef {
+  /// The label of the block that holds the record itself. It comes last.
+  static constexpr std::uint32_t the_record = 0xffff'ffff;
+
+  std::uint32_t index;
+  std::uint32_t label;  // Otherwise for the layer above.
+  std::uint64_t bytes;
+};
+
+/// Written by the sender, but that each receiver clears its own bit in `holders`.
+struct alignas(record_alignment) BlockSlot {
+  Atomic32 holders;     // A bit for each seat, set before the commit. Zero: free.
+  Atomic32 cell;        // See block_offset().
+  Atomic64 size;        // Zero: there is no such block.
+  Atomic64 generation;  // Zero, or unique in the lane. It changes before the pages are freed.
+  Atomic64 entry;       // The last that named it. One that was never committed holds nothing.
+};
+
+static_assert(sizeof(Preamble) == 56 && sizeof(Bell) == 128 && sizeof(Seat) == 256);
+static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 4480 && sizeof(LaneControl) == 2176);
+static_assert(sizeof(SlotBody) == 8 && sizeof(Slot) == 16);
+static_assert(sizeof(BlockRef) == 16 && sizeof(BlockSlot) == 64);
+
+constexpr std::uint32_t stamp_of(std::uint64_t entry) {
+  return static_cast<std::uint32_t>(entry + 1);
+}
+
+constexpr std::size_t refs_offset(std::size_t record_bytes) {
+  return align_up(record_bytes, sizeof(BlockRef));
+}
+
+/// The bytes of the ring that an entry takes.
+constexpr std::size_t footprint(std::size_t record_bytes, std::size_t blocks) {
+  return align_up(refs_offset(record_bytes) + blocks * sizeof(BlockRef), record_alignment);
+}
+
+// ---- Offsets in the file -----------------------------------------------------------------------
+
+inline constexpr std::size_t block_table_offset = sizeof(LaneControl);
+inline constexpr std::size_t slots_offset =
+    align_up(block_table_offset + blocks_per_lane * sizeof(BlockSlot), 4 * kib);
+
+constexpr std::size_t header_bytes(const Geometry& geometry) {
+  return sizeof(Header) + geometry.lanes * sizeof(Bell);
+}
+
+constexpr std::size_t ring_offset(const Geometry& geometry) {
+  return slots_offset + geometry.slots * sizeof(Slot);
+}
+
+constexpr std::size_t lane_bytes(const Geometry& geometry) {
+  return ring_offset(geometry) + geometry.ring_bytes;
+}
+
+constexpr std::size_t lane_offset(const Geometry& geometry, std::uint32_t lane) {
+  return align_up(header_bytes(geometry), largest_page) +
+         lane * align_up(lane_bytes(geometry), largest_page);
+}
+
+/// A block lies in a *cell* of the next power of two, and cells of one size lie together. There are
+/// enough of each size for the whole capacity, so kept blocks can never fragment the range.
+constexpr std::size_t cell_bytes(std::size_t block_size) {
+  return std::max(std::bit_ceil(block_size), largest_page);
+}
+
+constexpr std::size_t cell_count(const Geometry& geometry, std::size_t cell) {
+  if (cell == largest_page) return blocks_per_lane;
+  return std::min<std::size_t>(2 * geometry.capacity / cell, blocks_per_lane);
+}
+
+constexpr std::size_t block_offset(const Geometry& geometry, std::uint32_t lane, std::size_t size,
+                                   std::uint32_t cell) {
+  std::size_t smaller_cells = 0;
+  std::size_t all_cells = 0;
+  for (std::size_t each = largest_page; each <= cell_bytes(geometry.capacity / 2); each *= 2) {
+    if (each == cell_bytes(size)) smaller_cells = all_cells;
+    all_cells += each * cell_count(geometry, each);
+  }
+  return lane_offset(geometry, geometry.lanes) + lane * all_cells + smaller_cells +
+         cell * cell_bytes(size);
+}
+
+// ---- Locks on bytes of the file (presence.hpp) -------------------------------------------------
+
+/// Held by a receiver until it closes, and by a sender. The last to let go removes the name.
+constexpr std::size_t open_seat_byte(std::uint32_t seat) { return seat; }
+constexpr std::size_t lane_byte(std::uint32_t lane) { return max_seats + lane; }
+inline constexpr std::size_t party_bytes = lane_byte(max_lanes);
+/// Held by a receiver until it has closed and dropped its last lease.
+constexpr std::size_t held_seat_byte(std::uint32_t seat) { return party_bytes + seat; }
+/// Held while removing the name.
+inline constexpr std::size_t name_byte = held_seat_byte(max_seats);
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,98 @@
+#include "loans.hpp"
+
+#include "block_pool.hpp"
+#include "fail.hpp"
+#include "geometry.hpp"
+
+namespace ringfeed::detail {
+
+void LentBlock::recycle() noexcept {
+  const std::shared_ptr<Loans> loans = std::move(loans_);  // It may be the last owner of this.
+  loans->give_back(*this);
+}
+
+Loans::Loans(Lane lane, const Geometry& geometry, std::uint32_t seat, const Ringer& ringer,
+             std::shared_ptr<Presence> seat_lock)
+    : lane_(std::move(lane)),
+      seat_bit_(1U << seat),
+      ringer_(ringer),
+      seat_lock_(std::move(seat_lock)),
+      // The seats may each keep different blocks.
+      budget_bytes_(geometry.capacity / 2 / geometry.seats),
+      budget_blocks_(blocks_per_lane / 2 / geometry.seats) {}
+
+// The acquire pairs with the release in give_back().
+bool Loans::is_lent(const LentBlock& block) const noexcept {
+  return block.lent_.load(std::memory_order_acquire);
+}
+
+void Loans::prepare(Segment& segment, const BlockRef& ref) {
+  if (ref.index >= blocks_per_lane || is_lent(blocks_[ref.index])) {
+    fail(Errc::corrupt_segment, "it names block {}, which is lent or does not exist", ref.index);
+  }
+  LentBlock& block = blocks_[ref.index];
+  const BlockSlot& slot = lane_.blocks[ref.index];
+  const std::uint64_t generation = slot.generation.load(std::memory_order_relaxed);
+  if (!block.mapping_ || generation != block.generation_) {
+    const Geometry& geometry = segment.geometry();
+    const std::size_t size = slot.size.load(std::memory_order_relaxed);
+    const std::uint32_t cell = slot.cell.load(std::memory_order_relaxed);
+    forget_freed();
+    // A block that is being freed may still be counted, but never a second capacity of them.
+    if (!is_valid_block(geometry, size, cell) || block.mapping_ ||
+        mapped_bytes_ + size > 2 * geometry.capacity) {
+      fail(Errc::corrupt_segment, "block {} lies outside its lane", ref.index);
+    }
+    block.mapping_ =
+        segment.map(block_offset(geometry, lane_.index, size, cell), size, generation,
+                    geometry.seats == 1 ? Access::read_write : Access::read_only, Pages::expect);
+    block.index_ = ref.index;
+    block.generation_ = generation;
+    block.set_address(block.mapping_->data());
+    mapped_bytes_ += size;
+  }
+  if (ref.bytes > block.mapping_->bytes().size()) {
+    fail(Errc::corrupt_segment, "it names {} bytes of block {}, which has {}", ref.bytes, ref.index,
+         block.mapping_->bytes().size());
+  }
+}
+
+StorageRef Loans::lend(const BlockRef& ref) {
+  LentBlock& block = blocks_[ref.index];
+  if (is_lent(block) || !block.mapping_ || ref.bytes > block.mapping_->bytes().size()) {
+    fail(Errc::corrupt_segment, "block {} is named twice, or changed while it was read", ref.index);
+  }
+  block.lent_.store(true, std::memory_order_relaxed);
+  block.loans_ = shared_from_this();
+  lent_bytes_.fetch_add(block.mapping_->bytes().size(), std::memory_order_relaxed);
+  lent_blocks_.fetch_add(1, std::memory_order_relaxed);
+  return StorageRef(block);
+}
+
+void Loans::give_back(LentBlock& block) noexcept {
+  if (origin_.inherited()) return;
+  Atomic32& holders = lane_.blocks[block.index_].holders;
+  lent_bytes_.fetch_sub(block.mapping_->bytes().size(), std::memory_order_relaxed);
+  lent_blocks_.fetch_sub(1, std::memory_order_relaxed);
+  // Pairs with the acquire in is_lent(). From here on the block is the receiver thread's again.
+  block.lent_.store(false, std::memory_order_release);
+  // Pairs with the acquire in BlockPool::holders_of().
+  holders.fetch_and(~seat_bit_, std::memory_order_release);
+  ringer_.ring(*lane_.sender_bell);
+}
+
+void Loans::forget(bool all) noexcept {
+  for (LentBlock& block : blocks_) {
+    if (!block.mapping_ || is_lent(block)) continue;
+    if (lane_.blocks[block.index_].generation.load(std::memory_order_relaxed) !=
+        block.generation_) {
+      block.mapping_->retire();
+    } else if (!all) {
+      continue;
+    }
+    mapped_bytes_ -= block.mapping_->bytes().size();
+    block.mapping_.reset();
+  }
+}
+
+}  // namespace ringfeed::detail

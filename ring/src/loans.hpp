@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include <ringfeed/detail/storage.hpp>
+
+#include "bell.hpp"
+#include "presence.hpp"
+#include "segment.hpp"
+
+namespace ringfeed::detail {
+
+class Loans;
+
+/// A block as one receiver sees it. A StorageRef to it is a lease.
+class LentBlock final : public Storage {
+ public:
+  const std::shared_ptr<Mapping>& mapping() const { return mapping_; }
+
+ private:
+  friend class Loans;
+  void recycle() noexcept override;
+
+  std::uint32_t index_ = 0;
+  std::uint64_t generation_ = 0;
+  std::shared_ptr<Mapping> mapping_;
+  std::shared_ptr<Loans> loans_;  // Set while it is lent, as a lease may outlive its receiver.
+  std::atomic<bool> lent_{false};
+};
+
+/// One receiver's side of a lane's blocks. Leases may be dropped on any thread; all else belongs to
+/// the receiver's.
+class Loans : public std::enable_shared_from_this<Loans> {
+ public:
+  /// `seat_lock` is kept until the last lease drops. It may be null.
+  Loans(Lane lane, const Geometry& geometry, std::uint32_t seat, const Ringer& ringer,
+        std::shared_ptr<Presence> seat_lock);
+
+  /// Checks `ref`, which is not trusted, and maps its block.
+  void prepare(Segment& segment, const BlockRef& ref);
+  /// Lends a block that has been prepared.
+  StorageRef lend(const BlockRef& ref);
+
+  /// Whether all that is lent now could be kept for ever, and the sender still go on.
+  bool within_budget() const {
+    return lent_bytes_.load(std::memory_order_relaxed) <= budget_bytes_ &&
+           lent_blocks_.load(std::memory_order_relaxed) <= budget_blocks_;
+  }
+
+  /// Unmaps the blocks that the sender has freed, or all that are not lent.
+  void forget_freed() noexcept { forget(false); }
+  void forget_all() noexcept { forget(true); }
+
+ private:
+  friend class LentBlock;
+  void give_back(LentBlock& block) noexcept;
+  void forget(bool all) noexcept;
+  bool is_lent(const LentBlock& block) const noexcept;
+
+  Origin origin_;
+  Lane lane_;
+  std::uint32_t seat_bit_;
+  Ringer ringer_;
+  std::shared_ptr<Presence> seat_lock_;
+  std::size_t budget_bytes_;
+  std::size_t budget_blocks_;
+  std::size_t mapped_bytes_ = 0;
+  std::atomic<std::size_t> lent_bytes_{0};
+  std::atomic<std::size_t> lent_blocks_{0};
+  std::array<LentBlock, blocks_per_lane> blocks_;
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "address.hpp"
+
+namespace ringfeed::detail {
+
+struct SeatClaim {
+  std::shared_ptr<Segment> segment;
+  std::shared_ptr<Presence> presence;
+  std::uint32_t seat = 0;
+};
+
+/// Takes a spare seat if `address` has a live receiver. Otherwise creates the channel, in place of
+/// any that was left behind.
+SeatClaim claim_seat(const Address& address, const Settings& settings);
+
+}  // namespace ringfeed::detail

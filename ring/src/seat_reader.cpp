@@ -1,0 +1,148 @@
+#include "seat_reader.hpp"
+
+#include "block_pool.hpp"
+#include "fail.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+// A receiver that has just caught up with a stream would take from its sender the very cache line
+// that it is writing, once for each record. It keeps away this long instead. One that got a single
+// entry since its last wait is being answered, and looks at once.
+constexpr Nanoseconds catch_up_pause = std::chrono::microseconds(2);
+
+}  // namespace
+
+SeatReader::SeatReader(std::string_view name, const Settings& settings)
+    : address_(name),
+      claim_(claim_seat(address_, settings)),
+      geometry_(claim_.segment->geometry()),
+      header_(claim_.segment->header()),
+      handle_(address_.handle(*claim_.segment)),
+      sleeper_(seat().bell, seat().party),
+      lanes_(geometry_.lanes) {
+  found_.reserve(geometry_.lanes);
+  active_.reserve(geometry_.lanes);
+}
+
+const std::vector<LaneReader*>& SeatReader::find_lanes() {
+  if (origin_.inherited() || closed_) refuse();
+  Segment& segment = *claim_.segment;
+  for (std::uint32_t word = 0; word * 64 < geometry_.lanes; ++word) {
+    for (std::uint64_t fresh = segment.lanes_in_use(word) & ~found_bits_[word]; fresh != 0;
+         fresh &= fresh - 1) {
+      const auto bit = static_cast<std::uint32_t>(std::countr_zero(fresh));
+      if (const std::uint32_t index = word * 64 + bit; index < geometry_.lanes) add_lane(index);
+    }
+  }
+  return found_;
+}
+
+void SeatReader::add_lane(std::uint32_t index) {
+  std::uint64_t& found_word = found_bits_[index / 64];
+  const std::uint64_t bit = std::uint64_t{1} << (index % 64);
+  try {
+    // An only seat need not stay locked for its leases, as its senders stop when it closes.
+    lanes_[index] = std::make_unique<LaneReader>(*claim_.segment, index, claim_.seat, ringer_,
+                                                 geometry_.seats > 1 ? claim_.presence : nullptr);
+  } catch (const Error& error) {
+    if (error.code() != Errc::corrupt_segment) throw;
+    found_word |= bit;  // It is reported once, and never read.
+    throw LaneError(Errc::corrupt_segment, error.what(), index, false);
+  }
+  found_word |= bit;
+  found_.push_back(lanes_[index].get());
+}
+
+LaneReader* SeatReader::find_fairly() {
+  while (true) {
+    while (turn_ < active_.size()) {
+      if (active_[turn_]->ready()) return active_[turn_];
+      active_.erase(active_.begin() + static_cast<std::ptrdiff_t>(turn_));
+    }
+    turn_ = 0;
+    // Sweeping after every round would make many idle lanes slow a busy one.
+    if (active_.empty() || (popped_ - popped_at_sweep_) * 4 >= found_.size()) {
+      active_.clear();
+      for (LaneReader* reader : find_lanes()) {
+        if (reader->ready()) active_.push_back(reader);
+      }
+      popped_at_sweep_ = popped_;
+      if (active_.empty()) return nullptr;
+    }
+  }
+}
+
+LaneReader* SeatReader::await(Deadline& deadline, std::optional<std::uint32_t> only) {
+  LaneReader* reader = nullptr;
+  const auto ready = [&] {
+    reader = find(only);
+    return reader != nullptr || stopped() || interrupted_.load(std::memory_order_relaxed);
+  };
+  const bool streaming = std::exchange(run_, 0) > 1;
+  sleeper_.wait(ready, deadline, streaming ? catch_up_pause : Nanoseconds::zero());
+  return reader;
+}
+
+void SeatReader::fail_stopped() const { fail(Errc::stopped, "{} was stopped", label()); }
+
+void SeatReader::probe(Nanoseconds time) {
+  ticker_.restart(time);
+  for (LaneReader* reader : find_lanes()) reader->probe(*claim_.presence);
+}
+
+void SeatReader::stop() noexcept {
+  if (origin_.inherited()) return;
+  header_.raise({.taken = 0, .closed = 0, .dead = 0, .stopped = 1});
+  for (std::uint32_t each = 0; each < geometry_.seats; ++each)
+    ringer_.ring(header_.seats[each].bell);
+  ring_senders();
+}
+
+void SeatReader::interrupt() noexcept {
+  interrupted_.store(true, std::memory_order_relaxed);
+  ringer_.ring(seat().bell);
+}
+
+void SeatReader::ring_senders() const noexcept {
+  for (std::uint32_t index = 0; index < geometry_.lanes; ++index) {
+    ringer_.ring(claim_.segment->sender_bell(index));
+  }
+}
+
+void SeatReader::close() noexcept {
+  if (closed_ || origin_.inherited()) return;
+  closed_ = true;
+  current_ = nullptr;
+  for (auto& reader : lanes_) reader.reset();
+
+  const auto bit = static_cast<std::uint16_t>(1U << claim_.seat);
+  header_.raise({.taken = 0, .closed = bit, .dead = 0, .stopped = 0});
+  claim_.presence->release(open_seat_byte(claim_.seat));
+  ring_senders();
+  if (!header_.flags().any_attending()) free_idle_blocks();
+  address_.leave(*claim_.segment, *claim_.presence);
+}
+
+// A batch that someone keeps would keep the whole file with it. Senders that are still there free
+// their own blocks as they leave.
+void SeatReader::free_idle_blocks() noexcept {
+  Segment& segment = *claim_.segment;
+  for (std::uint32_t index = 0; index < geometry_.lanes; ++index) {
+    try {
+      if (!segment.lane_in_use(index) || !claim_.presence->try_hold(lane_byte(index))) continue;
+      const ScopeExit release([&] { claim_.presence->release(lane_byte(index)); });
+      const Lane lane = segment.map_lane(index, Pages::expect);
+      BlockPool(segment, lane).trim(Audience(segment, lane, lane.head()));
+    } catch (const std::exception&) {
+      // A corrupt lane's blocks go when the file does.
+    }
+  }
+}
+
+void SeatReader::refuse() const {
+  origin_.require("receiver");
+  fail(Errc::invalid_argument, "the receiver is closed; make a new one");
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lane_reader.hpp"
+#include "seat_claim.hpp"
+
+namespace ringfeed::detail {
+
+/// The receiver in one seat: it finds the lanes, takes them in turn, and waits for them.
+class SeatReader {
+ public:
+  SeatReader(std::string_view name, const Settings& settings);
+  SeatReader(const SeatReader&) = delete;
+  SeatReader& operator=(const SeatReader&) = delete;
+  ~SeatReader() { close(); }
+
+  const Geometry& geometry() const { return geometry_; }
+  const std::string& handle() const { return handle_; }
+  const std::string& label() const { return claim_.segment->label(); }
+  Seat& seat() const { return header_.seats[claim_.seat]; }
+
+  /// The next entry of any lane that is not paused, or of the lane `only`. Null if none came in
+  /// time, or if there is none and the channel is stopped() or interrupt() was called.
+  const FullEntry* peek(Deadline& deadline, std::optional<std::uint32_t> only = std::nullopt) {
+    if (origin_.inherited() || closed_) refuse();
+    current_ = nullptr;
+    LaneReader* reader = find(only);
+    if (reader == nullptr) reader = await(deadline, only);
+    if (reader == nullptr) return nullptr;
+    const FullEntry& entry = reader->front();
+    current_ = reader;
+    return &entry;
+  }
+
+  /// The entry that peek() last gave, until it is popped.
+  const FullEntry* current() const {
+    return current_ != nullptr && !origin_.inherited() ? &current_->front() : nullptr;
+  }
+
+  void pop() noexcept {
+    if (turn_ < active_.size() && active_[turn_] == current_) ++turn_;
+    std::exchange(current_, nullptr)->pop();
+    ++run_;
+    if (++popped_ % 256 == 0) sleeper_.note_progress();
+  }
+
+  /// Null until a sender has used the lane, and peek() or find_lanes() has noticed.
+  LaneReader* lane(std::uint32_t index) const { return lanes_[index].get(); }
+  const std::vector<LaneReader*>& find_lanes();
+
+  void close() noexcept;
+  /// Once this is true, a peek() that finds nothing shows that all was delivered.
+  bool stopped() const { return header_.flags().stopped != 0; }
+  [[noreturn]] void fail_stopped() const;
+
+  // These two may be called from any thread, and from a signal handler.
+  void stop() noexcept;
+  /// Makes peek() wait no more.
+  void interrupt() noexcept;
+
+ private:
+  LaneReader* find(std::optional<std::uint32_t> only) {
+    if (const Nanoseconds time = coarse_now(); ticker_.is_due(time)) probe(time);
+    if (!only && geometry_.lanes > 1) return find_fairly();
+    LaneReader* reader = lane(only.value_or(0));
+    if (reader == nullptr) {
+      find_lanes();
+      reader = lane(only.value_or(0));
+    }
+    return reader != nullptr && reader->ready() ? reader : nullptr;
+  }
+
+  void add_lane(std::uint32_t index);
+  LaneReader* find_fairly();
+  LaneReader* await(Deadline& deadline, std::optional<std::uint32_t> only);
+  void probe(Nanoseconds time);
+  void ring_senders() const noexcept;
+  void free_idle_blocks() noexcept;
+  [[noreturn]] void refuse() const;
+
+  Origin origin_;
+  Address address_;
+  SeatClaim claim_;
+  Geometry geometry_;
+  Header& header_;
+  std::string handle_;
+  Ringer ringer_;
+  Sleeper sleeper_;
+  Ticker ticker_;
+
+  std::vector<std::unique_ptr<LaneReader>> lanes_;  // By index.
+  std::vector<LaneReader*> found_;
+  std::array<std::uint64_t, max_lanes / 64> found_bits_{};
+
+  // The lanes that were ready when all were last swept. A round takes one entry from each.
+  std::vector<LaneReader*> active_;
+  std::size_t turn_ = 0;
+  std::uint64_t popped_ = 0;
+  std::uint64_t popped_at_sweep_ = 0;
+  std::uint64_t run_ = 0;  // Entries since the last wait.
+  LaneReader* current_ = nullptr;
+
+  std::atomic<bool> interrupted_{false};
+  bool closed_ = false;
+};
+
+}  // namespace ringfeed::detail

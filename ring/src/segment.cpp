@@ -1,0 +1,180 @@
+#include "segment.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "fail.hpp"
+#include "geometry.hpp"
+#include "process_lock.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+// Linux 5.14 has these; older headers lack the names.
+constexpr int populate_read = 22;
+constexpr int populate_write = 23;
+
+// One growth holds the file's lock against another's, so each takes it in short turns.
+constexpr std::size_t growth_step = 2 * mib;
+
+struct stat status_of(const Descriptor& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) fail_system(errno, "examine the channel");
+  return status;
+}
+
+// With pread, as even reading a hole through a mapping raises SIGBUS when the tmpfs is full.
+Geometry read_geometry(const Descriptor& file, const std::string& label) {
+  Preamble preamble{};
+  if (pread(file.get(), &preamble, sizeof preamble, 0) < 0 || preamble.magic != segment_magic) {
+    fail(Errc::not_a_segment, "{} is not a ringfeed segment; remove it or choose another name",
+         label);
+  }
+  if (preamble.version != layout_version) {
+    fail(Errc::wrong_version,
+         "{} has layout version {}, and this ringfeed uses {}; run the same release on both sides",
+         label, preamble.version, layout_version);
+  }
+  if (!is_sound(preamble) ||
+      static_cast<std::size_t>(status_of(file).st_size) < header_bytes(preamble.geometry)) {
+    fail(Errc::corrupt_segment, "the header of {} is corrupt; restart its receiver", label);
+  }
+  return preamble.geometry;
+}
+
+}  // namespace
+
+bool has_segment_magic(const Descriptor& file) {
+  std::uint64_t magic = 0;
+  return pread(file.get(), &magic, sizeof magic, 0) == sizeof magic && magic == segment_magic;
+}
+
+Segment::Segment(Descriptor file, const Geometry& geometry, std::string label,
+                 std::string directory, Pages pages)
+    : file_(std::move(file)),
+      geometry_(geometry),
+      label_(std::move(label)),
+      directory_(std::move(directory)) {
+  const struct stat status = status_of(file_);
+  identity_ = {status.st_dev, status.st_ino};
+  header_ = map(0, header_bytes(geometry), 0, Access::read_write, pages);
+}
+
+std::shared_ptr<Segment> Segment::create(Descriptor file, const Geometry& geometry,
+                                         std::string label, std::string directory) {
+  std::shared_ptr<Segment> segment(new Segment(std::move(file), geometry, std::move(label),
+                                               std::move(directory), Pages::allocate));
+  segment->header().preamble = preamble_of(geometry);
+  return share(std::move(segment));
+}
+
+std::shared_ptr<Segment> Segment::open(Descriptor file, std::string label, std::string directory) {
+  const Geometry geometry = read_geometry(file, label);
+  return share(std::shared_ptr<Segment>(new Segment(std::move(file), geometry, std::move(label),
+                                                    std::move(directory), Pages::expect)));
+}
+
+std::shared_ptr<Segment> Segment::share(std::shared_ptr<Segment> segment) {
+  const auto lock = lock_process_tables();
+  // Never destroyed, as a thread may open a channel while the process exits.
+  static auto& known = *new std::vector<std::weak_ptr<Segment>>;
+  std::erase_if(known, [](const auto& each) { return each.expired(); });
+  for (const auto& each : known) {
+    auto other = each.lock();
+    if (other && !other->origin_.inherited() && other->identity_ == segment->identity_)
+      return other;
+  }
+  known.push_back(segment);
+  return segment;
+}
+
+Lane Segment::map_lane(std::uint32_t index, Pages pages) {
+  auto mapping =
+      map(lane_offset(geometry_, index), lane_bytes(geometry_), 0, Access::read_write, pages);
+  std::byte* const base = mapping->data();
+  return {.index = index,
+          .control = reinterpret_cast<LaneControl*>(base),
+          .blocks = reinterpret_cast<BlockSlot*>(base + block_table_offset),
+          .slots = reinterpret_cast<Slot*>(base + slots_offset),
+          .ring = base + ring_offset(geometry_),
+          .sender_bell = &sender_bell(index),
+          .slot_mask = geometry_.slots - 1,
+          .ring_mask = geometry_.ring_bytes - 1,
+          .lane_mapping = std::move(mapping),
+          .header_mapping = header_};
+}
+
+std::shared_ptr<Mapping> Segment::map(std::size_t offset, std::size_t size,
+                                      std::uint64_t generation, Access access, Pages pages) {
+  std::shared_ptr<Mapping> mapping;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(mappings_, [](const auto& each) { return each.second.expired(); });
+    std::weak_ptr<Mapping>& shared = mappings_[{offset, size, generation, access}];
+    mapping = shared.lock();
+    if (!mapping) shared = mapping = std::make_shared<Mapping>(file_, offset, size, access);
+  }
+  populate(*mapping, offset, pages);
+  return mapping;
+}
+
+void Segment::populate(const Mapping& mapping, std::size_t offset, Pages pages) const {
+  const std::size_t size = mapping.bytes().size();
+  if (pages == Pages::allocate) {
+    // Growing past this limit would raise SIGXFSZ.
+    rlimit limit{};
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur) {
+      fail(Errc::out_of_shared_memory,
+           "{} is a sparse file that must reach {}, over this process's file size limit; raise "
+           "`ulimit -f` or lower the capacity",
+           label_, format_size(offset + size));
+    }
+  } else if (offset + size > static_cast<std::size_t>(status_of(file_).st_size)) {
+    fail(Errc::corrupt_segment, "a sender names memory past the end of {}; restart it", label_);
+  }
+
+  for (std::size_t done = 0; done < size; done += growth_step) {
+    const std::size_t step = std::min(growth_step, size - done);
+    if (pages == Pages::allocate) allocate(offset + done, step);
+    const int advice = pages == Pages::allocate ? populate_write : populate_read;
+    if (madvise(mapping.data() + done, step, advice) != 0 && pages == Pages::expect) {
+      // An old kernel, or a hole that could not be filled. Either way this settles it.
+      allocate(offset + done, step);
+    }
+  }
+}
+
+void Segment::allocate(std::size_t offset, std::size_t size) const {
+  while (fallocate(file_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(size)) != 0) {
+    if (errno == ENOSPC || errno == ENOMEM || errno == EDQUOT) fail_no_space(size);
+    if (errno != EINTR) fail_system(errno, format("grow {}", label_));
+  }
+}
+
+void Segment::fail_no_space(std::size_t size) const {
+  if (directory_.empty()) {
+    fail(Errc::out_of_shared_memory,
+         "there is no memory for {} more in {}; lower its capacity or depth", format_size(size),
+         label_);
+  }
+  fail(Errc::out_of_shared_memory,
+       "{} has no room for {} more in {}; free or enlarge it (docker run --shm-size), point "
+       "RINGFEED_DIR at a larger tmpfs, lower the capacity, or use an unnamed channel",
+       printable(directory_), format_size(size), label_);
+}
+
+void Segment::free_pages(std::size_t offset, std::size_t size) const noexcept {
+  for (std::size_t done = 0; done < size; done += growth_step) {
+    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              static_cast<off_t>(offset + done),
+              static_cast<off_t>(std::min(growth_step, size - done)));
+  }
+}
+
+}  // namespace ringfeed::detail

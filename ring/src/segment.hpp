@@ -1,0 +1,106 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <tuple>
+
+#include "descriptor.hpp"
+#include "layout.hpp"
+#include "mapping.hpp"
+#include "origin.hpp"
+
+namespace ringfeed::detail {
+
+/// Whether pages are being asked for, or some other party says that they are there already.
+enum class Pages { allocate, expect };
+
+/// One lane's fixed part, mapped. It keeps alive all that it points to.
+struct Lane {
+  std::uint32_t index = 0;
+  LaneControl* control = nullptr;
+  BlockSlot* blocks = nullptr;
+  Slot* slots = nullptr;
+  std::byte* ring = nullptr;
+  Bell* sender_bell = nullptr;
+  std::uint32_t slot_mask = 0;
+  std::uint32_t ring_mask = 0;
+  std::shared_ptr<Mapping> lane_mapping;
+  std::shared_ptr<Mapping> header_mapping;
+
+  Slot& slot(std::uint64_t entry) const { return slots[entry & slot_mask]; }
+
+  /// The acquire pairs with the release in LaneWriter::publish().
+  bool committed(std::uint64_t entry) const {
+    return slot(entry).stamp.load(std::memory_order_acquire) == stamp_of(entry);
+  }
+
+  /// The number of entries committed. The acquire pairs with LaneWriter::publish() too.
+  std::uint64_t head() const {
+    const std::uint64_t trailing = control->head.load(std::memory_order_acquire);
+    return committed(trailing) ? trailing + 1 : trailing;
+  }
+};
+
+/// Whether a file starts like a segment, of whatever version and in whatever state.
+bool has_segment_magic(const Descriptor& file);
+
+/// A segment's file and its mappings. The parties in one process share them, which saves address
+/// space and lets ThreadSanitizer see both sides. Thread-safe.
+class Segment {
+ public:
+  /// Makes an empty file into a segment. `label` names it in errors, and `directory` is empty for
+  /// a memfd.
+  static std::shared_ptr<Segment> create(Descriptor file, const Geometry& geometry,
+                                         std::string label, std::string directory);
+  /// Checks that `file` is a segment of this layout version.
+  static std::shared_ptr<Segment> open(Descriptor file, std::string label, std::string directory);
+
+  const Descriptor& file() const { return file_; }
+  const Geometry& geometry() const { return geometry_; }
+  const std::string& label() const { return label_; }
+  Header& header() const { return *reinterpret_cast<Header*>(header_->data()); }
+  Bell& sender_bell(std::uint32_t lane) const {
+    return reinterpret_cast<Bell*>(header_->data() + sizeof(Header))[lane];
+  }
+
+  /// The acquire pairs with the release in a sender's claim of the lane.
+  std::uint64_t lanes_in_use(std::size_t word) const {
+    return header().lanes_in_use[word].load(std::memory_order_acquire);
+  }
+  bool lane_in_use(std::uint32_t lane) const {
+    return (lanes_in_use(lane / 64) >> (lane % 64) & 1U) != 0;
+  }
+
+  Lane map_lane(std::uint32_t index, Pages pages);
+
+  /// Maps a range and faults it in, so that touching it cannot raise SIGBUS.
+  std::shared_ptr<Mapping> map(std::size_t offset, std::size_t size, std::uint64_t generation,
+                               Access access, Pages pages);
+  void free_pages(std::size_t offset, std::size_t size) const noexcept;
+
+ private:
+  using Key = std::tuple<std::size_t, std::size_t, std::uint64_t, Access>;
+
+  Segment(Descriptor file, const Geometry& geometry, std::string label, std::string directory,
+          Pages pages);
+  static std::shared_ptr<Segment> share(std::shared_ptr<Segment> segment);
+  void allocate(std::size_t offset, std::size_t size) const;
+  void populate(const Mapping& mapping, std::size_t offset, Pages pages) const;
+  [[noreturn]] void fail_no_space(std::size_t size) const;
+
+  Origin origin_;
+  Descriptor file_;
+  Geometry geometry_;
+  std::string label_;
+  std::string directory_;
+  std::pair<dev_t, ino_t> identity_;
+  std::mutex mutex_;
+  std::map<Key, std::weak_ptr<Mapping>> mappings_;
+  std::shared_ptr<Mapping> header_;
+};
+
+}  // namespace ringfeed::detail
