@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <ringfeed/detail/storage.hpp>
+#include <ringfeed/structure.hpp>
+#include <ringfeed/tensor_view.hpp>
+
+namespace ringfeed {
+
+/// A received tensor. Copies share its memory, which is theirs to read, change and keep for as long
+/// as any of them lives, on any thread, and after the channel has gone.
+class Tensor : public MutableTensorView {
+ public:
+  Tensor(detail::Checked tag, DType dtype, const Shape& shape, std::span<std::byte> bytes,
+         detail::StorageRef owner)
+      : MutableTensorView(tag, dtype, shape, bytes), owner_(std::move(owner)) {}
+
+ private:
+  detail::StorageRef owner_;
+};
+
+namespace detail {
+
+template <class Destination>
+class Unpacker;
+
+/// These throw unless there is such a tensor.
+std::size_t checked_index(std::size_t index, std::size_t tensors);
+std::size_t index_of_key(const std::optional<Structure>& structure, std::string_view key);
+
+/// A received dataset: its tensors, and what the sender said about them.
+template <class T>
+class BasicDataset {
+ public:
+  std::size_t size() const noexcept { return tensors_.size(); }
+  bool empty() const noexcept { return tensors_.empty(); }
+  auto begin() const noexcept { return tensors_.begin(); }
+  auto end() const noexcept { return tensors_.end(); }
+
+  const T& operator[](std::size_t index) const { return tensors_[checked_index(index, size())]; }
+  /// The tensor under `key`, if a dict was sent.
+  const T& operator[](std::string_view key) const {
+    return tensors_[index_of_key(structure_, key)];
+  }
+
+  std::string_view name() const noexcept { return name_; }
+  /// Absent for a plain list of tensors.
+  const std::optional<Structure>& structure() const noexcept { return structure_; }
+
+  std::uint32_t lane() const noexcept { return lane_; }
+  /// The number of datasets that went before this one in its lane.
+  std::uint64_t sequence() const noexcept { return sequence_; }
+
+  /// Lets go of the tensors.
+  void clear() noexcept {
+    tensors_.clear();
+    name_ = {};
+    structure_.reset();
+    text_ = {};
+  }
+
+ private:
+  template <class Destination>
+  friend class Unpacker;
+
+  std::vector<T> tensors_;
+  std::string_view name_;
+  std::optional<Structure> structure_;
+  StorageRef text_;  // Holds the name and the structure.
+  std::uint32_t lane_ = 0;
+  std::uint64_t sequence_ = 0;
+};
+
+}  // namespace detail
+
+using Dataset = detail::BasicDataset<Tensor>;
+
+}  // namespace ringfeed

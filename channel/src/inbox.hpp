@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <ringfeed/receiver.hpp>
+
+#include "assembly.hpp"
+#include "seat_reader.hpp"
+
+namespace ringfeed::detail {
+
+/// Decides which lane's record comes next, and turns all other entries into epochs and errors.
+class Inbox {
+ public:
+  Inbox(std::string_view name, const ReceiverOptions& options);
+
+  SeatReader& reader() { return reader_; }
+  const SeatReader& reader() const { return reader_; }
+
+  /// Returns `ok` with `record` set, `empty` or `end`. The record stays the next until pop().
+  Status next(Deadline& deadline, std::optional<std::uint32_t> only, const FullEntry*& record);
+
+  void pop(const FullEntry& record) noexcept {
+    if ((record.part & last_part) != 0) {
+      lanes_[record.lane].assembly.reset();
+      if (record.lane == turn_) turn_ = lane_after(turn_);
+    }
+    reader_.pop();
+  }
+
+  /// Null unless a sliced dataset is under way in `lane`. Resetting it skips the rest of that.
+  std::unique_ptr<Assembly>& assembly(std::uint32_t lane) { return lanes_[lane].assembly; }
+
+  std::size_t size();
+  std::size_t waiting_entries();
+  std::size_t clear();
+  ReceiverStats stats() const noexcept;
+
+ private:
+  struct Failure {
+    Errc code;
+    std::string detail;  // The sender's reason, or what is corrupt.
+  };
+
+  struct LaneState {
+    bool midway = false;    // Its sender has joined or sent since it last finished.
+    bool finished = false;  // Its end marker is next, and stays unread until the epoch ends.
+    std::optional<Failure> failure;  // Until a successor joins.
+    std::unique_ptr<Assembly> assembly;
+
+    bool settled() const { return finished || failure; }
+  };
+
+  std::uint32_t lane_after(std::uint32_t lane) const {
+    return lane + 1 < lanes_.size() ? lane + 1 : 0;
+  }
+  bool epoch_is_settled() const { return fixed_senders_ && settled_ == lanes_.size(); }
+
+  const FullEntry* peek(Deadline& deadline, std::optional<std::uint32_t> only) {
+    try {
+      return reader_.peek(deadline, only);
+    } catch (const LaneError& corruption) {
+      note_failure(corruption.lane(), {corruption.code(), corruption.what()});
+    }
+  }
+
+  const FullEntry* choose(Deadline& deadline, std::optional<std::uint32_t> only);
+  const FullEntry* peek_in_turn(Deadline& deadline);
+  const FullEntry* peek_after_stop(std::optional<std::uint32_t> only);
+  bool note_event(const FullEntry& entry);
+  std::optional<Failure> failure_in(const FullEntry& entry) const;
+  [[noreturn]] void note_failure(std::uint32_t lane, Failure failure);
+  [[noreturn]] void report(std::uint32_t lane, bool ends_epoch) const;
+  Status end_epoch();
+
+  SeatReader reader_;
+  bool fixed_senders_;
+  bool ordered_;
+  std::vector<LaneState> lanes_;
+  std::size_t settled_ = 0;
+  std::uint32_t turn_ = 0;
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,234 @@
+#include "outbox.hpp"
+
+#include <array>
+#include <exception>
+
+#include "fail.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+// Large enough for a GPU to copy at full speed.
+constexpr std::size_t usual_slice = 4 * mib;
+
+bool wants_block(const OutgoingItem& item) {
+  // Strings hold offsets, which the receiver must copy out before it checks them.
+  return item.payload_bytes >= large_tensor && item.dtype != DType::string;
+}
+
+}  // namespace
+
+Outbox::Outbox(std::string_view channel, const SenderOptions& options)
+    : writer_(channel, options), exceptions_at_start_(std::uncaught_exceptions()) {
+  blocks_.reserve(max_entry_blocks);
+}
+
+Outbox::~Outbox() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) {
+    abort("an exception destroyed the sender");
+  } else if (!finished_) {
+    abort("the sender was destroyed before finish()");
+  }
+}
+
+template <class T, class Described>
+void Outbox::list_items(const Contents<T, Described>& dataset) {
+  require_idle();
+  finished_ = false;
+  if (!dataset.dict) {
+    items_.start(dataset.list.tensors.size(), dataset.list.name, dataset.list.structure);
+    for (const T& tensor : dataset.list.tensors) add_item(tensor);
+    return;
+  }
+  keys_.clear();
+  keys_.dict(dataset.dict->size());
+  std::size_t index = 0;
+  for (const Named<T>& pair : *dataset.dict) keys_.text(pair.key).tensor(index++);
+  items_.start(index, {}, keys_.encoded());
+  for (const Named<T>& pair : *dataset.dict) add_item(pair.tensor);
+}
+
+// Decides which tensors get blocks, and says whether the dataset fits in one entry.
+bool Outbox::plan_entry() {
+  const std::size_t limit = entry_limit(writer_.geometry());
+  const std::span<OutgoingItem> items = items_.all();
+  std::size_t total = 0;
+  std::size_t cost = 0;
+  blocks_.clear();
+  for (std::uint32_t index = 0; index < items.size(); ++index) {
+    OutgoingItem& item = items[index];
+    total += item.payload_bytes;
+    if (total > limit) return false;
+    // One block is left for the record.
+    item.detached = wants_block(item) && blocks_.size() + 1 < max_entry_blocks;
+    if (item.detached) {
+      blocks_.push_back({.index = 0, .label = index, .bytes = item.payload_bytes});
+      cost += writer_.block_cost(item.payload_bytes);
+    }
+  }
+  record_bytes_ = message_bytes(items, Layout::aligned);
+  return cost + writer_.record_cost(record_bytes_) <= limit;
+}
+
+// Reserves what has been planned, writes the headers, and calls `fill(item, place)` for each item.
+template <class Fill>
+bool Outbox::reserve_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline,
+                           Fill fill) {
+  std::byte* const record = blocks_.empty() && part == only_part
+                                ? writer_.reserve(record_bytes_, deadline)
+                                : writer_.reserve(record_bytes_, blocks_, part, deadline);
+  if (record == nullptr) return false;
+  std::size_t block = 0;
+  write_items(items, Layout::aligned, record, [&](const OutgoingItem& item, std::byte* place) {
+    fill(item, item.detached ? writer_.block(block++) : place);
+  });
+  return true;
+}
+
+Status Outbox::send(const ViewContents& dataset, Deadline& deadline) {
+  list_items(dataset);
+  if (!plan_entry()) return send_sliced(deadline);
+  if (!reserve_entry(items_.all(), only_part, deadline, copy_payload)) return Status::full;
+  writer_.commit();
+  return Status::ok;
+}
+
+void Outbox::check_sliceable(const Deadline& deadline) {
+  const Geometry& geometry = writer_.geometry();
+  std::size_t total = 0;
+  for (const OutgoingItem& item : items_.all()) {
+    if (item.payload_bytes > geometry.max_dataset - total) {
+      fail(Errc::too_large, "a dataset is over the limit of {}; raise the receiver's max_dataset",
+           format_size(geometry.max_dataset));
+    }
+    total += item.payload_bytes;
+  }
+  if (!deadline.may_wait()) {
+    fail(Errc::too_large,
+         "a dataset of {} must be sliced to pass a lane of {}, and that takes waiting; give a "
+         "timeout or raise the capacity",
+         format_size(total), format_size(geometry.capacity));
+  }
+}
+
+Status Outbox::send_sliced(Deadline& deadline) {
+  check_sliceable(deadline);
+  // Several slices fit in the lane at once, unless a tensor would need too many that small.
+  const std::size_t limit = entry_limit(writer_.geometry());
+  std::size_t slice_bytes = std::min(usual_slice, std::bit_floor(limit / 4));
+  for (const OutgoingItem& item : items_.all()) {
+    while (item.payload_bytes > slice_bytes * max_slices && slice_bytes * 4 <= limit)
+      slice_bytes *= 2;
+  }
+
+  Slicer slicer(items_.all(), slice_bytes);
+  for (Part position = first_part; !slicer.done(); position = middle_part) {
+    OutgoingItem piece = slicer.next();
+    piece.detached = piece.slices != 0 || wants_block(piece);
+    blocks_.assign(piece.detached ? 1 : 0, {.index = 0, .label = 0, .bytes = piece.payload_bytes});
+    record_bytes_ = message_bytes({&piece, 1}, Layout::aligned);
+    const auto part = static_cast<Part>(position | (slicer.done() ? last_part : middle_part));
+    if (!reserve_entry({&piece, 1}, part, deadline, copy_payload)) return Status::full;
+    writer_.commit();
+  }
+  return Status::ok;
+}
+
+Status Outbox::reserve(const SpecContents& dataset, Deadline& deadline) {
+  list_items(dataset);
+  reserved_.clear();
+  reserved_structure_.clear();
+  const auto keep = [&](const OutgoingItem& item, std::byte* place) { add_reserved(item, place); };
+  try {
+    if (!plan_entry()) {
+      writer_.check_peers();
+      check_sliceable(deadline);
+      stage();
+    } else if (!reserve_entry(items_.all(), only_part, deadline, keep)) {
+      return Status::full;
+    }
+  } catch (...) {
+    discard();
+    throw;
+  }
+  reserving_ = true;
+  return Status::ok;
+}
+
+void Outbox::add_reserved(const OutgoingItem& item, std::byte* place) {
+  if (item.role == Role::tensor) {
+    reserved_.emplace_back(Checked{}, item.dtype, Shape(item.dims),
+                           MutableBytes(place, item.payload_bytes));
+    return;
+  }
+  copy_payload(item, place);
+  if (item.role == Role::structure) reserved_structure_.assign(place, place + item.payload_bytes);
+}
+
+// Moves the items into private memory, so that none points at the caller's arguments any more.
+void Outbox::stage() {
+  std::size_t size = 0;
+  for (const OutgoingItem& item : items_.all())
+    size += align_up(item.payload_bytes, payload_alignment);
+  staging_ = allocate_heap(std::max(size, payload_alignment), payload_alignment);
+  reserved_.reserve(items_.all().size());
+
+  std::byte* place = staging_.get();
+  for (OutgoingItem& item : items_.all()) {
+    add_reserved(item, place);
+    if (item.role == Role::tensor) item.dims = reserved_.back().shape();
+    item.payload = place;
+    place += align_up(item.payload_bytes, payload_alignment);
+  }
+}
+
+std::optional<Structure> Outbox::reserved_structure() const {
+  if (reserved_structure_.empty()) return std::nullopt;
+  return StructureAccess::view(reserved_structure_);
+}
+
+Status Outbox::commit(Deadline& deadline) {
+  if (staging_) {
+    if (send_sliced(deadline) == Status::full) return Status::full;
+    staging_.reset();
+  } else {
+    writer_.check_peers();  // The filling may have taken long.
+    writer_.commit();
+  }
+  reserving_ = false;
+  return Status::ok;
+}
+
+void Outbox::discard() noexcept {
+  writer_.discard();
+  staging_.reset();
+  reserving_ = false;
+}
+
+Status Outbox::finish(Deadline& deadline) {
+  require_idle();
+  std::array<std::byte, LaneWriter::max_marker_bytes> marker{};
+  try {
+    if (!writer_.mark(write_marker(ItemKind::end, {}, marker), deadline)) return Status::full;
+  } catch (const ReceiverGone&) {
+    // A receiver that took all it was sent need not stay for the end.
+    if (!writer_.closed_after_all_read()) throw;
+  }
+  finished_ = true;
+  return Status::ok;
+}
+
+void Outbox::abort(std::string_view reason) noexcept {
+  std::array<std::byte, LaneWriter::max_farewell_bytes> marker{};
+  reason = truncate_utf8(reason, marker.size() - sizeof(ItemInfo));
+  // A sender that gives up because the channel was stopped has not failed.
+  writer_.close(writer_.channel_stopped() ? Bytes()
+                                          : write_marker(ItemKind::abnormal, reason, marker));
+}
+
+void Outbox::require_idle() const {
+  if (reserving_) fail(Errc::invalid_argument, "a reservation is open; commit or discard it first");
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <ringfeed/sender.hpp>
+
+#include "heap.hpp"
+#include "item_writer.hpp"
+#include "lane_writer.hpp"
+
+namespace ringfeed::detail {
+
+/// A tensor this large gets a block of its own and is lent. A smaller one costs less to copy out
+/// than to lend, and whoever keeps it then holds no block.
+inline constexpr std::size_t large_tensor = 32 * kib;
+
+/// Turns datasets and endings into the entries of one lane.
+class Outbox {
+ public:
+  Outbox(std::string_view channel, const SenderOptions& options);
+  Outbox(const Outbox&) = delete;
+  Outbox& operator=(const Outbox&) = delete;
+  ~Outbox();
+
+  LaneWriter& writer() { return writer_; }
+
+  Status send(const ViewContents& dataset, Deadline& deadline);
+
+  Status reserve(const SpecContents& dataset, Deadline& deadline);
+  const std::vector<MutableTensorView>& reserved_tensors() const { return reserved_; }
+  std::optional<Structure> reserved_structure() const;
+  Status commit(Deadline& deadline);
+  void discard() noexcept;
+
+  Status finish(Deadline& deadline);
+  void abort(std::string_view reason) noexcept;
+
+ private:
+  template <class T, class Described>
+  void list_items(const Contents<T, Described>& dataset);
+  void add_item(const TensorView& tensor) { items_.add(tensor); }
+  void add_item(const TensorSpec& spec) {
+    items_.add(spec.dtype, spec.shape, nullptr, size_bytes(spec));
+  }
+
+  bool plan_entry();
+  template <class Fill>
+  bool reserve_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline, Fill fill);
+  void check_sliceable(const Deadline& deadline);
+  Status send_sliced(Deadline& deadline);
+  void stage();
+  void add_reserved(const OutgoingItem& item, std::byte* place);
+  void require_idle() const;
+
+  LaneWriter writer_;
+  int exceptions_at_start_;
+  bool finished_ = false;
+
+  // The dataset under way. These keep their memory from one to the next.
+  OutgoingItems items_;
+  StructureBuilder keys_;
+  std::vector<BlockRef> blocks_;
+  std::size_t record_bytes_ = 0;
+
+  bool reserving_ = false;
+  std::vector<MutableTensorView> reserved_;
+  std::vector<std::byte> reserved_structure_;
+  HeapBytes staging_;  // For a reservation that will be sliced.
+};
+
+}  // namespace ringfeed::detail
