@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(ringfeed VERSION 0.1.0 LANGUAGES CXX)
+
+option(RINGFEED_BUILD_TESTS "Build the tests" OFF)
+option(RINGFEED_BUILD_EXAMPLES "Build the examples and the demo" OFF)
+option(RINGFEED_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(RINGFEED_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(RINGFEED_STRICT "Make warnings errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+add_subdirectory(base)
+add_subdirectory(codec)
+add_subdirectory(ring)
+add_subdirectory(channel)
+add_subdirectory(device)
+
+add_library(ringfeed INTERFACE)
+add_library(ringfeed::ringfeed ALIAS ringfeed)
+target_link_libraries(ringfeed INTERFACE ringfeed_device)
+
+if(RINGFEED_INSTALL)
+  include(cmake/install.cmake)
+endif()
+if(RINGFEED_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,9 @@
+// All of ringfeed.
+#pragma once
+
+#include <ringfeed/codec.hpp>
+#include <ringfeed/drain.hpp>
+#include <ringfeed/receiver.hpp>
+#include <ringfeed/ring.hpp>
+#include <ringfeed/sender.hpp>
+#include <ringfeed/size.hpp>

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+
+#include "cuda_api.hpp"
+#include "origin.hpp"
+
+namespace ringfeed::detail {
+
+/// One GPU's primary context, which is the one that frameworks use too.
+class CudaContext {
+ public:
+  /// Makes the context current on this thread for a while, and then restores the caller's own. It
+  /// also exempts the thread from another's graph capture, which would ban our calls and be broken
+  /// by them.
+  class Scope {
+   public:
+    explicit Scope(const CudaContext& context) noexcept;
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+    /// If not, calls would fail or go to another context.
+    bool entered() const noexcept { return result_ == cuda::success; }
+    void require() const;
+
+   private:
+    const CudaContext& context_;
+    cuda::Result result_ = cuda::not_initialized;
+    cuda::CaptureMode mode_ = cuda::relaxed_capture;
+    bool exchanged_ = false;
+  };
+
+  explicit CudaContext(int ordinal);
+  CudaContext(const CudaContext&) = delete;
+  CudaContext& operator=(const CudaContext&) = delete;
+  ~CudaContext();
+
+  const cuda::Api& api() const noexcept { return api_; }
+  int device() const noexcept { return device_; }
+  const std::string& name() const noexcept { return name_; }
+
+  /// Throws Errc::device_failed unless `result` is success. `action` is like "start a copy".
+  void check(cuda::Result result, const char* action) const {
+    if (result != cuda::success) refuse(result, action);
+  }
+
+ private:
+  [[noreturn]] void refuse(cuda::Result result, const char* action) const;
+
+  Origin origin_;  // A forked child must never call the driver.
+  cuda::Api api_;
+  std::string name_;
+  int device_ = 0;
+  cuda::Context context_ = nullptr;
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <fstream>
+
+#include "back_ends.hpp"
+#include "bytes.hpp"
+#include "cpu_pin.hpp"
+#include "cuda_context.hpp"
+#include "fail.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+using Scope = CudaContext::Scope;
+
+cuda::Pointer pointer_to(const void* buffer, std::size_t offset = 0) {
+  return reinterpret_cast<cuda::Pointer>(buffer) + offset;
+}
+
+/// A stream that does not wait for the default one, where the application's kernels may be.
+class Stream {
+ public:
+  explicit Stream(const CudaContext& context) : context_(context) {
+    const Scope scope(context);
+    scope.require();
+    context.check(context.api().stream_create(&stream_, cuda::stream_non_blocking),
+                  "make a stream");
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() {
+    if (const Scope scope(context_); scope.entered()) {
+      context_.api().stream_synchronize(stream_);
+      context_.api().stream_destroy(stream_);
+    }
+  }
+
+  cuda::Stream get() const { return stream_; }
+
+ private:
+  const CudaContext& context_;
+  cuda::Stream stream_ = nullptr;
+};
+
+class CudaQueue final : public CopyQueue {
+ public:
+  CudaQueue(const CudaContext& context, std::size_t depth)
+      : context_(context), api_(context.api()), scope_(context), stream_(context), events_(depth) {}
+  CudaQueue(const CudaQueue&) = delete;
+  CudaQueue& operator=(const CudaQueue&) = delete;
+  ~CudaQueue() override {
+    for (cuda::Event event : events_) {
+      if (event != nullptr) api_.event_destroy(event);
+    }
+  }
+
+  void start(void* buffer, std::size_t offset, Bytes source) override {
+    cuda::Event& event = events_[started_ % events_.size()];
+    if (event == nullptr) {
+      // Without blocking_sync, waiting for it would spin.
+      context_.check(
+          api_.event_create(&event, cuda::event_blocking_sync | cuda::event_disable_timing),
+          "make an event");
+    }
+    context_.check(api_.copy_to_device(pointer_to(buffer, offset), source.data(), source.size(),
+                                       stream_.get()),
+                   "start a copy");
+    context_.check(api_.event_record(event, stream_.get()), "record an event");
+    ++started_;
+  }
+
+  bool finish_oldest(bool wait) override {
+    cuda::Event event = events_[finished_ % events_.size()];
+    const cuda::Result result = wait ? api_.event_synchronize(event) : api_.event_query(event);
+    if (!wait && result == cuda::not_ready) return false;
+    context_.check(result, "finish a copy");
+    ++finished_;
+    return true;
+  }
+
+ private:
+  const CudaContext& context_;
+  const cuda::Api& api_;
+  Scope scope_;  // For as long as the queue lasts, as its thread does nothing else.
+  Stream stream_;
+  std::vector<cuda::Event> events_;
+  std::size_t started_ = 0;
+  std::size_t finished_ = 0;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal)
+      : context_(ordinal),
+        api_(context_.api()),
+        read_stream_(context_),
+        description_(ask(api_.device_name)),
+        bus_id_(ask(api_.device_bus_id)),
+        can_register_(has(cuda::can_register)),
+        can_register_read_only_(has(cuda::can_register_read_only)) {}
+
+  std::string name() const override { return context_.name(); }
+  std::string description() const override { return description_; }
+
+  std::vector<int> nearby_cpus() const override {
+    std::string folder = bus_id_;
+    std::transform(folder.begin(), folder.end(), folder.begin(),
+                   [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+    std::string list;
+    std::ifstream("/sys/bus/pci/devices/" + folder + "/local_cpulist") >> list;
+    return parse_cpu_list(list);
+  }
+
+  void* allocate(std::size_t size) override {
+    const Scope scope(context_);
+    scope.require();
+    cuda::Pointer pointer = 0;
+    const cuda::Result result = api_.allocate(&pointer, size);
+    if (result == cuda::out_of_memory) {
+      fail(Errc::out_of_device_memory,
+           "{} has no memory for {} more; drop some tensors or lower the drain's prefetch", name(),
+           format_size(size));
+    }
+    context_.check(result, "allocate memory");
+    return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  void free(void* buffer) noexcept override {
+    if (const Scope scope(context_); scope.entered()) api_.free(pointer_to(buffer));
+  }
+
+  bool register_host(Bytes pages, bool read_only) override {
+    if (!can_register_ || (read_only && !can_register_read_only_)) return false;
+    const Scope scope(context_);
+    scope.require();
+    const cuda::Result result =
+        api_.register_host(const_cast<std::byte*>(pages.data()), pages.size(),
+                           cuda::register_portable | (read_only ? cuda::register_read_only : 0));
+    // Some systems cap pinned memory, and some files cannot be pinned.
+    constexpr std::array refusals{cuda::invalid_value, cuda::out_of_memory, cuda::operating_system,
+                                  cuda::not_permitted, cuda::not_supported};
+    if (std::find(refusals.begin(), refusals.end(), result) != refusals.end()) return false;
+    context_.check(result, "register memory");
+    return true;
+  }
+
+  void unregister_host(Bytes pages) noexcept override {
+    if (const Scope scope(context_); scope.entered()) {
+      api_.unregister_host(const_cast<std::byte*>(pages.data()));
+    }
+  }
+
+  std::unique_ptr<CopyQueue> make_queue(std::size_t depth) override {
+    return std::make_unique<CudaQueue>(context_, depth);
+  }
+
+  void read(const void* buffer, std::size_t offset, MutableBytes destination) override {
+    const Scope scope(context_);
+    scope.require();
+    context_.check(api_.copy_to_host(destination.data(), pointer_to(buffer, offset),
+                                     destination.size(), read_stream_.get()),
+                   "read a tensor");
+    context_.check(api_.stream_synchronize(read_stream_.get()), "read a tensor");
+  }
+
+ private:
+  std::string ask(cuda::Result (*query)(char*, int, int)) const {
+    std::array<char, 256> text{};
+    context_.check(query(text.data(), text.size() - 1, context_.device()), "describe itself");
+    return text.data();
+  }
+
+  bool has(cuda::Attribute attribute) const {
+    int value = 0;  // A driver from before the attribute refuses the question.
+    return api_.device_attribute(&value, attribute, context_.device()) == cuda::success &&
+           value != 0;
+  }
+
+  CudaContext context_;
+  const cuda::Api& api_;
+  Stream read_stream_;
+  std::string description_;
+  std::string bus_id_;
+  bool can_register_;
+  bool can_register_read_only_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_cuda_device(int ordinal) {
+  return std::make_shared<CudaDevice>(ordinal);
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,133 @@
+#include <pthread.h>
+
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include <ringfeed/drain.hpp>
+
+#include "cpu_pin.hpp"
+#include "drain_loop.hpp"
+
+namespace ringfeed {
+namespace {
+
+constexpr std::size_t max_queue = 1024;
+
+const DrainOptions& checked(const DrainOptions& options, const Device* device) {
+  using detail::fail;
+  if (device == nullptr) fail(Errc::invalid_argument, "a drain needs a device; see open_device()");
+  if (options.prefetch < 1 || options.prefetch > max_queue || options.in_flight < 1 ||
+      options.in_flight > max_queue) {
+    fail(Errc::invalid_argument, "prefetch is {} and in_flight is {}; make each 1 to {}",
+         options.prefetch, options.in_flight, max_queue);
+  }
+  if (options.chunk < 4 * detail::kib) {
+    fail(Errc::invalid_argument, "chunk is {} bytes; make it 4096 or more", options.chunk);
+  }
+  if (options.cpu && !options.pin) {
+    fail(Errc::invalid_argument, "a cpu is given, but pin is false; drop one of them");
+  }
+  return options;
+}
+
+// Signals are for the application's threads. Faults are raised here whatever the mask.
+void block_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) sigdelset(&signals, fault);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+}  // namespace
+
+class Drain::State {
+ public:
+  State(std::string_view name, std::shared_ptr<Device> target, const ReceiverOptions& channel,
+        const DrainOptions& options)
+      : device(std::move(target)),
+        handoff(checked(options, device.get()).prefetch),
+        inbox(name, channel) {
+    std::promise<void> started;
+    std::future<void> start = started.get_future();
+    thread_ = std::jthread(
+        [this, options, promise = std::move(started)]() mutable { run(options, promise); });
+    start.get();
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    handoff.close();
+    inbox.reader().interrupt();
+  }
+
+  detail::Origin origin;
+  std::shared_ptr<Device> device;
+  detail::Handoff handoff;
+  detail::Inbox inbox;
+  std::optional<int> cpu;
+
+ private:
+  void run(const DrainOptions& options, std::promise<void>& started) noexcept {
+    bool running = false;
+    try {
+      block_signals();
+      pthread_setname_np(pthread_self(), "ringfeed-drain");
+      std::optional<detail::CpuPin> pin;
+      if (options.pin) cpu = pin.emplace(options.cpu, device->nearby_cpus()).cpu();
+      detail::DrainLoop loop(inbox, handoff, device, options);
+      describe(inbox.reader().seat());
+      running = true;
+      started.set_value();
+      loop.run();
+    } catch (...) {
+      inbox.reader().close();  // The senders must not wait for a drain that has gone.
+      if (running) {
+        handoff.fail(std::current_exception());
+      } else {
+        started.set_exception(std::current_exception());
+      }
+    }
+  }
+
+  void describe(detail::Seat& seat) const {
+    seat.drain_cpu.store(static_cast<std::uint64_t>(cpu.value_or(-1) + 1),
+                         std::memory_order_relaxed);
+    device->name().copy(seat.device_name.data(), seat.device_name.size() - 1);
+  }
+
+  std::jthread thread_;  // Last, so that it is joined before the rest goes.
+};
+
+void Drain::Close::operator()(State* state) const noexcept {
+  // A forked child has no such thread to join, and that thread's data may be half changed.
+  if (!state->origin.inherited()) delete state;
+}
+
+Drain::Drain(std::string_view name, std::shared_ptr<Device> device, const ReceiverOptions& channel,
+             const DrainOptions& options)
+    : state_(new State(name, std::move(device), channel, options)) {}
+Drain::Drain(Drain&& other) noexcept = default;
+Drain& Drain::operator=(Drain&& other) noexcept = default;
+Drain::~Drain() = default;
+
+const std::string& Drain::handle() const noexcept { return state_->inbox.reader().handle(); }
+
+Status Drain::receive(DeviceDataset& dataset, Timeout timeout) {
+  state_->origin.require("drain");
+  dataset.clear();
+  detail::Deadline deadline(timeout);
+  return state_->handoff.receive(dataset, deadline);
+}
+
+void Drain::stop() noexcept { state_->inbox.reader().stop(); }
+Device& Drain::device() const noexcept { return *state_->device; }
+std::optional<int> Drain::cpu() const noexcept { return state_->cpu; }
+
+DrainStats Drain::stats() const noexcept {
+  const detail::Seat& seat = state_->inbox.reader().seat();
+  return {state_->inbox.stats(), seat.device_bytes.load(std::memory_order_relaxed),
+          seat.device_copies.load(std::memory_order_relaxed)};
+}
+
+}  // namespace ringfeed

@@ -1,0 +1,51 @@
+ringfeed_find_header(RINGFEED_DOCTEST_INCLUDE doctest/doctest.h doctest-dev)
+
+add_library(test_support STATIC support/main.cpp support/process.cpp support/sandbox.cpp)
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(test_support SYSTEM PUBLIC ${RINGFEED_DOCTEST_INCLUDE})
+target_compile_definitions(test_support PUBLIC
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
+# The library is what is tested as optimised; the tests themselves need only compile quickly.
+target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-Og>)
+target_link_libraries(test_support PUBLIC ringfeed_base)
+ringfeed_set_options(test_support)
+
+# A test program, which may look inside the layers that it USES.
+function(ringfeed_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "USES;SOURCES")
+  add_executable(${name} ${test_SOURCES})
+  ringfeed_set_options(${name})
+  ringfeed_use_internals(${name} ${test_USES})
+  list(TRANSFORM test_USES PREPEND ringfeed_)
+  target_link_libraries(${name} PRIVATE test_support ${test_USES})
+endfunction()
+
+function(ringfeed_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "LABEL" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  list(APPEND test_ENVIRONMENT
+    "TSAN_OPTIONS=halt_on_error=1 suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp")
+  set_tests_properties(${name} PROPERTIES
+    SKIP_RETURN_CODE 77 LABELS "${test_LABEL}" ENVIRONMENT "${test_ENVIRONMENT}")
+endfunction()
+
+ringfeed_test_program(base_test USES base SOURCES base/base_test.cpp)
+ringfeed_test(base COMMAND base_test)
+
+ringfeed_test_program(codec_test USES base codec
+  SOURCES codec/codec_test.cpp codec/malformed_test.cpp codec/slices_test.cpp
+          codec/structure_test.cpp)
+ringfeed_test(codec COMMAND codec_test)
+
+ringfeed_test_program(ring_test USES base ring
+  SOURCES ring/blocks_test.cpp ring/corruption_test.cpp ring/liveness_test.cpp ring/names_test.cpp
+          ring/records_test.cpp ring/seats_test.cpp ring/surroundings_test.cpp ring/waiting_test.cpp)
+ringfeed_test(ring COMMAND ring_test)
+
+ringfeed_test_program(channel_test USES base codec ring channel
+  SOURCES channel/datasets_test.cpp channel/endings_test.cpp channel/faulty_sender_test.cpp
+          channel/keeping_test.cpp channel/merging_test.cpp channel/slices_test.cpp
+          channel/stress_test.cpp)
+ringfeed_test(channel COMMAND channel_test)
+
+add_subdirectory(device)

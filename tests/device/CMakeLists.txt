@@ -1,0 +1,31 @@
+# The stand-in has the driver's file name, in a folder of its own.
+add_library(fake_cuda SHARED fake_cuda/driver.cpp fake_cuda/entry_points.cpp)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
+ringfeed_set_options(fake_cuda)
+ringfeed_use_internals(fake_cuda device)
+
+set(layers base codec ring channel device)
+
+# One suite for every back end. It names no library, so it gets whichever libcuda the loader finds.
+ringfeed_test_program(conformance_test USES ${layers} SOURCES conformance_test.cpp)
+ringfeed_test(device_host COMMAND conformance_test ENVIRONMENT RINGFEED_TEST_DEVICE=host)
+ringfeed_test(device_cuda_stand_in COMMAND conformance_test
+  ENVIRONMENT RINGFEED_TEST_DEVICE=cuda:1 LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda>)
+ringfeed_test(device_cuda_gpu LABEL gpu COMMAND conformance_test
+  ENVIRONMENT RINGFEED_TEST_DEVICE=cuda:0)
+
+ringfeed_test_program(drain_test USES ${layers} SOURCES cuda_faults_test.cpp drain_test.cpp)
+target_link_libraries(drain_test PRIVATE fake_cuda)
+ringfeed_test(drain COMMAND drain_test)
+
+ringfeed_test_program(cuda_abi_test USES ${layers} SOURCES cuda_abi_test.cpp)
+find_path(RINGFEED_CUDA_INCLUDE cuda.h PATHS /usr/local/cuda/include ENV CUDA_HOME
+  PATH_SUFFIXES include)
+if(RINGFEED_CUDA_INCLUDE)
+  target_include_directories(cuda_abi_test SYSTEM PRIVATE ${RINGFEED_CUDA_INCLUDE})
+endif()
+ringfeed_test(cuda_abi COMMAND cuda_abi_test)
+
+ringfeed_test_program(steady_state_test USES ${layers} SOURCES steady_state_test.cpp)
+ringfeed_test(steady_state COMMAND steady_state_test)

@@ -1,0 +1,169 @@
+// What every back end must do. RINGFEED_TEST_DEVICE names the one to try.
+#include <array>
+#include <random>
+
+#include "device/drains.hpp"
+
+namespace {
+
+std::shared_ptr<Device> device() {
+  const char* const chosen = std::getenv("RINGFEED_TEST_DEVICE");
+  const std::string name = chosen != nullptr ? chosen : "host";
+  try {
+    return open_device(name);
+  } catch (const Error& error) {
+    if (error.code() != Errc::no_device || name != "cuda:0" ||
+        std::getenv("RINGFEED_REQUIRE_GPU") != nullptr)
+      throw;
+    std::printf("skipped: %s\n", error.what());
+    std::exit(77);
+  }
+}
+
+// Sizes that go small, in one chunk, in several, and in slices.
+std::size_t size_of(std::uint64_t seed) {
+  constexpr std::array sizes{100UL,   40 * kib,  300 * kib,  300 * kib,
+                             2 * kib, 900 * kib, 3 * mib + 1};
+  return sizes[seed % sizes.size()] + seed % 3;
+}
+
+}  // namespace
+
+TEST_CASE("a dataset arrives on the device with its shapes and structure") {
+  Drain drain("", device(), {.senders = 1});
+  Sender sender(drain.handle());
+  const Buffer image = pattern(mib, 1);
+  const std::array<std::int64_t, 3> label{4, 5, 6};
+  const Buffer paths = pack_strings(std::array<std::string_view, 2>{"a.jpg", "b.jpg"});
+  sender.send({{"image", TensorView(DType::float16, {512, 1024}, image)},
+               {"flag", TensorView(DType::int8, {}, std::span(image).first(1))},
+               {"label", TensorView(label)},
+               {"none", TensorView(DType::float32, {0}, {})},
+               {"path", TensorView(DType::string, {2}, paths)}});
+  sender.finish();
+
+  const DeviceDataset dataset = receive(drain);
+  CHECK(dataset["image"].dtype() == DType::float16);
+  CHECK(dataset["image"].shape() == Shape{512, 1024});
+  CHECK(same(read_back(dataset["image"]), image));
+  CHECK(dataset["label"].to_vector<std::int64_t>() == std::vector<std::int64_t>{4, 5, 6});
+  CHECK(dataset["label"].buffer() == dataset["flag"].buffer());
+  CHECK(reinterpret_cast<std::uintptr_t>(dataset["label"].data()) % 256 == 0);
+  CHECK(dataset["none"].to_vector<float>().empty());
+  CHECK_FALSE(dataset["path"].on_device());
+  CHECK(dataset["path"].string(1) == "b.jpg");
+  CHECK_FAILS(invalid_argument, "holds int64", dataset["label"].to_vector<float>());
+  CHECK_FAILS(invalid_argument, "size_bytes", dataset["label"].read({}));
+  CHECK(status_of(drain) == Status::end);
+  CHECK(drain.stats().copied_bytes == 1 + 24 + paths.size());
+}
+
+TEST_CASE("eager senders never overwrite what is being copied or kept") {
+  constexpr std::uint32_t lanes = 2;
+  constexpr std::uint64_t count = 150;
+  const std::string name = unique_name();
+  std::vector<Child> senders;
+  for (std::uint32_t lane = 0; lane < lanes; ++lane) {
+    senders.emplace_back([&] {
+      Sender sender(name, {.lane = lane});
+      for (std::uint64_t seed = lane; seed < count * lanes; seed += lanes) {
+        Reservation batch = sender.reserve({bytes_spec(size_of(seed)), bytes_spec(9)});
+        fill(batch[0].bytes(), seed);
+        fill(batch[1].bytes(), seed + 1);
+        batch.commit();
+      }
+      sender.finish();
+    });
+  }
+  Drain drain(name, device(), {.senders = lanes, .capacity = 2 * mib, .ordered = true},
+              {.chunk = 256 * kib});
+
+  const auto is_intact = [](const DeviceDataset& dataset) {
+    const std::uint64_t seed = dataset.sequence() * lanes + dataset.lane();
+    return is_pattern(read_back(dataset[0]), size_of(seed), seed) &&
+           is_pattern(read_back(dataset[1]), 9, seed + 1);
+  };
+  std::mt19937 random(8);
+  std::vector<DeviceDataset> kept(6);
+  std::uint64_t received = 0;
+  for (DeviceDataset dataset; drain.receive(dataset, patience) == Status::ok; ++received) {
+    REQUIRE(dataset.sequence() * lanes + dataset.lane() == received);
+    REQUIRE(is_intact(dataset));
+    std::swap(dataset, kept[random() % kept.size()]);
+    REQUIRE((dataset.empty() || is_intact(dataset)));
+  }
+  CHECK(received == count * lanes);
+  for (Child& sender : senders) CHECK(sender.join() == 0);
+}
+
+TEST_CASE("slices are put together on the device, with no copy on the host") {
+  Drain drain("", device(), {.senders = 1, .capacity = mib});
+  Sender sender(drain.handle());
+  send_pattern(sender, 9 * mib + 5, 1);
+  CHECK(got(drain, 9 * mib + 5, 1));
+  CHECK(drain.stats().copied_bytes == 0);
+  CHECK(drain.stats().device_bytes == 9 * mib + 5);
+}
+
+TEST_CASE("a thousand small tensors cost one copy") {
+  Drain drain("", device());
+  Sender sender(drain.handle());
+  const Buffer bytes = pattern(100'000, 1);
+  std::vector<TensorView> tensors;
+  for (std::size_t index = 0; index < 1000; ++index)
+    tensors.push_back(bytes_view(std::span(bytes).subspan(index * 100, 100)));
+  sender.send(tensors);
+  const DeviceDataset dataset = receive(drain);
+  CHECK(drain.stats().device_copies == 1);
+  for (std::size_t index = 0; index < 1000; ++index)
+    REQUIRE(same(read_back(dataset[index]), tensors[index].bytes()));
+}
+
+TEST_CASE("every ending passes in order with the data") {
+  const std::string name = unique_name();
+  Child doomed([&] {
+    Sender sender(name);
+    send_pattern(sender, mib, 1);
+    sender.finish();
+    send_pattern(sender, mib, 2);
+    raise(SIGKILL);
+  });
+  Drain drain(name, device(), {.senders = 1});
+  CHECK(doomed.join() == -SIGKILL);
+  CHECK(got(drain, mib, 1));
+  CHECK(status_of(drain) == Status::end);
+  CHECK(got(drain, mib, 2));
+  CHECK_THROWS_AS(status_of(drain), SenderDied);
+
+  // The drain has not run ahead and ended the epoch, so a successor is in time.
+  Sender successor(name);
+  send_pattern(successor, mib, 3);
+  successor.abort("why");
+  CHECK(got(drain, mib, 3));
+  CHECK(caught<SenderAborted>([&] { return status_of(drain); }).reason() == "why");
+
+  Sender last(name);
+  CHECK(status_of(drain, 10ms) == Status::empty);
+  send_pattern(last, mib, 4);
+  drain.stop();
+  CHECK(got(drain, mib, 4));
+  CHECK_THROWS_AS(status_of(drain), Stopped);
+  CHECK_THROWS_AS(status_of(drain), Stopped);
+}
+
+TEST_CASE("a drain can go in mid-stream, and its tensors outlive it on any thread") {
+  std::optional<Drain> drain(std::in_place, "", device());
+  std::jthread sending([sender = Sender(drain->handle())]() mutable {
+    caught<ReceiverGone>([&] {
+      for (std::uint64_t seed = 0;; ++seed) send_pattern(sender, 200 * kib, seed);
+    });
+  });
+  DeviceDataset kept = receive(*drain);
+  drain.reset();
+  sending.join();
+  bool intact = false;
+  std::jthread([&intact, last = std::move(kept)] {
+    intact = is_pattern(read_back(last[0]), 200 * kib, 0);
+  }).join();
+  CHECK(intact);
+}

@@ -1,0 +1,73 @@
+// Our own declarations of the driver's ABI, against NVIDIA's header where that is installed.
+#include "cuda_api.hpp"
+#include "support/testing.hpp"
+
+#if __has_include(<cuda.h>)
+#include <cuda.h>
+
+namespace {
+
+namespace ours = ringfeed::detail::cuda;
+
+// The same in the ABI: equal types, enums of one size, or pointers to such or to opaque structs.
+template <class Ours, class Theirs>
+constexpr bool alike() {
+  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
+    return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
+  } else if constexpr (std::is_enum_v<Ours> && std::is_enum_v<Theirs>) {
+    return sizeof(Ours) == sizeof(Theirs);
+  } else {
+    return std::is_same_v<Ours, Theirs> || (std::is_class_v<Ours> && std::is_class_v<Theirs>);
+  }
+}
+
+template <class Ours, class Theirs>
+constexpr bool same_signature = false;
+
+template <class... Ours, class... Theirs>
+constexpr bool same_signature<ours::Result (*)(Ours...), CUresult (*)(Theirs...)> =
+    (alike<Ours, Theirs>() && ...);
+
+}  // namespace
+
+#define SPELLED(name) #name
+#define EXPANDED(name) SPELLED(name)
+
+TEST_CASE("each function has the name and the signature that cuda.h gives it") {
+#define CHECK_FUNCTION(member, symbol, ...)                                \
+  CHECK(same_signature<decltype(ours::Api::member), decltype(&(symbol))>); \
+  CHECK(std::string(#symbol) == EXPANDED(symbol));
+  RINGFEED_CUDA_FUNCTIONS(CHECK_FUNCTION)
+}
+
+TEST_CASE("each constant has the value that cuda.h gives it") {
+  const std::vector<std::pair<unsigned, unsigned>> constants{
+      {ours::success, CUDA_SUCCESS},
+      {ours::invalid_value, CUDA_ERROR_INVALID_VALUE},
+      {ours::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
+      {ours::not_initialized, CUDA_ERROR_NOT_INITIALIZED},
+      {ours::stub_library, CUDA_ERROR_STUB_LIBRARY},
+      {ours::no_device, CUDA_ERROR_NO_DEVICE},
+      {ours::operating_system, CUDA_ERROR_OPERATING_SYSTEM},
+      {ours::not_ready, CUDA_ERROR_NOT_READY},
+      {ours::not_permitted, CUDA_ERROR_NOT_PERMITTED},
+      {ours::not_supported, CUDA_ERROR_NOT_SUPPORTED},
+      {ours::can_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED},
+      {ours::can_register_read_only, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED},
+      {ours::relaxed_capture, CU_STREAM_CAPTURE_MODE_RELAXED},
+      {ours::stream_non_blocking, CU_STREAM_NON_BLOCKING},
+      {ours::event_blocking_sync, CU_EVENT_BLOCKING_SYNC},
+      {ours::event_disable_timing, CU_EVENT_DISABLE_TIMING},
+      {ours::register_portable, CU_MEMHOSTREGISTER_PORTABLE},
+      {ours::register_read_only, CU_MEMHOSTREGISTER_READ_ONLY}};
+  for (const auto& constant : constants) CHECK(constant.first == constant.second);
+}
+
+#else
+
+TEST_CASE("cuda.h") {
+  std::puts("skipped: the CUDA toolkit's cuda.h is not installed");
+  std::exit(77);
+}
+
+#endif

@@ -1,0 +1,37 @@
+// How a test watches and troubles the stand-in for libcuda.
+#pragma once
+
+#include <cstddef>
+#include <set>
+#include <string>
+
+namespace fake_cuda {
+
+struct Tally {
+  std::size_t allocations = 0;
+  std::size_t allocated_bytes = 0;  // Now.
+  std::size_t registrations = 0;
+  std::size_t registered_bytes = 0;  // Now.
+  std::size_t pinned_copies = 0;
+  std::size_t pageable_copies = 0;
+  std::size_t most_copies_pending = 0;
+  std::size_t banned_calls = 0;
+  std::set<int> gpus_retained;
+  int copying_cpu = -1;
+};
+
+Tally tally();
+
+/// Forgets the tally and every trouble. Aborts if anything is still allocated or registered.
+void reset();
+
+/// Makes `function` return `error` from now on, after it has worked `grace` more times. Error 700
+/// then sticks to every call, as it does in the driver.
+void inject(const std::string& function, unsigned error, std::size_t grace = 0);
+void set_memory_limit(std::size_t bytes);
+/// As if another thread were capturing a graph in global mode.
+void set_capturing(bool capturing);
+/// Whether the calling thread has no context, and the default capture mode.
+bool thread_is_untouched();
+
+}  // namespace fake_cuda

@@ -1,0 +1,213 @@
+#include "driver.hpp"
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+namespace fake_cuda {
+namespace {
+
+// Long enough for a sender to refill a block that was returned too early.
+constexpr std::chrono::microseconds copy_delay(500);
+constexpr std::byte poison{0xdd};
+
+bool overlap(const std::byte* one, std::size_t one_size, const std::byte* other,
+             std::size_t other_size) {
+  return one < other + other_size && other < one + one_size;
+}
+
+bool is_mapped(const std::byte* start, std::size_t size) {
+  const std::size_t into_page =
+      reinterpret_cast<std::uintptr_t>(start) % static_cast<std::size_t>(getpagesize());
+  return msync(const_cast<std::byte*>(start - into_page), size + into_page, MS_ASYNC) == 0;
+}
+
+}  // namespace
+
+void require(bool condition, const char* rule) {
+  if (condition) return;
+  std::fprintf(stderr, "the libcuda stand-in requires that %s\n", rule);
+  std::abort();
+}
+
+Thread& this_thread() {
+  thread_local Thread thread;
+  return thread;
+}
+
+Driver& driver() {
+  static Driver only;
+  return only;
+}
+
+Driver::~Driver() {
+  if (initialised_in == getpid()) require_nothing_left();
+}
+
+void Driver::require_nothing_left() const {
+  // Once it is broken, nothing can be freed.
+  require(broken || (memory.empty() && registered.empty() && streams.empty() && events.empty() &&
+                     contexts[0].retains == 0 && contexts[1].retains == 0),
+          "nothing is leaked");
+}
+
+Result Driver::admit(const char* function, Needs needs) {
+  const bool forked = initialised_in != 0 && initialised_in != getpid();
+  require(!forked || needs == Needs::nothing, "a forked child leaves the driver alone");
+  if (forked || (needs >= Needs::init && initialised_in == 0)) return not_initialized;
+  if (broken && needs >= Needs::context) return illegal_address;
+  if (const auto injected = injections.find(function); injected != injections.end()) {
+    if (injected->second.grace == 0) {
+      broken = injected->second.error == illegal_address;
+      // A fault ends the copies that were under way.
+      for (auto& stream : streams) {
+        if (broken) stream.first->pending.clear();
+      }
+      return injected->second.error;
+    }
+    --injected->second.grace;
+  }
+  if (needs >= Needs::context && this_thread().contexts.empty()) return invalid_context;
+  if (needs >= Needs::no_capture && capturing && this_thread().capture_mode != relaxed_capture) {
+    ++tally.banned_calls;
+    return banned_by_capture;
+  }
+  return success;
+}
+
+Result Driver::allocate(Pointer* pointer, std::size_t size) {
+  if (size == 0) return invalid_value;
+  if (size > memory_limit - std::min(memory_limit, tally.allocated_bytes)) return out_of_memory;
+  *pointer = next_pointer;
+  next_pointer += (size / 256 + 2) * 256;
+  memory[*pointer].assign(size, poison);
+  ++tally.allocations;
+  tally.allocated_bytes += size;
+  return success;
+}
+
+Result Driver::free(Pointer pointer) {
+  const auto found = memory.find(pointer);
+  require(found != memory.end(), "only what was allocated is freed");
+  require(!is_pending(found->second.data(), found->second.size()),
+          "no memory is freed under a copy");
+  tally.allocated_bytes -= found->second.size();
+  memory.erase(found);
+  return success;
+}
+
+Result Driver::register_host(const std::byte* start, std::size_t size, unsigned flags) {
+  require((flags & register_portable) != 0, "registrations are portable");
+  if (size == 0 || !is_mapped(start, size)) return invalid_value;
+  for (const auto& [other, other_size] : registered) {
+    if (overlap(start, size, other, other_size)) return already_registered;
+  }
+  registered[start] = size;
+  ++tally.registrations;
+  tally.registered_bytes += size;
+  return success;
+}
+
+Result Driver::unregister_host(const std::byte* start) {
+  const auto found = registered.find(start);
+  require(found != registered.end(), "a range is unregistered once, by its base");
+  require(is_mapped(start, found->second), "a range is unregistered before it is unmapped");
+  require(!is_pending(start, found->second), "no range is unregistered under a copy");
+  tally.registered_bytes -= found->second;
+  registered.erase(found);
+  return success;
+}
+
+std::byte* Driver::on_device(Pointer pointer, std::size_t size) {
+  auto found = memory.upper_bound(pointer);
+  if (found == memory.begin()) return nullptr;
+  --found;
+  const std::size_t offset = pointer - found->first;
+  return offset + size <= found->second.size() ? found->second.data() + offset : nullptr;
+}
+
+Result Driver::copy(std::byte* to, const std::byte* from, const std::byte* host, std::size_t size,
+                    Stream stream) {
+  require(streams.contains(stream), "copies use a live stream, and not the default one");
+  if (to == nullptr || from == nullptr || !is_mapped(host, size)) return invalid_value;
+  bool pinned = false;
+  for (const auto& [start, length] : registered) {
+    if (!overlap(host, size, start, length)) continue;
+    if (host < start || host + size > start + length) return invalid_value;
+    pinned = true;
+  }
+  stream->pending.push_back({to, from, size, std::chrono::steady_clock::now() + copy_delay});
+  if (host == from) {
+    ++(pinned ? tally.pinned_copies : tally.pageable_copies);
+    tally.most_copies_pending = std::max(tally.most_copies_pending, stream->pending.size());
+    tally.copying_cpu = sched_getcpu();
+  }
+  if (!pinned) {
+    stream->pending.back().due = {};
+    run(stream, stream->finished + stream->pending.size());
+  }
+  return success;
+}
+
+void Driver::run(Stream stream, std::size_t copies) {
+  for (; stream->finished < copies; ++stream->finished, stream->pending.pop_front()) {
+    const Copy& copy = stream->pending.front();
+    std::this_thread::sleep_until(copy.due);
+    std::memcpy(copy.to, copy.from, copy.size);
+  }
+}
+
+bool Driver::is_pending(const std::byte* start, std::size_t size) const {
+  return std::any_of(streams.begin(), streams.end(), [&](const auto& stream) {
+    const std::deque<Copy>& pending = stream.first->pending;
+    return std::any_of(pending.begin(), pending.end(), [&](const Copy& copy) {
+      return overlap(start, size, copy.to, copy.size) || overlap(start, size, copy.from, copy.size);
+    });
+  });
+}
+
+Tally tally() {
+  const std::lock_guard lock(driver().mutex);
+  return driver().tally;
+}
+
+void reset() {
+  Driver& state = driver();
+  const std::lock_guard lock(state.mutex);
+  state.require_nothing_left();
+  state.broken = state.capturing = false;
+  state.memory_limit = ~std::size_t{0};
+  state.injections.clear();
+  state.tally = {};
+  state.contexts = {};
+  state.memory.clear();
+  state.registered.clear();
+  state.events.clear();
+  state.streams.clear();
+}
+
+void inject(const std::string& function, unsigned error, std::size_t grace) {
+  const std::lock_guard lock(driver().mutex);
+  driver().injections[function] = {static_cast<Result>(error), grace};
+}
+
+void set_memory_limit(std::size_t bytes) {
+  const std::lock_guard lock(driver().mutex);
+  driver().memory_limit = bytes;
+}
+
+void set_capturing(bool capturing) {
+  const std::lock_guard lock(driver().mutex);
+  driver().capturing = capturing;
+}
+
+bool thread_is_untouched() {
+  return this_thread().contexts.empty() && this_thread().capture_mode == CaptureMode{};
+}
+
+}  // namespace fake_cuda

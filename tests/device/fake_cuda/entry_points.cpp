@@ -1,0 +1,220 @@
+// The driver's symbols. Where one ends in _v2, its bare twin is left out on purpose.
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "driver.hpp"
+
+using namespace fake_cuda;
+
+namespace {
+
+template <class Body>
+Result call(const char* function, Needs needs, Body body) {
+  const std::lock_guard lock(driver().mutex);
+  const Result result = driver().admit(function, needs);
+  return result != success ? result : body(driver());
+}
+
+Result describe(const char* function, int device, char* text, int size, const char* answer) {
+  return call(function, Needs::init, [&](Driver&) {
+    std::snprintf(text, static_cast<std::size_t>(size), "%s%d", answer, device);
+    return success;
+  });
+}
+
+template <class Handle, class Object>
+Result create(std::map<Handle, std::unique_ptr<Object>>& live, Handle* handle) {
+  auto object = std::make_unique<Object>();
+  object->context = this_thread().contexts.back();
+  *handle = object.get();
+  live[*handle] = std::move(object);
+  return success;
+}
+
+Result finish(const char* function, Event event, bool wait) {
+  return call(function, Needs::no_capture, [&](Driver& driver) {
+    require(driver.events.contains(event) && event->stream != nullptr,
+            "an event is live and recorded");
+    if (!wait && event->stream->finished < event->copies && ++event->queries < 4) return not_ready;
+    Driver::run(event->stream, event->copies);
+    return success;
+  });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+Result cuInit(unsigned flags) {
+  return call(__func__, Needs::nothing, [&](Driver& driver) {
+    driver.initialised_in = getpid();
+    return flags == 0 ? success : invalid_value;
+  });
+}
+
+Result cuGetErrorName(Result error, const char** name) {
+  *name = error == illegal_address ? "CUDA_ERROR_ILLEGAL_ADDRESS" : nullptr;
+  return *name != nullptr ? success : invalid_value;
+}
+
+Result cuDeviceGetCount(int* count) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    *count = gpus;
+    return success;
+  });
+}
+
+Result cuDeviceGet(int* device, int ordinal) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    *device = ordinal;
+    return ordinal >= 0 && ordinal < gpus ? success : invalid_device;
+  });
+}
+
+Result cuDeviceGetName(char* name, int size, int device) {
+  return describe(__func__, device, name, size, "Stand-in GPU ");
+}
+
+Result cuDeviceGetPCIBusId(char* id, int size, int device) {
+  return describe(__func__, device, id, size, "FFFF:FF:00.");
+}
+
+Result cuDeviceGetAttribute(int* value, Attribute attribute, int /*device*/) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    *value = 1;
+    return attribute == can_register || attribute == can_register_read_only ? success
+                                                                            : invalid_value;
+  });
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, int device) {
+  return call(__func__, Needs::init, [&](Driver& driver) {
+    *context = &driver.contexts.at(static_cast<std::size_t>(device));
+    ++(*context)->retains;
+    driver.tally.gpus_retained.insert(device);
+    return success;
+  });
+}
+
+Result cuDevicePrimaryCtxRelease_v2(int device) {
+  return call(__func__, Needs::init, [&](Driver& driver) {
+    require(--driver.contexts.at(static_cast<std::size_t>(device)).retains >= 0,
+            "releases match retains");
+    return success;
+  });
+}
+
+Result cuCtxPushCurrent_v2(Context context) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    require(context->retains > 0, "a context is used only while it is retained");
+    this_thread().contexts.push_back(context);
+    return success;
+  });
+}
+
+Result cuCtxPopCurrent_v2(Context* context) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    require(!this_thread().contexts.empty(), "pops match pushes");
+    *context = this_thread().contexts.back();
+    this_thread().contexts.pop_back();
+    return success;
+  });
+}
+
+Result cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
+  return call(__func__, Needs::init, [&](Driver&) {
+    std::swap(*mode, this_thread().capture_mode);
+    return success;
+  });
+}
+
+Result cuMemAlloc_v2(Pointer* pointer, std::size_t size) {
+  return call(__func__, Needs::no_capture,
+              [&](Driver& driver) { return driver.allocate(pointer, size); });
+}
+
+Result cuMemFree_v2(Pointer pointer) {
+  return call(__func__, Needs::no_capture, [&](Driver& driver) { return driver.free(pointer); });
+}
+
+Result cuMemHostRegister_v2(void* start, std::size_t size, unsigned flags) {
+  return call(__func__, Needs::no_capture, [&](Driver& driver) {
+    return driver.register_host(static_cast<std::byte*>(start), size, flags);
+  });
+}
+
+Result cuMemHostUnregister(void* start) {
+  return call(__func__, Needs::no_capture, [&](Driver& driver) {
+    return driver.unregister_host(static_cast<std::byte*>(start));
+  });
+}
+
+Result cuMemcpyHtoDAsync_v2(Pointer to, const void* from, std::size_t size, Stream stream) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    const auto* const host = static_cast<const std::byte*>(from);
+    return driver.copy(driver.on_device(to, size), host, host, size, stream);
+  });
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, Pointer from, std::size_t size, Stream stream) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    auto* const host = static_cast<std::byte*>(to);
+    return driver.copy(host, driver.on_device(from, size), host, size, stream);
+  });
+}
+
+Result cuStreamCreate(Stream* stream, unsigned flags) {
+  require(flags == stream_non_blocking, "streams do not wait for the default one");
+  return call(__func__, Needs::context,
+              [&](Driver& driver) { return create(driver.streams, stream); });
+}
+
+Result cuStreamDestroy_v2(Stream stream) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    require(driver.streams.contains(stream) && stream->pending.empty(),
+            "a stream ends live and idle");
+    driver.streams.erase(stream);
+    return success;
+  });
+}
+
+Result cuStreamSynchronize(Stream stream) {
+  return call(__func__, Needs::no_capture, [&](Driver& driver) {
+    require(driver.streams.contains(stream), "a stream is live");
+    Driver::run(stream, stream->finished + stream->pending.size());
+    return success;
+  });
+}
+
+Result cuEventCreate(Event* event, unsigned /*flags*/) {
+  return call(__func__, Needs::context,
+              [&](Driver& driver) { return create(driver.events, event); });
+}
+
+Result cuEventDestroy_v2(Event event) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    require(driver.events.erase(event) == 1, "an event is destroyed once");
+    return success;
+  });
+}
+
+Result cuEventRecord(Event event, Stream stream) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    require(driver.events.contains(event) && driver.streams.contains(stream), "handles are live");
+    if (event->context != stream->context) return invalid_handle;
+    *event = {event->context, stream, stream->finished + stream->pending.size(), 0};
+    return success;
+  });
+}
+
+Result cuEventQuery(Event event) { return finish(__func__, event, false); }
+Result cuEventSynchronize(Event event) { return finish(__func__, event, true); }
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)
+
+#define CHECK_SIGNATURE(member, symbol, ...) \
+  static_assert(std::is_same_v<decltype(&(symbol)), decltype(Api::member)>);
+RINGFEED_CUDA_FUNCTIONS(CHECK_SIGNATURE)
