@@ -49,3 +49,16 @@ ringfeed_test_program(channel_test USES base codec ring channel
 ringfeed_test(channel COMMAND channel_test)
 
 add_subdirectory(device)
+
+# These run what users build, so once is enough: the sanitizer builds leave them out.
+if(RINGFEED_BUILD_EXAMPLES)
+  add_subdirectory(docs)
+  ringfeed_test(demo COMMAND ringfeed_demo --epochs 1 --device host)
+  ringfeed_test(demo_cuda_stand_in COMMAND ringfeed_demo --epochs 1 --producers 5 --batch-size 999
+    ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda>)
+  foreach(way find_package add_subdirectory)
+    ringfeed_test(${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/use-from-outside ${way}
+      ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/docs
+      ENVIRONMENT CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR})
+  endforeach()
+endif()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include <ringfeed/detail/storage.hpp>
@@ -8,31 +9,70 @@
 
 namespace ringfeed::detail {
 
-/// What has arrived so far of one lane's sliced dataset.
-struct Assembly {
-  explicit Assembly(std::size_t max_dataset) : tracker(max_dataset) {}
+/// What has arrived so far of one lane's sliced dataset. A large tensor is put at its destination
+/// slice by slice; anything else is gathered here. Keeps its memory from one dataset to the next.
+class Assembly {
+ public:
+  enum class State { idle, under_way, complete };
 
-  void start(const Item& first_slice, StorageRef buffer) {
-    placed.resize(items.size() + 1);
-    gathered.resize(items.size() + 1);
-    placed.back() = std::move(buffer);
-    Item& item = items.emplace_back(first_slice);
-    item.index = static_cast<std::uint32_t>(items.size() - 1);
-    item.payload = {};
+  explicit Assembly(std::size_t max_dataset) : tracker_(max_dataset) {}
+
+  State state() const { return state_; }
+  const SliceTracker& tracker() const { return tracker_; }
+
+  /// Whether `slice` starts an item for which add_item() has yet to be called.
+  bool needs_item(const Item& slice) const {
+    return slice.slice == 0 && pieces_.size() == tracker_.items();
+  }
+  /// `buffer` is empty for an item that is gathered.
+  void add_item(const Item& first_slice, StorageRef buffer) {
+    pieces_.push_back({first_slice, std::move(buffer), gathered_.size()});
   }
 
-  void gather(Bytes slice) {
-    gathered.back().insert(gathered.back().end(), slice.begin(), slice.end());
-    items.back().payload = gathered.back();
+  const StorageRef& buffer(std::size_t index) const { return pieces_[index].buffer; }
+  const StorageRef& last_buffer() const { return pieces_.back().buffer; }
+  void gather(Bytes slice) { gathered_.insert(gathered_.end(), slice.begin(), slice.end()); }
+
+  void advance(const Item& slice) {
+    tracker_.advance(slice);
+    state_ = slice.kind == ItemKind::last_slice ? State::complete : State::under_way;
   }
 
-  SliceTracker tracker;
-  // One of each for every item. A large tensor is in `placed`, at its destination already; anything
-  // else is in `gathered`.
-  std::vector<Item> items;
-  std::vector<StorageRef> placed;
-  std::vector<std::vector<std::byte>> gathered;
-  bool complete = false;
+  /// The items of the complete dataset, listed afresh at each call.
+  std::span<Item> items() {
+    items_.resize(pieces_.size());
+    std::size_t end = gathered_.size();
+    for (std::size_t index = pieces_.size(); index-- > 0;) {
+      const Piece& piece = pieces_[index];
+      items_[index] = piece.first_slice;
+      items_[index].index = static_cast<std::uint32_t>(index);
+      items_[index].payload = Bytes(gathered_).subspan(piece.gathered_at, end - piece.gathered_at);
+      end = piece.gathered_at;
+    }
+    return items_;
+  }
+
+  void reset() noexcept {
+    if (state_ == State::idle && pieces_.empty()) return;
+    state_ = State::idle;
+    tracker_.reset();
+    pieces_.clear();
+    gathered_.clear();
+    if (gathered_.capacity() > 16 * mib) gathered_ = std::vector<std::byte>();
+  }
+
+ private:
+  struct Piece {
+    Item first_slice;
+    StorageRef buffer;
+    std::size_t gathered_at;
+  };
+
+  State state_ = State::idle;
+  SliceTracker tracker_;
+  std::vector<Piece> pieces_;
+  std::vector<std::byte> gathered_;
+  std::vector<Item> items_;
 };
 
 }  // namespace ringfeed::detail

@@ -35,7 +35,7 @@ Inbox::Inbox(std::string_view name, const ReceiverOptions& options)
     : reader_(name, settings_of(options)),
       fixed_senders_(reader_.geometry().fixed_senders != 0),
       ordered_(reader_.geometry().ordered != 0),
-      lanes_(reader_.geometry().lanes) {}
+      lanes_(reader_.geometry().lanes, LaneState(reader_.geometry().max_dataset)) {}
 
 Status Inbox::next(Deadline& deadline, std::optional<std::uint32_t> only,
                    const FullEntry*& record) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,8 +30,8 @@ class Inbox {
     reader_.pop();
   }
 
-  /// Null unless a sliced dataset is under way in `lane`. Resetting it skips the rest of that.
-  std::unique_ptr<Assembly>& assembly(std::uint32_t lane) { return lanes_[lane].assembly; }
+  /// The sliced dataset under way in `lane`. Resetting it skips the rest of that.
+  Assembly& assembly(std::uint32_t lane) { return lanes_[lane].assembly; }
 
   std::size_t size();
   std::size_t waiting_entries();
@@ -46,10 +45,12 @@ class Inbox {
   };
 
   struct LaneState {
+    explicit LaneState(std::size_t max_dataset) : assembly(max_dataset) {}
+
     bool midway = false;    // Its sender has joined or sent since it last finished.
     bool finished = false;  // Its end marker is next, and stays unread until the epoch ends.
     std::optional<Failure> failure;  // Until a successor joins.
-    std::unique_ptr<Assembly> assembly;
+    Assembly assembly;
 
     bool settled() const { return finished || failure; }
   };

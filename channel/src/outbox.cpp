@@ -171,10 +171,12 @@ void Outbox::stage() {
   std::size_t size = 0;
   for (const OutgoingItem& item : items_.all())
     size += align_up(item.payload_bytes, payload_alignment);
-  staging_ = allocate_heap(std::max(size, payload_alignment), payload_alignment);
+  if (!staging_pool_) staging_pool_.emplace(heap_allocator());
+  staging_pool_->expect(2 * size);
+  staging_ = staging_pool_->take(size);
   reserved_.reserve(items_.all().size());
 
-  std::byte* place = staging_.get();
+  std::byte* place = staging_.bytes();
   for (OutgoingItem& item : items_.all()) {
     add_reserved(item, place);
     if (item.role == Role::tensor) item.dims = reserved_.back().shape();
@@ -191,7 +193,7 @@ std::optional<Structure> Outbox::reserved_structure() const {
 Status Outbox::commit(Deadline& deadline) {
   if (staging_) {
     if (send_sliced(deadline) == Status::full) return Status::full;
-    staging_.reset();
+    staging_ = {};
   } else {
     writer_.check_peers();  // The filling may have taken long.
     writer_.commit();
@@ -202,7 +204,7 @@ Status Outbox::commit(Deadline& deadline) {
 
 void Outbox::discard() noexcept {
   writer_.discard();
-  staging_.reset();
+  staging_ = {};
   reserving_ = false;
 }
 

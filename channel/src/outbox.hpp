@@ -6,7 +6,7 @@
 
 #include <ringfeed/sender.hpp>
 
-#include "heap.hpp"
+#include "buffer_pool.hpp"
 #include "item_writer.hpp"
 #include "lane_writer.hpp"
 
@@ -67,7 +67,9 @@ class Outbox {
   bool reserving_ = false;
   std::vector<MutableTensorView> reserved_;
   std::vector<std::byte> reserved_structure_;
-  HeapBytes staging_;  // For a reservation that will be sliced.
+  // For a reservation that will be sliced.
+  std::optional<BufferPool> staging_pool_;
+  StorageRef staging_;
 };
 
 }  // namespace ringfeed::detail

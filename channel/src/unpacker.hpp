@@ -61,13 +61,15 @@ class Unpacker {
 
  private:
   bool unpack(const FullEntry& record, Result& dataset) {
-    std::unique_ptr<Assembly>& assembly = inbox_.assembly(record.lane);
-    const bool starts = (record.part & first_part) != 0;
-    if (!starts && !assembly) return false;  // The rest of a dataset that was dropped.
+    Assembly& assembly = inbox_.assembly(record.lane);
+    if ((record.part & first_part) != 0) {
+      assembly.reset();  // If one was under way, its sender gave up on it.
+    } else if (assembly.state() == Assembly::State::idle) {
+      return false;  // The rest of a dataset that was dropped.
+    }
 
-    if (starts || !assembly->complete) {
+    if (assembly.state() != Assembly::State::complete) {
       incoming_.read(record);
-      if (starts) assembly.reset();  // Its sender gave up on it.
       if (incoming_.all().front().kind == ItemKind::whole) {
         build(incoming_.all(), record, dataset, [&](const Item& item) {
           const StorageRef* const block = incoming_.block_of(item.index);
@@ -76,36 +78,34 @@ class Unpacker {
         });
         return true;
       }
-      if (starts) assembly = std::make_unique<Assembly>(inbox_.reader().geometry().max_dataset);
-      add_slice(*assembly);
+      add_slice(assembly);
+      if (assembly.state() != Assembly::State::complete) return false;
     }
-    if (!assembly->complete) return false;
-    std::vector<Item> items = assembly->items;  // build() changes them, and may have to run again.
-    build(items, record, dataset, [&](const Item& item) { return assembly->placed[item.index]; });
+    build(assembly.items(), record, dataset,
+          [&](const Item& item) { return assembly.buffer(item.index); });
     return true;
   }
 
-  // What can fail comes before the tracker advances, so that the record can be taken again.
+  // What can fail comes before the assembly advances, so that the record can be taken again.
   void add_slice(Assembly& assembly) {
     const Item& item = incoming_.all().front();
     const StorageRef* const block = incoming_.block_of(0);
     if (incoming_.all().size() != 1) {
       refuse_item(item, "cnt", offsetof(ItemInfo, count), "a lane carries one slice at a time");
     }
-    const std::size_t offset = assembly.tracker.check(item);
-    if (assembly.items.size() == assembly.tracker.items() && item.slice == 0) {
-      const bool direct = block != nullptr && item.dtype != DType::string && item.tensor_bytes != 0;
-      assembly.start(item, direct ? destination_.allocate(item.tensor_bytes) : StorageRef());
+    const std::size_t offset = assembly.tracker().check(item);
+    if (assembly.needs_item(item)) {
+      const bool direct = block != nullptr && item.tensor_bytes != 0;
+      assembly.add_item(item, direct ? destination_.allocate(item.tensor_bytes) : StorageRef());
     }
-    if (!assembly.placed.back()) {
+    if (!assembly.last_buffer()) {
       assembly.gather(item.payload);
     } else if (block != nullptr) {
-      destination_.write(assembly.placed.back(), offset, item.payload, *block);
+      destination_.write(assembly.last_buffer(), offset, item.payload, *block);
     } else {
       refuse_item(item, "dataLen", offsetof(ItemInfo, payload_bytes), "the slice has no block");
     }
-    assembly.tracker.advance(item);
-    assembly.complete = item.kind == ItemKind::last_slice;
+    assembly.advance(item);
   }
 
   /// `own_buffer(item)` gives the buffer of a tensor that has one to itself, or nothing.

@@ -44,7 +44,6 @@ Result finish(const char* function, Event event, bool wait) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
 Result cuInit(unsigned flags) {
@@ -213,7 +212,6 @@ Result cuEventQuery(Event event) { return finish(__func__, event, false); }
 Result cuEventSynchronize(Event event) { return finish(__func__, event, true); }
 
 }  // extern "C"
-// NOLINTEND(readability-identifier-naming)
 
 #define CHECK_SIGNATURE(member, symbol, ...) \
   static_assert(std::is_same_v<decltype(&(symbol)), decltype(Api::member)>);
