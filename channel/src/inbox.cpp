@@ -1,8 +1,11 @@
 #include "inbox.hpp"
 
+#include <algorithm>
+
 #include <ringfeed/codec.hpp>
 
 #include "fail.hpp"
+#include "item_writer.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail {
@@ -29,6 +32,12 @@ std::string reason_in(Bytes farewell) {
   }
 }
 
+// Without this, one flipped bit could turn a dataset into a clean end. A ring::Writer's is empty.
+bool is_end_marker(Bytes marker) {
+  std::array<std::byte, sizeof(ItemInfo)> room{};
+  return marker.empty() || as_text(marker) == as_text(write_marker(ItemKind::end, {}, room));
+}
+
 }  // namespace
 
 Inbox::Inbox(std::string_view name, const ReceiverOptions& options)
@@ -44,11 +53,13 @@ Status Inbox::next(Deadline& deadline, std::optional<std::uint32_t> only,
          lanes_.size());
   }
   while (true) {
-    const FullEntry* const entry = choose(deadline, only);
+    const FullEntry* const entry =
+        has_old_failures_ ? choose_after_failure(deadline, only) : choose(deadline, only);
     if (entry == nullptr) {
       if (epoch_is_settled()) return end_epoch();
-      if (only && fixed_senders_ && lanes_[*only].failure) report(*only, false);
-      return only && lanes_[*only].finished ? Status::end : Status::empty;
+      const Standing standing = only && fixed_senders_ ? lanes_[*only].standing : Standing::awaited;
+      if (standing == Standing::failed) report(*only, false);
+      return standing == Standing::finished ? Status::end : Status::empty;
     }
     if (entry->kind == Kind::record) {
       lanes_[entry->lane].midway = true;
@@ -62,27 +73,50 @@ Status Inbox::next(Deadline& deadline, std::optional<std::uint32_t> only,
 
 // Null if the time ran out, or if all that was asked for has settled and has no successor.
 const FullEntry* Inbox::choose(Deadline& deadline, std::optional<std::uint32_t> only) {
-  if (settled_ != 0 && fixed_senders_) {
-    Deadline at_once(no_wait);
-    // All that a settled lane can give is a successor's joining, which keeps the epoch open.
-    if (epoch_is_settled()) return peek(at_once, std::nullopt);
-    if (only && lanes_[*only].settled()) return peek(at_once, only);
-  }
-  const FullEntry* const entry = ordered_ && !only ? peek_in_turn(deadline) : peek(deadline, only);
+  // All that a settled lane can give is a successor's joining, which keeps the epoch open.
+  if (epoch_is_settled()) return peek_now(std::nullopt);
+  if (only && is_settled(*only)) return peek_now(only);
+
+  const FullEntry* entry = ordered_ && !only ? peek_in_turn(deadline) : peek(deadline, only);
   if (entry != nullptr || !reader_.stopped()) return entry;
-  return peek_after_stop(only);
+  // The lane whose turn it is will send no more, so the others need not wait for it.
+  entry = peek_now(only);
+  if (entry == nullptr) reader_.fail_stopped();
+  return entry;
 }
 
-const FullEntry* Inbox::peek_after_stop(std::optional<std::uint32_t> only) {
-  // The lane whose turn it is will send no more, so the others need not wait for it.
-  Deadline at_once(no_wait);
-  if (const FullEntry* const entry = peek(at_once, only)) return entry;
-  reader_.fail_stopped();
+// A lane that failed in an earlier epoch is awaited like any other, as each epoch may have new
+// senders. But if an old one carries on, they do not, and waiting for that lane would be a hang.
+const FullEntry* Inbox::choose_after_failure(Deadline& deadline,
+                                             std::optional<std::uint32_t> only) {
+  while (true) {
+    bool carried_on = false;
+    for (std::uint32_t index = 0; index < lanes_.size(); ++index) carried_on |= carries_on(index);
+    has_old_failures_ = false;
+    for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
+      if (!lanes_[index].failure || is_settled(index)) continue;
+      if (carried_on) set_standing(index, Standing::failed);
+      has_old_failures_ = !carried_on;
+    }
+    const Nanoseconds remaining = deadline.remaining(now());
+    if (!has_old_failures_ || remaining <= longest_sleep) return choose(deadline, only);
+
+    Deadline a_while(longest_sleep);
+    const FullEntry* const entry = choose(a_while, only);
+    if (entry != nullptr || reader_.interrupted() || (only && is_settled(*only))) return entry;
+  }
+}
+
+bool Inbox::carries_on(std::uint32_t index) {
+  const LaneState& lane = lanes_[index];
+  if (!lane.veteran || lane.midway || lane.standing == Standing::finished) return lane.veteran;
+  const FullEntry* const entry = peek_now(index);
+  return entry != nullptr && (entry->kind == Kind::record || entry->kind == Kind::marker);
 }
 
 const FullEntry* Inbox::peek_in_turn(Deadline& deadline) {
-  for (Deadline at_once(no_wait); lanes_[turn_].settled(); turn_ = lane_after(turn_)) {
-    if (const FullEntry* const successor = peek(at_once, turn_)) return successor;
+  for (; is_settled(turn_); turn_ = lane_after(turn_)) {
+    if (const FullEntry* const successor = peek_now(turn_)) return successor;
   }
   return peek(deadline, turn_);
 }
@@ -96,15 +130,18 @@ bool Inbox::note_event(const FullEntry& entry) {
   lane.midway = kind == Kind::joined;
   lane.assembly.reset();
 
-  if (kind == Kind::marker && fixed_senders_) {
+  if (kind != Kind::marker) {
+    lane.veteran = false;
+  } else if (!is_end_marker(entry.bytes)) {
+    note_corruption(reader_.lane(index)->refuse("a marker is not the end marker"));
+  } else if (fixed_senders_) {
     reader_.lane(index)->set_paused(true);
-    lane.finished = true;
-    ++settled_;
+    set_standing(index, Standing::finished);
     return true;
   }
-  if (kind == Kind::joined && lane.failure) {
+  if (kind == Kind::joined) {
     lane.failure.reset();
-    --settled_;
+    set_standing(index, Standing::awaited);
   }
   reader_.pop();
   if (failure) note_failure(index, std::move(*failure));
@@ -119,8 +156,15 @@ std::optional<Inbox::Failure> Inbox::failure_in(const FullEntry& entry) const {
   return Failure{Errc::sender_aborted, "the sender left without an end marker"};
 }
 
+void Inbox::set_standing(std::uint32_t lane, Standing standing) {
+  if (!fixed_senders_) return;
+  if (is_settled(lane)) --settled_;
+  lanes_[lane].standing = standing;
+  if (is_settled(lane)) ++settled_;
+}
+
 void Inbox::note_failure(std::uint32_t lane, Failure failure) {
-  if (!lanes_[lane].settled()) ++settled_;
+  set_standing(lane, Standing::failed);
   lanes_[lane].failure = std::move(failure);
   lanes_[lane].assembly.reset();
   report(lane, false);
@@ -143,42 +187,59 @@ void Inbox::report(std::uint32_t lane, bool ends_epoch) const {
 
 Status Inbox::end_epoch() {
   std::optional<std::uint32_t> failed;
+  const auto is_corrupt = [](const LaneState& lane) {
+    return lane.failure && lane.failure->code == Errc::corrupt_segment;
+  };
+  if (reader_.stopped() && std::all_of(lanes_.begin(), lanes_.end(), is_corrupt))
+    reader_.fail_stopped();
+
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
-    if (std::exchange(lanes_[index].finished, false)) {
+    LaneState& lane = lanes_[index];
+    lane.veteran = lane.standing == Standing::finished;
+    if (lane.veteran) {
       reader_.lane(index)->set_paused(false);
       reader_.lane(index)->pop();
-      --settled_;
     } else if (!failed) {
       failed = index;
     }
+    // A corrupt lane can have no successor.
+    if (!is_corrupt(lane)) set_standing(index, Standing::awaited);
   }
   turn_ = 0;
+  has_old_failures_ = failed.has_value();
   if (failed) report(*failed, true);
   return Status::end;
 }
 
+const std::vector<LaneReader*>& Inbox::find_lanes() {
+  try {
+    return reader_.find_lanes();
+  } catch (const LaneError& corruption) {
+    note_corruption(corruption);
+  }
+}
+
 std::size_t Inbox::size() {
   std::size_t datasets = 0;
-  for (const LaneReader* lane : reader_.find_lanes()) datasets += lane->waiting_records();
+  for (const LaneReader* lane : find_lanes()) datasets += lane->waiting_records();
   return datasets;
 }
 
 std::size_t Inbox::waiting_entries() {
   std::size_t entries = 0;
-  for (const LaneReader* lane : reader_.find_lanes()) entries += lane->waiting_entries();
+  for (const LaneReader* lane : find_lanes()) entries += lane->waiting_entries();
   return entries;
 }
 
 std::size_t Inbox::clear() {
   std::size_t dropped = 0;
-  Deadline at_once(no_wait);
-  reader_.find_lanes();
+  find_lanes();
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
     if (reader_.lane(index) == nullptr) continue;
-    lanes_[index].assembly.reset();
-    // Counted beforehand, or a fast sender could keep this going for ever.
-    for (std::size_t left = reader_.lane(index)->waiting_entries(); left > 0; --left) {
-      const FullEntry* const entry = peek(at_once, index);
+    // Counted beforehand, which leaves alone a dataset whose slices are still coming.
+    for (const std::size_t goal = dropped + reader_.lane(index)->waiting_records();
+         dropped < goal;) {
+      const FullEntry* const entry = peek_now(index);
       if (entry == nullptr || failure_in(*entry)) break;
       if (entry->kind != Kind::record) {
         note_event(*entry);
@@ -186,6 +247,7 @@ std::size_t Inbox::clear() {
       }
       if ((entry->part & last_part) != 0) ++dropped;
       lanes_[index].midway = true;
+      lanes_[index].assembly.reset();
       reader_.pop();
     }
   }

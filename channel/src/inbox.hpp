@@ -44,44 +44,60 @@ class Inbox {
     std::string detail;  // The sender's reason, or what is corrupt.
   };
 
+  /// What the current epoch has had of a lane. A finished one has its end marker next, unread.
+  enum class Standing { awaited, finished, failed };
+
   struct LaneState {
     explicit LaneState(std::size_t max_dataset) : assembly(max_dataset) {}
 
-    bool midway = false;    // Its sender has joined or sent since it last finished.
-    bool finished = false;  // Its end marker is next, and stays unread until the epoch ends.
+    Standing standing = Standing::awaited;
+    bool midway = false;             // Its sender has joined or sent since it last finished.
+    bool veteran = false;            // Its sender finished the epoch before this one.
     std::optional<Failure> failure;  // Until a successor joins.
     Assembly assembly;
-
-    bool settled() const { return finished || failure; }
   };
 
   std::uint32_t lane_after(std::uint32_t lane) const {
     return lane + 1 < lanes_.size() ? lane + 1 : 0;
   }
-  bool epoch_is_settled() const { return fixed_senders_ && settled_ == lanes_.size(); }
+  bool is_settled(std::uint32_t lane) const { return lanes_[lane].standing != Standing::awaited; }
+  bool epoch_is_settled() const { return settled_ == lanes_.size(); }
 
   const FullEntry* peek(Deadline& deadline, std::optional<std::uint32_t> only) {
     try {
       return reader_.peek(deadline, only);
     } catch (const LaneError& corruption) {
-      note_failure(corruption.lane(), {corruption.code(), corruption.what()});
+      note_corruption(corruption);
     }
   }
 
+  const FullEntry* peek_now(std::optional<std::uint32_t> only) {
+    Deadline at_once(no_wait);
+    return peek(at_once, only);
+  }
+
+  [[noreturn]] void note_corruption(const LaneError& error) {
+    note_failure(error.lane(), {error.code(), error.what()});
+  }
+
   const FullEntry* choose(Deadline& deadline, std::optional<std::uint32_t> only);
+  const FullEntry* choose_after_failure(Deadline& deadline, std::optional<std::uint32_t> only);
+  bool carries_on(std::uint32_t index);
   const FullEntry* peek_in_turn(Deadline& deadline);
-  const FullEntry* peek_after_stop(std::optional<std::uint32_t> only);
+  const std::vector<LaneReader*>& find_lanes();
   bool note_event(const FullEntry& entry);
   std::optional<Failure> failure_in(const FullEntry& entry) const;
+  void set_standing(std::uint32_t lane, Standing standing);
   [[noreturn]] void note_failure(std::uint32_t lane, Failure failure);
   [[noreturn]] void report(std::uint32_t lane, bool ends_epoch) const;
   Status end_epoch();
 
   SeatReader reader_;
-  bool fixed_senders_;
+  bool fixed_senders_;  // If not, there are no epochs, and every lane is always awaited.
   bool ordered_;
   std::vector<LaneState> lanes_;
   std::size_t settled_ = 0;
+  bool has_old_failures_ = false;
   std::uint32_t turn_ = 0;
 };
 

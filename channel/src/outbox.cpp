@@ -191,6 +191,8 @@ std::optional<Structure> Outbox::reserved_structure() const {
 }
 
 Status Outbox::commit(Deadline& deadline) {
+  if (!farewell_.empty())
+    fail(Errc::invalid_argument, "the sender has aborted; discard the reservation");
   if (staging_) {
     if (send_sliced(deadline) == Status::full) return Status::full;
     staging_ = {};
@@ -206,6 +208,7 @@ void Outbox::discard() noexcept {
   writer_.discard();
   staging_ = {};
   reserving_ = false;
+  if (!farewell_.empty()) leave();
 }
 
 Status Outbox::finish(Deadline& deadline) {
@@ -222,11 +225,16 @@ Status Outbox::finish(Deadline& deadline) {
 }
 
 void Outbox::abort(std::string_view reason) noexcept {
-  std::array<std::byte, LaneWriter::max_farewell_bytes> marker{};
-  reason = truncate_utf8(reason, marker.size() - sizeof(ItemInfo));
+  if (!farewell_.empty()) return;
+  reason = truncate_utf8(reason, farewell_room_.size() - sizeof(ItemInfo));
+  farewell_ = write_marker(ItemKind::abnormal, reason, farewell_room_);
+  // Reserved memory may still be written, so the lane cannot go to a successor yet.
+  if (!reserving_) leave();
+}
+
+void Outbox::leave() noexcept {
   // A sender that gives up because the channel was stopped has not failed.
-  writer_.close(writer_.channel_stopped() ? Bytes()
-                                          : write_marker(ItemKind::abnormal, reason, marker));
+  writer_.close(writer_.channel_stopped() ? Bytes() : farewell_);
 }
 
 void Outbox::require_idle() const {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <memory>
-#include <string>
+#include <array>
+#include <optional>
 #include <vector>
 
 #include <ringfeed/sender.hpp>
@@ -52,11 +52,14 @@ class Outbox {
   Status send_sliced(Deadline& deadline);
   void stage();
   void add_reserved(const OutgoingItem& item, std::byte* place);
+  void leave() noexcept;
   void require_idle() const;
 
   LaneWriter writer_;
   int exceptions_at_start_;
   bool finished_ = false;
+  std::array<std::byte, LaneWriter::max_farewell_bytes> farewell_room_{};
+  Bytes farewell_;  // The abnormal marker, once abort() has been called.
 
   // The dataset under way. These keep their memory from one to the next.
   OutgoingItems items_;

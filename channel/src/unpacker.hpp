@@ -45,17 +45,19 @@ class Unpacker {
       const bool complete = unpack(record, dataset);
       inbox_.pop(record);
       return complete;
-    } catch (const Error& error) {
+    } catch (const std::exception& exception) {
       dataset.clear();
-      if (error.code() != Errc::malformed_message && error.code() != Errc::too_large) throw;
+      const auto* const error = dynamic_cast<const Error*>(&exception);
+      if (error == nullptr ||
+          (error->code() != Errc::malformed_message && error->code() != Errc::too_large)) {
+        inbox_.reader().pass();
+        throw;
+      }
       const std::string where = format("dataset {} of lane {} was dropped; look at its sender",
                                        record.sequence, record.lane);
       inbox_.assembly(record.lane).reset();
       inbox_.pop(record);
-      fail(error.code(), "{} ({})", error.what(), where);
-    } catch (...) {
-      dataset.clear();
-      throw;
+      fail(error->code(), "{} ({})", error->what(), where);
     }
   }
 

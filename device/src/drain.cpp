@@ -59,6 +59,8 @@ class Drain::State {
   ~State() {
     handoff.close();
     inbox.reader().interrupt();
+    thread_.join();
+    if (inbox.stats().datasets != delivered) abandon();
   }
 
   detail::Origin origin;
@@ -66,6 +68,7 @@ class Drain::State {
   detail::Handoff handoff;
   detail::Inbox inbox;
   std::optional<int> cpu;
+  std::uint64_t delivered = 0;
 
  private:
   void run(const DrainOptions& options, std::promise<void>& started) noexcept {
@@ -81,6 +84,7 @@ class Drain::State {
       started.set_value();
       loop.run();
     } catch (...) {
+      abandon();
       inbox.reader().close();  // The senders must not wait for a drain that has gone.
       if (running) {
         handoff.fail(std::current_exception());
@@ -90,13 +94,15 @@ class Drain::State {
     }
   }
 
+  void abandon() const { inbox.reader().seat().abandoned.store(1, std::memory_order_relaxed); }
+
   void describe(detail::Seat& seat) const {
     seat.drain_cpu.store(static_cast<std::uint64_t>(cpu.value_or(-1) + 1),
                          std::memory_order_relaxed);
     device->name().copy(seat.device_name.data(), seat.device_name.size() - 1);
   }
 
-  std::jthread thread_;  // Last, so that it is joined before the rest goes.
+  std::jthread thread_;  // Last, so that a failed start joins it before the rest goes.
 };
 
 void Drain::Close::operator()(State* state) const noexcept {
@@ -117,7 +123,9 @@ Status Drain::receive(DeviceDataset& dataset, Timeout timeout) {
   state_->origin.require("drain");
   dataset.clear();
   detail::Deadline deadline(timeout);
-  return state_->handoff.receive(dataset, deadline);
+  const Status status = state_->handoff.receive(dataset, deadline);
+  if (status == Status::ok) ++state_->delivered;
+  return status;
 }
 
 void Drain::stop() noexcept { state_->inbox.reader().stop(); }

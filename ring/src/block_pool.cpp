@@ -158,7 +158,7 @@ void BlockPool::grow(BlockRef& ref, std::size_t size) {
       map(index);
       ref.index = index;
       return;
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       if (idle_.empty()) {
         free(index);
         throw;

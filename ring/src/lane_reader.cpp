@@ -52,17 +52,21 @@ void LaneReader::load() {
   } catch (const Error& error) {
     // Anything else, like a lack of address space, leaves the entry to be tried again.
     if (error.code() != Errc::corrupt_segment) throw;
-    entry_.blocks.clear();
-    refused_ = paused_ = true;
-    cursor_.refused.store(1, std::memory_order_relaxed);
-    throw LaneError(Errc::corrupt_segment,
-                    format("lane {} of {} is corrupt at entry {}: {}; look for a stray write in "
-                           "its sender. The other lanes go on",
-                           lane_.index, segment_.label(), tail_, error.what()),
-                    lane_.index, false);
+    throw refuse(error.what());
   }
   entry_.sequence = records_;
   loaded_ = true;
+}
+
+LaneError LaneReader::refuse(std::string_view why) {
+  entry_.blocks.clear();
+  refused_ = paused_ = true;
+  cursor_.refused.store(1, std::memory_order_relaxed);
+  return {Errc::corrupt_segment,
+          format("lane {} of {} is corrupt at entry {}: {}; look for a stray write in its sender. "
+                 "The other lanes go on",
+                 lane_.index, segment_.label(), tail_, why),
+          lane_.index, false};
 }
 
 void LaneReader::load_committed() {
@@ -72,6 +76,9 @@ void LaneReader::load_committed() {
   if (body.kind > Kind::left || body.part > only_part || (body.kind != Kind::joined && !open_) ||
       (body.kind != Kind::record && body.blocks != 0)) {
     fail(Errc::corrupt_segment, "its kind is unknown or out of place");
+  }
+  if ((body.part & first_part) == 0 && !inside_record_) {
+    fail(Errc::corrupt_segment, "it continues a record that never began");
   }
   if (offset % record_alignment != 0 || body.blocks > max_entry_blocks ||
       offset + footprint(body.record_bytes, body.blocks) > std::size_t{lane_.ring_mask} + 1) {

@@ -49,11 +49,12 @@ class LaneReader {
 
   void pop() noexcept {
     loaded_ = false;
+    inside_record_ = entry_.kind == Kind::record && (entry_.part & last_part) == 0;
     if (entry_.kind != Kind::record) {
       open_ = entry_.kind == Kind::joined || entry_.kind == Kind::marker;
       suspect_ = false;
       if (entry_.kind == Kind::died) return;
-    } else if ((entry_.part & last_part) != 0) {
+    } else if (!inside_record_) {
       ++records_;
     }
     // Pairs with the acquire in Audience, after which the sender overwrites the entry.
@@ -65,6 +66,9 @@ class LaneReader {
       Ringer::wake(bell);
     }
   }
+
+  /// Reads the lane no more, tells its sender, and returns the error to report.
+  LaneError refuse(std::string_view why);
 
   /// A paused lane is never ready.
   void set_paused(bool paused) { paused_ = paused || refused_; }
@@ -97,6 +101,7 @@ class LaneReader {
   bool loaded_ = false;
   bool open_ = false;     // A sender has joined, and neither left nor died.
   bool suspect_ = false;  // probe() found something that load() must report.
+  bool inside_record_ = false;
   bool stamp_lost_ = false;
   bool paused_ = false;
   bool refused_ = false;

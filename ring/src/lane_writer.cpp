@@ -31,8 +31,8 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       segment_(await_channel(address_, deadline)),
       geometry_(segment_->geometry()),
       header_(segment_->header()),
-      presence_(segment_->file()),
-      lane_(claim_lane(*segment_, presence_, options.lane)),
+      attendance_(address_, *segment_),
+      lane_(claim_lane(*segment_, attendance_.presence(), options.lane)),
       pool_(*segment_, lane_),
       sleeper_(*lane_.sender_bell, lane_.control->party),
       page_(page_size()),
@@ -40,16 +40,10 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       depth_(geometry_.depth != 0 ? geometry_.depth : std::numeric_limits<std::uint64_t>::max()) {
   refs_.reserve(max_entry_blocks);
   resume();
-  try {
-    if (!await_room(Kind::joined, 0, only_part, deadline)) {
-      fail(Errc::no_channel,
-           "lane {} of {} is full of what earlier senders left; let the receiver catch up",
-           lane_.index, segment_->label());
-    }
-  } catch (...) {
-    presence_.release(lane_byte(lane_.index));
-    address_.leave(*segment_, presence_);
-    throw;
+  if (!await_room(Kind::joined, 0, only_part, deadline)) {
+    fail(Errc::no_channel,
+         "lane {} of {} is full of what earlier senders left; let the receiver catch up",
+         lane_.index, segment_->label());
   }
   open(Kind::joined, only_part, 0, 0);
   publish();
@@ -159,8 +153,7 @@ void LaneWriter::close(Bytes farewell) noexcept {
 
   // A batch that someone keeps would keep the whole file with it.
   if (!header_.flags().any_attending()) pool_.trim(Audience(*segment_, lane_, head_));
-  presence_.release(lane_byte(lane_.index));
-  address_.leave(*segment_, presence_);
+  attendance_.leave();
 }
 
 void LaneWriter::check_peers() {
@@ -186,7 +179,8 @@ void LaneWriter::probe_seats() {
       fail(Errc::corrupt_segment, "the receiver found lane {} of {} corrupt; use another lane",
            lane_.index, segment_->label());
     }
-    if ((flags.taken & ~flags.dead & bit) == 0 || presence_.held_by_another(held_seat_byte(seat))) {
+    if ((flags.taken & ~flags.dead & bit) == 0 ||
+        attendance_.presence().held_by_another(held_seat_byte(seat))) {
       continue;
     }
     // An only receiver gives up its lock when it closes, though its leases live on.
@@ -200,7 +194,8 @@ bool LaneWriter::closed_after_all_read() const {
   const SeatFlags flags = header_.flags();
   if (flags.closed != flags.taken || flags.stopped != 0) return false;
   for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
-    if (records_after(lane_.control->cursors[seat].tail.load(std::memory_order_relaxed)) != 0) {
+    if (header_.seats[seat].abandoned.load(std::memory_order_relaxed) != 0 ||
+        records_after(lane_.control->cursors[seat].tail.load(std::memory_order_relaxed)) != 0) {
       return false;
     }
   }

@@ -7,7 +7,7 @@
 
 #include <ringfeed/ring.hpp>
 
-#include "address.hpp"
+#include "attendance.hpp"
 #include "bell.hpp"
 #include "block_pool.hpp"
 #include "geometry.hpp"
@@ -153,7 +153,7 @@ class LaneWriter {
   std::shared_ptr<Segment> segment_;
   Geometry geometry_;
   Header& header_;
-  Presence presence_;
+  Attendance attendance_;
   Lane lane_;
   BlockPool pool_;
   Ringer ringer_;

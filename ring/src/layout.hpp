@@ -112,6 +112,7 @@ struct Seat {
   Atomic64 device_copies;
   Atomic64 drain_cpu;  // One more than the CPU, or zero.
   std::array<char, 32> device_name;
+  Atomic32 abandoned;  // 1 if it closed with records that were consumed but never used.
 };
 
 /// What has become of the seats. Bits are only ever set.

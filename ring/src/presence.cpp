@@ -62,7 +62,9 @@ bool Presence::try_hold(std::size_t byte) {
   return false;
 }
 
-void Presence::release(std::size_t byte) noexcept { set_lock(file_, F_UNLCK, byte, 1); }
+void Presence::release(std::size_t first_byte, std::size_t bytes) noexcept {
+  set_lock(file_, F_UNLCK, first_byte, bytes);
+}
 
 bool Presence::held_by_another(std::size_t first_byte, std::size_t bytes) const noexcept {
   struct flock range = byte_range(F_WRLCK, first_byte, bytes);

@@ -18,7 +18,7 @@ class Presence {
   ~Presence();
 
   bool try_hold(std::size_t byte);
-  void release(std::size_t byte) noexcept;
+  void release(std::size_t first_byte, std::size_t bytes = 1) noexcept;
 
   /// Whether another party holds any of these bytes. When the kernel cannot say, one does.
   bool held_by_another(std::size_t first_byte, std::size_t bytes = 1) const noexcept;

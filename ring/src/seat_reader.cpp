@@ -62,12 +62,12 @@ LaneReader* SeatReader::find_fairly() {
     }
     turn_ = 0;
     // Sweeping after every round would make many idle lanes slow a busy one.
-    if (active_.empty() || (popped_ - popped_at_sweep_) * 4 >= found_.size()) {
+    if (active_.empty() || (turns_ - turns_at_sweep_) * 4 >= found_.size()) {
       active_.clear();
       for (LaneReader* reader : find_lanes()) {
         if (reader->ready()) active_.push_back(reader);
       }
-      popped_at_sweep_ = popped_;
+      turns_at_sweep_ = turns_;
       if (active_.empty()) return nullptr;
     }
   }
@@ -77,7 +77,7 @@ LaneReader* SeatReader::await(Deadline& deadline, std::optional<std::uint32_t> o
   LaneReader* reader = nullptr;
   const auto ready = [&] {
     reader = find(only);
-    return reader != nullptr || stopped() || interrupted_.load(std::memory_order_relaxed);
+    return reader != nullptr || stopped() || interrupted();
   };
   const bool streaming = std::exchange(run_, 0) > 1;
   sleeper_.wait(ready, deadline, streaming ? catch_up_pause : Nanoseconds::zero());

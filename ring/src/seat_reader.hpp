@@ -42,11 +42,17 @@ class SeatReader {
     return current_ != nullptr && !origin_.inherited() ? &current_->front() : nullptr;
   }
 
-  void pop() noexcept {
+  /// Lets the other lanes go before the current entry.
+  void pass() noexcept {
     if (turn_ < active_.size() && active_[turn_] == current_) ++turn_;
+    ++turns_;
+  }
+
+  void pop() noexcept {
+    pass();
     std::exchange(current_, nullptr)->pop();
     ++run_;
-    if (++popped_ % 256 == 0) sleeper_.note_progress();
+    if (turns_ % 256 == 0) sleeper_.note_progress();
   }
 
   /// Null until a sender has used the lane, and peek() or find_lanes() has noticed.
@@ -57,6 +63,7 @@ class SeatReader {
   /// Once this is true, a peek() that finds nothing shows that all was delivered.
   bool stopped() const { return header_.flags().stopped != 0; }
   [[noreturn]] void fail_stopped() const;
+  bool interrupted() const { return interrupted_.load(std::memory_order_relaxed); }
 
   // These two may be called from any thread, and from a signal handler.
   void stop() noexcept;
@@ -100,8 +107,8 @@ class SeatReader {
   // The lanes that were ready when all were last swept. A round takes one entry from each.
   std::vector<LaneReader*> active_;
   std::size_t turn_ = 0;
-  std::uint64_t popped_ = 0;
-  std::uint64_t popped_at_sweep_ = 0;
+  std::uint64_t turns_ = 0;
+  std::uint64_t turns_at_sweep_ = 0;
   std::uint64_t run_ = 0;  // Entries since the last wait.
   LaneReader* current_ = nullptr;
 

@@ -95,18 +95,55 @@ TEST_CASE("destroying a sender is a clean end only if it had finished") {
   }
 }
 
-TEST_CASE("a death is never a clean end, in its epoch or a later one") {
-  Receiver receiver("", {.senders = 2});
-  send_and_die(receiver.handle(), 0, {1});
-  Sender survivor(receiver.handle());
-  CHECK(receive_number(receiver) == 1);
-  CHECK(caught<SenderDied>([&] { return status_of(receiver); }).lane() == 0);
-  for (int epoch = 0; epoch < 2; ++epoch) {
-    send_number(survivor, 2);
+TEST_CASE("a death is never a clean end, nor a hang in the epochs that survivors go on with") {
+  for (const bool ordered : {false, true}) {
+    Receiver receiver("", {.senders = 2, .ordered = ordered});
+    send_and_die(receiver.handle(), 0, {1});
+    Sender survivor(receiver.handle());
+    CHECK(receive_number(receiver) == 1);
     survivor.finish();
-    CHECK(receive_number(receiver) == 2);
+    CHECK(caught<SenderDied>([&] { return status_of(receiver); }).lane() == 0);
     CHECK(caught<SenderDied>([&] { return status_of(receiver); }).ends_epoch());
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      const std::jthread sending([&, waiter = gettid()] {
+        await_sleep(waiter);
+        send_number(survivor, 2);
+        survivor.finish();
+      });
+      CHECK(receive_number(receiver) == 2);
+      CHECK(caught<SenderDied>([&] { return status_of(receiver); }).ends_epoch());
+    }
   }
+}
+
+TEST_CASE("an epoch of new senders owes nothing to a failure before it") {
+  Receiver receiver("", {.senders = 2});
+  Sender(receiver.handle()).abort("why");
+  send_and_finish(receiver.handle(), {}, {});
+  CHECK_FALSE(caught<SenderAborted>([&] { return status_of(receiver); }).ends_epoch());
+  CHECK(caught<SenderAborted>([&] { return status_of(receiver); }).ends_epoch());
+  SUBCASE("it waits for all of them") {
+    send_and_finish(receiver.handle(), {}, {});
+    CHECK(status_of(receiver, 150ms) == Status::empty);
+    send_and_finish(receiver.handle(), {}, {});
+    CHECK(status_of(receiver) == Status::end);
+  }
+  SUBCASE("and can be stopped") {
+    receiver.stop();
+    CHECK_THROWS_AS(status_of(receiver), Stopped);
+  }
+}
+
+TEST_CASE("an abort does not give away memory that is still reserved") {
+  Receiver receiver("", {.senders = 1});
+  Sender sender(receiver.handle());
+  Reservation batch = sender.reserve({bytes_spec(mib)});
+  sender.abort("why");
+  CHECK_FAILS(too_many_senders, "taken", Sender(receiver.handle()));
+  fill(batch[0].bytes(), 1);
+  CHECK_FAILS(invalid_argument, "has aborted", batch.commit());
+  batch.discard();
+  CHECK_FAILS(sender_aborted, "why", status_of(receiver));
 }
 
 TEST_CASE("a successor that finishes mends the epoch") {

@@ -45,6 +45,33 @@ TEST_CASE("a corrupt lane spoils the epoch") {
   CHECK(caught<LaneError>([&] { return status_of(receiver); }).ends_epoch());
 }
 
+TEST_CASE("no flipped bit in a slot loses a dataset in silence") {
+  for (unsigned bit = 0; bit < 64; ++bit) {
+    CAPTURE(bit);
+    Receiver receiver("", {.senders = 1});
+    send_and_finish(receiver.handle(), {}, {1, 2});
+    const detail::Address address(receiver.handle());
+    address.open(address.find())->map_lane(0, detail::Pages::expect).slot(1).body ^= 1ULL << bit;
+    try {
+      int datasets = 0;
+      while (status_of(receiver) == Status::ok) ++datasets;
+      CHECK(datasets == 2);
+    } catch (const Error& error) {
+      CHECK(error.code() != Errc::system);
+    }
+  }
+}
+
+TEST_CASE("a corrupt lane that size() comes upon spoils the epoch too") {
+  Receiver receiver("", {.senders = 1});
+  const detail::Address address(receiver.handle());
+  address.open(address.find())->header().lanes_in_use[0] = 1;
+  CHECK_FAILS(corrupt_segment, "past the end", receiver.size());
+  CHECK(caught<LaneError>([&] { return status_of(receiver); }).ends_epoch());
+  receiver.stop();
+  CHECK_THROWS_AS(status_of(receiver), Stopped);
+}
+
 TEST_CASE("whatever is scribbled in a lane, the receiver stays in bounds") {
   std::mt19937 random(5);
   const Buffer large(40 * kib);

@@ -100,18 +100,29 @@ TEST_CASE("a time-out or a death midway discards the part") {
   CHECK(is_pattern(receive(receiver)[0].bytes(), 3 * mib, 2));
 }
 
-TEST_CASE("clear drops a sliced dataset whole") {
+TEST_CASE("clear leaves a dataset whose slices are still coming, and drops a complete one") {
   Receiver receiver("", narrow);
-  Child child([&] {
-    Sender sender(receiver.handle());
-    send_pattern(sender, 3 * mib, 1);
-    send_number(sender, 2);
-    sleep_until_killed();
-  });
-  await_sleep(child.pid());
-  child.stop();
-  receiver.clear();
-  child.resume();
+  Sender sender(receiver.handle());
+  const Buffer large = pattern(640 * kib, 1);
+  for (const bool complete : {false, true}) {
+    Reservation batch = sender.reserve({bytes_spec(large.size())});
+    fill(batch[0].bytes(), 1);
+    std::atomic<pid_t> waiter{0};
+    std::jthread committing([&] {
+      waiter = gettid();
+      batch.commit();
+    });
+    while (waiter == 0) std::this_thread::yield();
+    await_sleep(waiter);
+    CHECK(receiver.clear() == 0);
+    if (!complete) {
+      CHECK(same(receive(receiver)[0].bytes(), large));
+    } else if (status_of(receiver, no_wait) == Status::empty) {
+      committing.join();
+      CHECK(receiver.clear() == 1);
+    }
+  }
+  send_number(sender, 2);
   CHECK(receive_number(receiver) == 2);
 }
 

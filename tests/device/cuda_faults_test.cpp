@@ -116,6 +116,25 @@ TEST_CASE_FIXTURE(FreshDriver, "running out of device memory loses nothing") {
   }
 }
 
+TEST_CASE_FIXTURE(FreshDriver, "a dataset that never fits holds up no other lane") {
+  fake_cuda::set_memory_limit(mib);
+  Drain drain("", open_device("cuda"));
+  Sender greedy(drain.handle());
+  Sender modest(drain.handle());
+  send_pattern(greedy, 2 * mib, 1);
+  CHECK_FAILS(out_of_device_memory, "2 MiB", status_of(drain));
+  send_pattern(modest, 8, 2);
+  int errors = 0;
+  for (bool arrived = false; !arrived && errors < 5;) {
+    try {
+      arrived = got(drain, 8, 2);
+    } catch (const Error&) {
+      ++errors;
+    }
+  }
+  CHECK(errors < 5);
+}
+
 TEST_CASE_FIXTURE(FreshDriver, "a driver fault in any call fails both sides, for good") {
   for (const char* function :
        {"cuMemAlloc_v2", "cuMemHostRegister_v2", "cuEventCreate", "cuMemcpyHtoDAsync_v2",

@@ -79,6 +79,19 @@ TEST_CASE("a drain prefetches no more than it is told") {
   CHECK(sender.reserve({bytes_spec(1)}, patience));
 }
 
+TEST_CASE("a sender can finish after the drain has gone only if all it sent was received") {
+  for (const bool received : {true, false}) {
+    std::optional<Drain> drain(std::in_place, "", open_device("host"));
+    Sender sender(drain->handle());
+    send_number(sender, 1);
+    while (sender.size() != 0) std::this_thread::yield();
+    if (received) receive(*drain);
+    drain.reset();
+    if (received) CHECK_NOTHROW(sender.finish());
+    if (!received) CHECK_THROWS_AS(sender.finish(), ReceiverGone);
+  }
+}
+
 TEST_CASE("bad options and unknown devices are refused, and leave no channel") {
   const std::string name = unique_name();
   const auto host = open_device("host");

@@ -110,7 +110,8 @@ class Sender {
   [[nodiscard]] Status finish(Timeout timeout);
 
   /// Leaves the lane, and the receiver throws SenderAborted with the first 4,032 bytes of `reason`.
-  /// It never waits, and does nothing the second time.
+  /// It never waits, and does nothing the second time. If a Reservation is open, the lane is left
+  /// when that is discarded.
   void abort(std::string_view reason) noexcept;
 
   /// Makes this Sender's calls, waiting or later, throw Stopped. Safe in a signal handler.
