@@ -46,19 +46,22 @@ Inbox::Inbox(std::string_view name, const ReceiverOptions& options)
       ordered_(reader_.geometry().ordered != 0),
       lanes_(reader_.geometry().lanes, LaneState(reader_.geometry().max_dataset)) {}
 
-Status Inbox::next(Deadline& deadline, std::optional<std::uint32_t> only,
-                   const FullEntry*& record) {
-  if (only && *only >= lanes_.size()) {
-    fail(Errc::invalid_argument, "{} has no lane {}; choose one below {}", reader_.label(), *only,
+void Inbox::check_lane(std::uint32_t lane) const {
+  if (lane >= lanes_.size()) {
+    fail(Errc::invalid_argument, "{} has no lane {}; choose one below {}", reader_.label(), lane,
          lanes_.size());
   }
+}
+
+Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
   while (true) {
     const FullEntry* const entry =
         has_old_failures_ ? choose_after_failure(deadline, only) : choose(deadline, only);
     if (entry == nullptr) {
       if (epoch_is_settled()) return end_epoch();
-      const Standing standing = only && fixed_senders_ ? lanes_[*only].standing : Standing::awaited;
-      if (standing == Standing::failed) report(*only, false);
+      const Standing standing =
+          only != any_lane && fixed_senders_ ? lanes_[only].standing : Standing::awaited;
+      if (standing == Standing::failed) report(only, false);
       return standing == Standing::finished ? Status::end : Status::empty;
     }
     if (entry->kind == Kind::record) {
@@ -67,17 +70,18 @@ Status Inbox::next(Deadline& deadline, std::optional<std::uint32_t> only,
       return Status::ok;
     }
     const bool lane_finished = note_event(*entry);
-    if (lane_finished && only && !fixed_senders_) return Status::end;
+    if (lane_finished && only != any_lane && !fixed_senders_) return Status::end;
   }
 }
 
 // Null if the time ran out, or if all that was asked for has settled and has no successor.
-const FullEntry* Inbox::choose(Deadline& deadline, std::optional<std::uint32_t> only) {
+const FullEntry* Inbox::choose(Deadline& deadline, std::uint32_t only) {
   // All that a settled lane can give is a successor's joining, which keeps the epoch open.
-  if (epoch_is_settled()) return peek_now(std::nullopt);
-  if (only && is_settled(*only)) return peek_now(only);
+  if (epoch_is_settled()) return peek_now(any_lane);
+  if (only != any_lane && is_settled(only)) return peek_now(only);
 
-  const FullEntry* entry = ordered_ && !only ? peek_in_turn(deadline) : peek(deadline, only);
+  const FullEntry* entry =
+      ordered_ && only == any_lane ? peek_in_turn(deadline) : peek(deadline, only);
   if (entry != nullptr || !reader_.stopped()) return entry;
   // The lane whose turn it is will send no more, so the others need not wait for it.
   entry = peek_now(only);
@@ -87,8 +91,7 @@ const FullEntry* Inbox::choose(Deadline& deadline, std::optional<std::uint32_t> 
 
 // A lane that failed in an earlier epoch is awaited like any other, as each epoch may have new
 // senders. But if an old one carries on, they do not, and waiting for that lane would be a hang.
-const FullEntry* Inbox::choose_after_failure(Deadline& deadline,
-                                             std::optional<std::uint32_t> only) {
+const FullEntry* Inbox::choose_after_failure(Deadline& deadline, std::uint32_t only) {
   while (true) {
     bool carried_on = false;
     for (std::uint32_t index = 0; index < lanes_.size(); ++index) carried_on |= carries_on(index);
@@ -103,7 +106,8 @@ const FullEntry* Inbox::choose_after_failure(Deadline& deadline,
 
     Deadline a_while(longest_sleep);
     const FullEntry* const entry = choose(a_while, only);
-    if (entry != nullptr || reader_.interrupted() || (only && is_settled(*only))) return entry;
+    if (entry != nullptr || reader_.interrupted() || (only != any_lane && is_settled(only)))
+      return entry;
   }
 }
 

@@ -19,8 +19,11 @@ class Inbox {
   SeatReader& reader() { return reader_; }
   const SeatReader& reader() const { return reader_; }
 
-  /// Returns `ok` with `record` set, `empty` or `end`. The record stays the next until pop().
-  Status next(Deadline& deadline, std::optional<std::uint32_t> only, const FullEntry*& record);
+  void check_lane(std::uint32_t lane) const;
+
+  /// From the lane `only`, or any_lane. Returns `ok` with `record` set, `empty` or `end`. The
+  /// record stays the next until pop().
+  Status next(Deadline& deadline, std::uint32_t only, const FullEntry*& record);
 
   void pop(const FullEntry& record) noexcept {
     if ((record.part & last_part) != 0) {
@@ -63,7 +66,7 @@ class Inbox {
   bool is_settled(std::uint32_t lane) const { return lanes_[lane].standing != Standing::awaited; }
   bool epoch_is_settled() const { return settled_ == lanes_.size(); }
 
-  const FullEntry* peek(Deadline& deadline, std::optional<std::uint32_t> only) {
+  const FullEntry* peek(Deadline& deadline, std::uint32_t only) {
     try {
       return reader_.peek(deadline, only);
     } catch (const LaneError& corruption) {
@@ -71,7 +74,7 @@ class Inbox {
     }
   }
 
-  const FullEntry* peek_now(std::optional<std::uint32_t> only) {
+  const FullEntry* peek_now(std::uint32_t only) {
     Deadline at_once(no_wait);
     return peek(at_once, only);
   }
@@ -80,8 +83,8 @@ class Inbox {
     note_failure(error.lane(), {error.code(), error.what()});
   }
 
-  const FullEntry* choose(Deadline& deadline, std::optional<std::uint32_t> only);
-  const FullEntry* choose_after_failure(Deadline& deadline, std::optional<std::uint32_t> only);
+  const FullEntry* choose(Deadline& deadline, std::uint32_t only);
+  const FullEntry* choose_after_failure(Deadline& deadline, std::uint32_t only);
   bool carries_on(std::uint32_t index);
   const FullEntry* peek_in_turn(Deadline& deadline);
   const std::vector<LaneReader*>& find_lanes();

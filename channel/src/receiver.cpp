@@ -8,7 +8,7 @@ struct Receiver::State {
   State(std::string_view name, const ReceiverOptions& options)
       : inbox(name, options), destination(inbox.reader().seat()), unpacker(inbox, destination) {}
 
-  Status receive(std::optional<std::uint32_t> lane, Dataset& dataset, Timeout timeout) {
+  Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
     dataset.clear();
     detail::Deadline deadline(timeout);
     std::optional<std::size_t> slices_in_overtime;
@@ -38,10 +38,11 @@ Receiver::~Receiver() = default;
 const std::string& Receiver::handle() const noexcept { return state_->inbox.reader().handle(); }
 
 Status Receiver::receive(Dataset& dataset, Timeout timeout) {
-  return state_->receive(std::nullopt, dataset, timeout);
+  return state_->receive(detail::any_lane, dataset, timeout);
 }
 
 Status Receiver::receive_from(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
+  state_->inbox.check_lane(lane);
   return state_->receive(lane, dataset, timeout);
 }
 

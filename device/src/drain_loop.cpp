@@ -39,7 +39,7 @@ void DrainLoop::fill(Delivery& delivery) {
   try {
     Deadline deadline(copier_.idle() ? forever : no_wait);
     const FullEntry* record = nullptr;
-    const Status status = inbox_.next(deadline, std::nullopt, record);
+    const Status status = inbox_.next(deadline, any_lane, record);
     if (status == Status::empty) {
       if (!copier_.idle()) copier_.wait_for_oldest();
     } else if (status == Status::end || unpacker_.take(*record, delivery.dataset)) {

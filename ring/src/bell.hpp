@@ -34,17 +34,6 @@ inline void full_fence() noexcept {
 #endif
 }
 
-/// Says when about a tenth of a second has gone by.
-class Ticker {
- public:
-  bool is_due(Nanoseconds coarse_time) const noexcept { return coarse_time >= next_; }
-  /// A little short of the longest sleep, as the coarse clock may be a tick behind.
-  void restart(Nanoseconds coarse_time) noexcept { next_ = coarse_time + longest_sleep * 9 / 10; }
-
- private:
-  Nanoseconds next_{0};
-};
-
 class Ringer {
  public:
   Ringer();

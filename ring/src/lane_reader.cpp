@@ -22,6 +22,11 @@ LaneReader::~LaneReader() {
   if (loans_) loans_->forget_all();
 }
 
+void LaneReader::drop_leases() noexcept {
+  entry_.blocks.clear();
+  entry_.record_lease = {};
+}
+
 bool LaneReader::stamp_is_stray() const {
   const std::uint32_t stamp = lane_.slot(tail_).stamp.load(std::memory_order_relaxed);
   const std::uint32_t slots = lane_.slot_mask + 1;

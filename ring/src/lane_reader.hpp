@@ -6,6 +6,7 @@
 #include <ringfeed/ring.hpp>
 
 #include "loans.hpp"
+#include "prefetch.hpp"
 
 namespace ringfeed::detail {
 
@@ -43,9 +44,11 @@ class LaneReader {
 
   /// The next entry of a lane that is ready(). Throws LaneError if it is corrupt.
   const FullEntry& front() {
-    if (!loaded_) load();
+    if (!loaded_ && !load_small_record()) load();
     return entry_;
   }
+
+  const FullEntry& loaded() const { return entry_; }
 
   void pop() noexcept {
     loaded_ = false;
@@ -59,8 +62,7 @@ class LaneReader {
     }
     // Pairs with the acquire in Audience, after which the sender overwrites the entry.
     cursor_.tail.store(++tail_, std::memory_order_release);
-    entry_.blocks.clear();
-    entry_.record_lease = {};
+    if (entry_.record_lease || !entry_.blocks.empty()) drop_leases();
     Bell& bell = *lane_.sender_bell;
     if (ringer_.is_asleep(bell) && tail_ >= bell.ring_at.load(std::memory_order_relaxed)) {
       Ringer::wake(bell);
@@ -81,7 +83,37 @@ class LaneReader {
   std::size_t waiting_records() const;
 
  private:
+  /// What load() does, for the commonest entry alone.
+  bool load_small_record() {
+    const Slot& slot = lane_.slot(tail_);
+    const SlotBody body = slot.read();
+    const std::size_t offset = body.position & lane_.ring_mask;
+    if (body.kind != Kind::record || body.part != only_part || body.blocks != 0 || suspect_ ||
+        !open_ || offset % record_alignment != 0 ||
+        offset + body.record_bytes > std::size_t{lane_.ring_mask} + 1 ||
+        slot.sequence.load(std::memory_order_relaxed) != static_cast<std::uint32_t>(records_))
+        [[unlikely]] {
+      return false;
+    }
+    prefetch_ahead();
+    entry_.kind = Kind::record;
+    entry_.part = only_part;
+    entry_.sequence = records_;
+    entry_.bytes = {lane_.ring + offset, body.record_bytes};
+    return loaded_ = true;
+  }
+
+  // Only what is committed, or this would take lines that the sender is about to write.
+  void prefetch_ahead() const {
+    const std::uint64_t entry = tail_ + prefetch_distance;
+    const Slot& slot = lane_.slot(entry);
+    if (slot.stamp.load(std::memory_order_relaxed) != stamp_of(entry)) return;
+    prefetch_to_read(lane_.ring + (slot.read().position & lane_.ring_mask));
+    prefetch_to_read(&lane_.slot(entry + std::uint64_t{2} * prefetch_distance));
+  }
+
   bool stamp_is_stray() const;
+  void drop_leases() noexcept;
   void load();
   void load_committed();
   void load_blocks(const std::byte* refs, std::size_t count);

@@ -37,15 +37,15 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       sleeper_(*lane_.sender_bell, lane_.control->party),
       page_(page_size()),
       inline_limit_(inline_limit(geometry_)),
-      depth_(geometry_.depth != 0 ? geometry_.depth : std::numeric_limits<std::uint64_t>::max()) {
+      record_room_(geometry_.ring_bytes - farewell_room - marker_room),
+      seats_(header_.seats.data(), geometry_.seats) {
   refs_.reserve(max_entry_blocks);
   resume();
-  if (!await_room(Kind::joined, 0, only_part, deadline)) {
+  if (await_room(Kind::joined, 0, only_part, deadline) == nullptr) {
     fail(Errc::no_channel,
          "lane {} of {} is full of what earlier senders left; let the receiver catch up",
          lane_.index, segment_->label());
   }
-  open(Kind::joined, only_part, 0, 0);
   publish();
 }
 
@@ -53,7 +53,6 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
 void LaneWriter::resume() {
   LaneControl& control = *lane_.control;
   head_ = lane_.head();
-  bytes_ = control.bytes.load(std::memory_order_relaxed);
   records_ = control.records.load(std::memory_order_relaxed);
   if (head_ != 0) {
     const Slot& slot = lane_.slot(head_ - 1);
@@ -79,77 +78,85 @@ std::byte* LaneWriter::reserve(std::size_t bytes, std::span<const BlockRef> bloc
   refs_.assign(blocks.begin(), blocks.end());
   if (in_block) refs_.push_back({.index = 0, .label = BlockRef::the_record, .bytes = bytes});
 
-  if (!await_room(Kind::record, in_ring, part, deadline)) return nullptr;
-  std::byte* const place = open(Kind::record, part, in_ring, refs_.size());
-  return in_block ? block(refs_.size() - 1) : place;
+  std::byte* const place = await_room(Kind::record, in_ring, part, deadline);
+  return place != nullptr && in_block ? block(refs_.size() - 1) : place;
 }
 
 bool LaneWriter::mark(Bytes marker, Deadline& deadline) {
   require_idle();
   refs_.clear();
-  if (!await_room(Kind::marker, marker.size(), only_part, deadline)) return false;
-  copy_bytes(open(Kind::marker, only_part, marker.size(), 0), marker);
+  std::byte* const place = await_room(Kind::marker, marker.size(), only_part, deadline);
+  if (place == nullptr) return false;
+  copy_bytes(place, marker);
   publish();
   return true;
 }
 
-bool LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part, Deadline& deadline) {
+// Opens an entry with the blocks in `refs_`, once there is room for it.
+std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part,
+                                  Deadline& deadline) {
+  const std::size_t size = footprint(record_bytes, refs_.size());
+  const std::uint32_t place = place_for(size);
   const bool paced = geometry_.depth == 0 || part != only_part;
+  std::uint64_t backlog = 0;
   const auto has_room = [&] {
     check_peers();
     const Audience audience = look_at_cursors();
-    return try_place(kind, record_bytes, refs_.size()) &&
-           (refs_.empty() || pool_.take(refs_, audience, paced));
+    backlog = head_ - audience.slowest();
+    if (kind != Kind::record) return fits_marker(place, size);
+    return fits_record(place, size) && (refs_.empty() || pool_.take(refs_, audience, paced));
   };
-  if (has_room()) return true;
-
-  const std::uint64_t backlog = head_ - oldest_entry_;
-  const bool unhurried = backlog >= long_backlog;
-  lane_.sender_bell->ring_at.store(unhurried ? oldest_entry_ + backlog / 2 : 0,
-                                   std::memory_order_relaxed);
-  return sleeper_.wait(has_room, deadline, unhurried ? backlog_pause : Nanoseconds::zero());
+  if (!has_room()) {
+    const bool unhurried = backlog >= long_backlog;
+    lane_.sender_bell->ring_at.store(unhurried ? head_ - backlog / 2 : 0,
+                                     std::memory_order_relaxed);
+    if (!sleeper_.wait(has_room, deadline, unhurried ? backlog_pause : Nanoseconds::zero()))
+      return nullptr;
+  }
+  return open({place, static_cast<std::uint32_t>(record_bytes),
+               static_cast<std::uint32_t>(refs_.size()), kind, part});
 }
 
 Audience LaneWriter::look_at_cursors() {
   const Audience audience(*segment_, lane_, head_);
-  reading_seats_ = audience.reading();
-  oldest_entry_ = audience.slowest();
-  if (oldest_entry_ == head_) {
-    oldest_position_ = position_;
-    oldest_record_ = records_;
-    return audience;
-  }
-  const Slot& oldest = lane_.slot(oldest_entry_);
-  oldest_position_ = oldest.read().position;
-  oldest_record_ = widen(oldest.sequence.load(std::memory_order_relaxed), records_);
-  if (!lane_.committed(oldest_entry_) || position_ - oldest_position_ > geometry_.ring_bytes) {
+  const std::uint64_t oldest = audience.slowest();
+  const std::uint32_t position = oldest == head_ ? position_ : lane_.slot(oldest).read().position;
+  if ((oldest != head_ && !lane_.committed(oldest)) ||
+      position_ - position > geometry_.ring_bytes) {
     fail(Errc::corrupt_segment, "lane {} of {} is corrupt; restart its receiver", lane_.index,
          segment_->label());
   }
+  oldest_position_ = position;
+  head_limit_ = oldest + geometry_.slots - marker_slots;
+  records_limit_ = geometry_.depth != 0 ? records_ - records_after(oldest) + geometry_.depth
+                                        : std::numeric_limits<std::uint64_t>::max();
+  reading_seats_ = audience.reading();
   return audience;
 }
 
 void LaneWriter::hand_over_blocks() noexcept {
-  std::byte* const entry = lane_.ring + (body_.position & lane_.ring_mask);
-  copy_bytes(entry + refs_offset(body_.record_bytes), std::as_bytes(std::span(refs_)));
+  const SlotBody body = SlotBody::unpack(body_);
+  std::byte* const entry = lane_.ring + (body.position & lane_.ring_mask);
+  copy_bytes(entry + refs_offset(body.record_bytes), std::as_bytes(std::span(refs_)));
   pool_.hand_over(refs_, head_, reading_seats_);
-  for (const BlockRef& ref : refs_) bytes_ += ref.bytes;
+  for (const BlockRef& ref : refs_) count(lane_.control->bytes, ref.bytes);
 }
 
 void LaneWriter::discard() noexcept {
-  if (!reserved_ || origin_.inherited()) return;
-  reserved_ = false;
-  if (body_.blocks != 0) pool_.give_back(refs_);
+  if (state_ != State::reserved || origin_.inherited()) return;
+  state_ = State::idle;
+  if (SlotBody::unpack(body_).blocks != 0) pool_.give_back(refs_);
   lane_.control->reserved_since_ns.store(0, std::memory_order_relaxed);
 }
 
 void LaneWriter::close(Bytes farewell) noexcept {
-  if (closed_ || origin_.inherited()) return;
-  closed_ = true;
+  if (state_ == State::closed || origin_.inherited()) return;
   discard();
-  try_place(Kind::left, farewell.size(), 0);  // Every other entry has left room for this one.
-  copy_bytes(open(Kind::left, only_part, farewell.size(), 0), farewell);
+  // Every other entry has left room for this one.
+  const auto bytes = static_cast<std::uint32_t>(farewell.size());
+  copy_bytes(open({place_for(footprint(bytes, 0)), bytes, 0, Kind::left, only_part}), farewell);
   publish();
+  state_ = State::closed;
 
   // A batch that someone keeps would keep the whole file with it.
   if (!header_.flags().any_attending()) pool_.trim(Audience(*segment_, lane_, head_));
@@ -157,10 +164,9 @@ void LaneWriter::close(Bytes farewell) noexcept {
 }
 
 void LaneWriter::check_peers() {
-  if (is_routine()) return;
   origin_.require("sender");
   if (stopped_.load(std::memory_order_relaxed)) fail(Errc::stopped, "the sender was stopped");
-  if (ticker_.is_due(time_)) probe_seats();
+  if (ticker_.is_due()) probe_seats();
 
   const SeatFlags flags = header_.flags();
   if (flags.stopped != 0) fail(Errc::stopped, "{} was stopped by its receiver", segment_->label());
@@ -187,7 +193,7 @@ void LaneWriter::probe_seats() {
     const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
     if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
   }
-  ticker_.restart(time_);
+  ticker_.restart();
 }
 
 bool LaneWriter::closed_after_all_read() const {
@@ -220,8 +226,10 @@ void LaneWriter::stop() noexcept {
 
 void LaneWriter::require_idle() const {
   origin_.require("sender");
-  if (closed_) fail(Errc::invalid_argument, "the sender has left its lane; make a new one");
-  if (reserved_) fail(Errc::invalid_argument, "a reservation is open; commit or discard it first");
+  if (state_ == State::closed)
+    fail(Errc::invalid_argument, "the sender has left its lane; make a new one");
+  if (state_ == State::reserved)
+    fail(Errc::invalid_argument, "a reservation is open; commit or discard it first");
 }
 
 void LaneWriter::refuse_commit() const {

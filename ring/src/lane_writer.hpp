@@ -11,6 +11,8 @@
 #include "bell.hpp"
 #include "block_pool.hpp"
 #include "geometry.hpp"
+#include "prefetch.hpp"
+#include "ticker.hpp"
 
 namespace ringfeed::detail {
 
@@ -39,9 +41,12 @@ class LaneWriter {
 
   /// Room for a record, or null if none came in time.
   std::byte* reserve(std::size_t bytes, Deadline& deadline) {
-    if (bytes <= inline_limit_ && !reserved_ && !closed_ && is_routine() &&
-        try_place(Kind::record, bytes, 0)) {
-      return open(Kind::record, only_part, bytes, 0);
+    if (bytes <= inline_limit_ && state_ == State::idle && is_routine()) [[likely]] {
+      const std::size_t size = footprint(bytes, 0);
+      const std::uint32_t place = place_for(size);
+      if (fits_record(place, size)) [[likely]] {
+        return open({place, static_cast<std::uint32_t>(bytes), 0, Kind::record, only_part});
+      }
     }
     return reserve(bytes, {}, only_part, deadline);
   }
@@ -50,10 +55,9 @@ class LaneWriter {
   std::byte* reserve(std::size_t bytes, std::span<const BlockRef> blocks, Part part,
                      Deadline& deadline);
   std::byte* block(std::size_t nth) const { return pool_.data(refs_[nth].index); }
-  bool reserved() const { return reserved_; }
 
   void commit() {
-    if (!reserved_ || origin_.inherited()) refuse_commit();
+    if (state_ != State::reserved || origin_.inherited()) refuse_commit();
     publish();
   }
   void discard() noexcept;
@@ -74,6 +78,8 @@ class LaneWriter {
   void stop() noexcept;
 
  private:
+  enum class State { idle, reserved, closed };
+
   // Records leave this much room for markers, joining and leaving; all but leaving leave room for
   // that, even if it has to skip the end of the ring.
   static constexpr std::size_t farewell_room = 2 * max_farewell_bytes;
@@ -85,62 +91,70 @@ class LaneWriter {
 
   /// Whether nothing has happened that check_peers() should look into.
   bool is_routine() {
-    time_ = coarse_now();
-    return !ticker_.is_due(time_) && !stopped_.load(std::memory_order_relaxed) &&
+    return !ticker_.is_due_for_record() && !stopped_.load(std::memory_order_relaxed) &&
            header_.seat_flags.load(std::memory_order_relaxed) == known_flags_ &&
            !origin_.inherited();
   }
 
-  /// Sets `place_` to where an entry would start, and says whether it fits by the cached cursors.
-  bool try_place(Kind kind, std::size_t record_bytes, std::size_t blocks) {
-    const std::size_t bytes = footprint(record_bytes, blocks);
-    const std::size_t before_end = geometry_.ring_bytes - (position_ & lane_.ring_mask);
-    const std::size_t skipped = bytes > before_end ? before_end : 0;
-    place_ = position_ + static_cast<std::uint32_t>(skipped);
-    const std::size_t used = (position_ - oldest_position_) + skipped + bytes;
-    const std::uint64_t entries = head_ - oldest_entry_ + 1;
-    if (kind != Kind::record) {
-      return used + farewell_room <= geometry_.ring_bytes && entries + 1 <= geometry_.slots;
-    }
-    return used + farewell_room + marker_room <= geometry_.ring_bytes &&
-           entries + marker_slots <= geometry_.slots && records_ - oldest_record_ < depth_;
+  /// Where the next entry would start: here, or back at the start of the ring.
+  std::uint32_t place_for(std::size_t size) const {
+    const std::uint32_t before_end = geometry_.ring_bytes - (position_ & lane_.ring_mask);
+    return size > before_end ? position_ + before_end : position_;
   }
 
-  std::byte* open(Kind kind, Part part, std::size_t record_bytes, std::size_t blocks) {
-    body_ = SlotBody{place_, static_cast<std::uint16_t>(record_bytes),
-                     static_cast<std::uint8_t>(blocks), kind, part};
-    reserved_ = true;
-    lane_.control->reserved_since_ns.store(static_cast<std::uint64_t>(time_.count()),
+  // These go by the cursors as they were last seen.
+  bool fits_record(std::uint32_t place, std::size_t size) const {
+    return (place - oldest_position_) + size <= record_room_ && head_ < head_limit_ &&
+           records_ < records_limit_;
+  }
+  bool fits_marker(std::uint32_t place, std::size_t size) const {
+    return (place - oldest_position_) + size <= record_room_ + marker_room &&
+           head_ < head_limit_ + marker_slots - 1;
+  }
+
+  std::byte* open(const SlotBody& body) {
+    body_ = body.pack();
+    state_ = State::reserved;
+    lane_.control->reserved_since_ns.store(static_cast<std::uint64_t>(ticker_.time().count()),
                                            std::memory_order_relaxed);
-    return lane_.ring + (place_ & lane_.ring_mask);
+    return lane_.ring + (body.position & lane_.ring_mask);
   }
 
-  void publish() noexcept {
-    bytes_ += body_.record_bytes;
-    if (body_.blocks != 0) hand_over_blocks();
-    Slot& slot = lane_.slot(head_);
-    slot.sequence.store(static_cast<std::uint32_t>(records_), std::memory_order_relaxed);
-    slot.body.store(std::bit_cast<std::uint64_t>(body_), std::memory_order_relaxed);
-    // The commit. Pairs with the acquire in Lane::committed().
-    slot.stamp.store(stamp_of(head_), std::memory_order_release);
-
-    reserved_ = false;
+  [[gnu::always_inline]] void publish() noexcept {
+    const SlotBody body = SlotBody::unpack(body_);
+    if (body.blocks != 0) hand_over_blocks();
+    const std::uint64_t entry = head_++;
+    const std::uint64_t sequence = records_;
+    const std::uint64_t records = records_ = sequence + (body.ends_record() ? 1 : 0);
     position_ =
-        body_.position + static_cast<std::uint32_t>(footprint(body_.record_bytes, body_.blocks));
-    if (body_.ends_record()) ++records_;
+        body.position + static_cast<std::uint32_t>(footprint(body.record_bytes, body.blocks));
+    state_ = State::idle;
+    prefetch_ahead();
+
+    Slot& slot = lane_.slot(entry);
     LaneControl& control = *lane_.control;
+    slot.sequence.store(static_cast<std::uint32_t>(sequence), std::memory_order_relaxed);
+    slot.body.store(body.pack(), std::memory_order_relaxed);
+    // The commit. Pairs with the acquire in Lane::committed().
+    slot.stamp.store(stamp_of(entry), std::memory_order_release);
     // Pairs with the acquire in Lane::head().
-    control.head.store(++head_, std::memory_order_release);
-    control.records.store(records_, std::memory_order_relaxed);
-    control.bytes.store(bytes_, std::memory_order_relaxed);
+    control.head.store(entry + 1, std::memory_order_release);
+    control.records.store(records, std::memory_order_relaxed);
+    count(control.bytes, body.record_bytes);
     control.reserved_since_ns.store(0, std::memory_order_relaxed);
 
-    for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat)
-      ringer_.ring(header_.seats[seat].bell);
-    if (head_ % 256 == 0) sleeper_.note_progress();
+    for (Seat& seat : seats_) ringer_.ring(seat.bell);
+    if (entry % 256 == 0) sleeper_.note_progress();
   }
 
-  bool await_room(Kind kind, std::size_t record_bytes, Part part, Deadline& deadline);
+  // The receiver has these lines from the last time round. Asking for them early hides the wait.
+  void prefetch_ahead() const {
+    prefetch_to_write(lane_.ring +
+                      ((position_ + prefetch_distance * record_alignment) & lane_.ring_mask));
+    prefetch_to_write(&lane_.slot(head_ + std::uint64_t{2} * prefetch_distance));
+  }
+
+  std::byte* await_room(Kind kind, std::size_t record_bytes, Part part, Deadline& deadline);
   Audience look_at_cursors();
   std::size_t records_after(std::uint64_t entry) const;
   void hand_over_blocks() noexcept;
@@ -160,31 +174,27 @@ class LaneWriter {
   Sleeper sleeper_;
   std::size_t page_;
   std::size_t inline_limit_;
-  std::uint64_t depth_;
+  std::size_t record_room_;  // The most of the ring that may be used up to the end of a record.
+  std::span<Seat> seats_;
 
   // What has been committed.
   std::uint64_t head_ = 0;
   std::uint64_t records_ = 0;
-  std::uint64_t bytes_ = 0;
   std::uint32_t position_ = 0;
 
-  // The first entry that was unconsumed when the cursors were last looked at.
-  std::uint64_t oldest_entry_ = 0;
-  std::uint64_t oldest_record_ = 0;
+  // From the last look at the cursors.
   std::uint32_t oldest_position_ = 0;
+  std::uint64_t head_limit_ = 0;
+  std::uint64_t records_limit_ = 0;
   std::uint32_t reading_seats_ = 0;
 
-  // The reservation.
-  bool reserved_ = false;
-  std::uint32_t place_ = 0;
-  SlotBody body_{};
+  State state_ = State::idle;
+  std::uint64_t body_ = 0;  // Of the reservation, packed.
   std::vector<BlockRef> refs_;
 
-  Nanoseconds time_{0};
   Ticker ticker_;
   std::uint64_t known_flags_ = 0;
   std::atomic<bool> stopped_{false};
-  bool closed_ = false;
 };
 
 }  // namespace ringfeed::detail

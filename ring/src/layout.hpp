@@ -174,12 +174,23 @@ enum Part : std::uint8_t {
 
 struct SlotBody {
   std::uint32_t position;      // Bytes of the ring used before the entry, modulo 2^32.
-  std::uint16_t record_bytes;  // Those in the ring.
-  std::uint8_t blocks;
-  ring::Entry::Kind kind : 4;  // Never `died`.
-  Part part : 4;
+  std::uint32_t record_bytes;  // Those in the ring.
+  std::uint32_t blocks;
+  ring::Entry::Kind kind;  // Never `died`.
+  Part part;
 
   bool ends_record() const { return kind == ring::Entry::Kind::record && (part & last_part) != 0; }
+
+  // 32, 16, 8, 4 and 4 bits, from the lowest.
+  std::uint64_t pack() const {
+    return position | std::uint64_t{record_bytes} << 32U | std::uint64_t{blocks} << 48U |
+           static_cast<std::uint64_t>(kind) << 56U | std::uint64_t{part} << 60U;
+  }
+  static SlotBody unpack(std::uint64_t word) {
+    return {static_cast<std::uint32_t>(word), static_cast<std::uint16_t>(word >> 32U),
+            static_cast<std::uint8_t>(word >> 48U),
+            static_cast<ring::Entry::Kind>(word >> 56U & 0xfU), static_cast<Part>(word >> 60U)};
+  }
 };
 
 /// Written by the sender. Four share a cache line, and a receiver polls the next one's stamp.
@@ -188,7 +199,7 @@ struct Slot {
   Atomic32 sequence;  // Records before the entry, modulo 2^32.
   Atomic64 body;
 
-  SlotBody read() const { return std::bit_cast<SlotBody>(body.load(std::memory_order_relaxed)); }
+  SlotBody read() const { return SlotBody::unpack(body.load(std::memory_order_relaxed)); }
 };
 
 struct BlockRef {
@@ -211,7 +222,7 @@ struct alignas(record_alignment) BlockSlot {
 
 static_assert(sizeof(Preamble) == 56 && sizeof(Bell) == 128 && sizeof(Seat) == 256);
 static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 4480 && sizeof(LaneControl) == 2176);
-static_assert(sizeof(SlotBody) == 8 && sizeof(Slot) == 16);
+static_assert(sizeof(Slot) == 16);
 static_assert(sizeof(BlockRef) == 16 && sizeof(BlockSlot) == 64);
 
 constexpr std::uint32_t stamp_of(std::uint64_t entry) {

@@ -73,12 +73,16 @@ LaneReader* SeatReader::find_fairly() {
   }
 }
 
-LaneReader* SeatReader::await(Deadline& deadline, std::optional<std::uint32_t> only) {
+LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   LaneReader* reader = nullptr;
   const auto ready = [&] {
+    if (ticker_.is_due()) probe();
+    if (found_.size() != lanes_.size()) find_lanes();
     reader = find(only);
     return reader != nullptr || stopped() || interrupted();
   };
+  // The first look may have been too quick to find a new lane or a death.
+  if ((!deadline.may_wait() || found_.size() != lanes_.size()) && ready()) return reader;
   const bool streaming = std::exchange(run_, 0) > 1;
   sleeper_.wait(ready, deadline, streaming ? catch_up_pause : Nanoseconds::zero());
   return reader;
@@ -86,8 +90,8 @@ LaneReader* SeatReader::await(Deadline& deadline, std::optional<std::uint32_t> o
 
 void SeatReader::fail_stopped() const { fail(Errc::stopped, "{} was stopped", label()); }
 
-void SeatReader::probe(Nanoseconds time) {
-  ticker_.restart(time);
+void SeatReader::probe() {
+  ticker_.restart();
   for (LaneReader* reader : find_lanes()) reader->probe(*claim_.presence);
 }
 

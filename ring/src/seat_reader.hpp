@@ -2,14 +2,16 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "lane_reader.hpp"
 #include "seat_claim.hpp"
+#include "ticker.hpp"
 
 namespace ringfeed::detail {
+
+inline constexpr std::uint32_t any_lane = ~0U;
 
 /// The receiver in one seat: it finds the lanes, takes them in turn, and waits for them.
 class SeatReader {
@@ -26,9 +28,10 @@ class SeatReader {
 
   /// The next entry of any lane that is not paused, or of the lane `only`. Null if none came in
   /// time, or if there is none and the channel is stopped() or interrupt() was called.
-  const FullEntry* peek(Deadline& deadline, std::optional<std::uint32_t> only = std::nullopt) {
+  const FullEntry* peek(Deadline& deadline, std::uint32_t only = any_lane) {
     if (origin_.inherited() || closed_) refuse();
     current_ = nullptr;
+    if (ticker_.is_due_for_record()) probe();
     LaneReader* reader = find(only);
     if (reader == nullptr) reader = await(deadline, only);
     if (reader == nullptr) return nullptr;
@@ -39,7 +42,7 @@ class SeatReader {
 
   /// The entry that peek() last gave, until it is popped.
   const FullEntry* current() const {
-    return current_ != nullptr && !origin_.inherited() ? &current_->front() : nullptr;
+    return current_ != nullptr && !origin_.inherited() ? &current_->loaded() : nullptr;
   }
 
   /// Lets the other lanes go before the current entry.
@@ -71,21 +74,16 @@ class SeatReader {
   void interrupt() noexcept;
 
  private:
-  LaneReader* find(std::optional<std::uint32_t> only) {
-    if (const Nanoseconds time = coarse_now(); ticker_.is_due(time)) probe(time);
-    if (!only && geometry_.lanes > 1) return find_fairly();
-    LaneReader* reader = lane(only.value_or(0));
-    if (reader == nullptr) {
-      find_lanes();
-      reader = lane(only.value_or(0));
-    }
+  LaneReader* find(std::uint32_t only) {
+    if (only == any_lane && geometry_.lanes > 1) return find_fairly();
+    LaneReader* const reader = lane(only == any_lane ? 0 : only);
     return reader != nullptr && reader->ready() ? reader : nullptr;
   }
 
   void add_lane(std::uint32_t index);
   LaneReader* find_fairly();
-  LaneReader* await(Deadline& deadline, std::optional<std::uint32_t> only);
-  void probe(Nanoseconds time);
+  LaneReader* await(Deadline& deadline, std::uint32_t only);
+  void probe();
   void ring_senders() const noexcept;
   void free_idle_blocks() noexcept;
   [[noreturn]] void refuse() const;

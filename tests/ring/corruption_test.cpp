@@ -15,7 +15,7 @@ detail::BlockRef& ref_of(const Lane& lane) {
 void change_body(const Lane& lane, const std::function<void(detail::SlotBody&)>& change) {
   detail::SlotBody body = lane.slot(2).read();
   change(body);
-  lane.slot(2).body = std::bit_cast<std::uint64_t>(body);
+  lane.slot(2).body = body.pack();
 }
 
 }  // namespace

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+
+#include "bell.hpp"
+#include "deadline.hpp"
+
+namespace ringfeed::detail {
+
+/// Says when it is time to look whether the other side is alive: about ten times a second.
+class Ticker {
+ public:
+  bool is_due() noexcept {
+    const Nanoseconds time = coarse_now();
+    looks_ = time == time_ ? looks_ + 1 : 0;
+    time_ = time;
+    to_skip_ = looks_ >= flood ? skipped_in_flood : 0;
+    return time >= next_;
+  }
+
+  /// The same for each small record. At millions a second, even the coarse clock would be a third
+  /// of their cost, so only then it is read for one in 64.
+  bool is_due_for_record() noexcept {
+    if (to_skip_ == 0) return is_due();
+    --to_skip_;
+    return false;
+  }
+
+  /// A little short of the longest sleep, as the coarse clock may be a tick behind.
+  void restart() noexcept { next_ = time_ + longest_sleep * 9 / 10; }
+
+  /// When the clock was last read.
+  Nanoseconds time() const noexcept { return time_; }
+
+ private:
+  static constexpr std::uint32_t flood = 4096;  // Looks within one tick of the clock.
+  static constexpr std::uint32_t skipped_in_flood = 63;
+
+  Nanoseconds time_{0};
+  Nanoseconds next_{0};
+  std::uint32_t looks_ = 0;
+  std::uint32_t to_skip_ = 0;
+};
+
+}  // namespace ringfeed::detail
