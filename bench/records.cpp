@@ -15,7 +15,7 @@ namespace ipc = boost::interprocess;
 namespace ring = ringfeed::ring;
 
 constexpr std::size_t record_size = 64;
-constexpr std::size_t slots = 4096;  // As many as a lane has.
+constexpr std::size_t lane_slots = 4096;  // As many as a lane has.
 constexpr Work fast_work{record_size, 50'000, 5'000'000};
 constexpr Work slow_work{record_size, 20'000, 400'000};
 
@@ -36,7 +36,7 @@ double ring_rate() {
 
 double message_queue_rate() {
   const std::string name = "ringfeed-bench-" + std::to_string(getpid());
-  ipc::message_queue queue(ipc::create_only, name.c_str(), slots, record_size,
+  ipc::message_queue queue(ipc::create_only, name.c_str(), lane_slots, record_size,
                            ipc::permissions(0600));
   ipc::message_queue::remove(name.c_str());
   const Peer sender(
@@ -50,7 +50,7 @@ double message_queue_rate() {
   });
 }
 
-double bare_ring_rate() { return BareRing(record_size, slots, 2us).rate(fast_work); }
+double bare_ring_rate() { return BareRing(record_size, lane_slots, 2us).rate(fast_work); }
 
 void ring_64B(benchmark::State& state) {
   compare(

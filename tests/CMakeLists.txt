@@ -43,12 +43,19 @@ ringfeed_test_program(ring_test USES base ring
 ringfeed_test(ring COMMAND ring_test)
 
 ringfeed_test_program(channel_test USES base codec ring channel
-  SOURCES channel/datasets_test.cpp channel/endings_test.cpp channel/faulty_sender_test.cpp
+  SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/polling_test.cpp channel/endings_test.cpp channel/faulty_sender_test.cpp
           channel/keeping_test.cpp channel/merging_test.cpp channel/slices_test.cpp
           channel/stress_test.cpp)
 ringfeed_test(channel COMMAND channel_test)
 
 add_subdirectory(device)
+add_subdirectory(dataflow)
+if(RINGFEED_BUILD_CAPI)
+  add_subdirectory(capi)
+endif()
+if(RINGFEED_BUILD_TOOLS)
+  add_subdirectory(tools)
+endif()
 
 # These run what users build, so once is enough: the sanitizer builds leave them out.
 if(RINGFEED_BUILD_EXAMPLES)

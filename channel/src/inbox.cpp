@@ -16,6 +16,7 @@ using Kind = ring::Entry::Kind;
 Settings settings_of(const ReceiverOptions& options) {
   return {.options = {.senders = options.senders,
                       .max_senders = options.max_senders,
+                      .receivers = options.receivers,
                       .depth = options.depth,
                       .capacity = options.capacity,
                       .mode = options.mode},

@@ -1,10 +1,12 @@
 #include "outbox.hpp"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 
 #include "fail.hpp"
 #include "text.hpp"
+#include "trace.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -50,7 +52,7 @@ void Outbox::list_items(const Contents<T, Described>& dataset) {
 }
 
 // Decides which tensors get blocks, and says whether the dataset fits in one entry.
-bool Outbox::plan_entry() {
+bool Outbox::plan_entry(std::span<const Draft* const> spent) {
   const std::size_t limit = entry_limit(writer_.geometry());
   const std::span<OutgoingItem> items = items_.all();
   std::size_t total = 0;
@@ -63,12 +65,24 @@ bool Outbox::plan_entry() {
     // One block is left for the record.
     item.detached = wants_block(item) && blocks_.size() + 1 < max_entry_blocks;
     if (item.detached) {
-      blocks_.push_back({.index = 0, .label = index, .bytes = item.payload_bytes});
-      cost += writer_.block_cost(item.payload_bytes);
+      blocks_.push_back({draft_for(item, spent), index, item.payload_bytes});
+      if (blocks_.back().index == no_block) cost += writer_.block_cost(item.payload_bytes);
     }
   }
   record_bytes_ = message_bytes(items, Layout::aligned);
-  return cost + writer_.record_cost(record_bytes_) <= limit;
+  cost += writer_.record_cost(record_bytes_);
+  return cost == 0 || cost <= writer_.entry_room();
+}
+
+std::uint32_t Outbox::draft_for(const OutgoingItem& item,
+                                std::span<const Draft* const> spent) const {
+  for (const Draft* draft : spent) {
+    const auto takes_it = [&](const BlockRef& ref) { return ref.index == draft->index(); };
+    if (draft->data() == item.payload && std::none_of(blocks_.begin(), blocks_.end(), takes_it)) {
+      return draft->index();
+    }
+  }
+  return no_block;
 }
 
 // Reserves what has been planned, writes the headers, and calls `fill(item, place)` for each item.
@@ -79,18 +93,28 @@ bool Outbox::reserve_entry(std::span<const OutgoingItem> items, Part part, Deadl
                                 ? writer_.reserve(record_bytes_, deadline)
                                 : writer_.reserve(record_bytes_, blocks_, part, deadline);
   if (record == nullptr) return false;
+  reserved_at_ = trace::begin();
   std::size_t block = 0;
   write_items(items, Layout::aligned, record, [&](const OutgoingItem& item, std::byte* place) {
-    fill(item, item.detached ? writer_.block(block++) : place);
+    fill(item, item.detached ? writer_.block(block++)->data() : place);
   });
   return true;
 }
 
-Status Outbox::send(const ViewContents& dataset, Deadline& deadline) {
-  list_items(dataset);
-  if (!plan_entry()) return send_sliced(deadline);
-  if (!reserve_entry(items_.all(), only_part, deadline, copy_payload)) return Status::full;
+inline void Outbox::commit_entry(const char* span) {
   writer_.commit();
+  trace::end(span, reserved_at_);
+}
+
+Status Outbox::send(const ViewContents& dataset, Deadline& deadline,
+                    std::span<const Draft* const> spent) {
+  list_items(dataset);
+  if (!plan_entry(spent)) return send_sliced(deadline);
+  const auto copy_unless_there = [](const OutgoingItem& item, std::byte* place) {
+    if (place != item.payload) copy_payload(item, place);
+  };
+  if (!reserve_entry(items_.all(), only_part, deadline, copy_unless_there)) return Status::full;
+  commit_entry("copy in");
   return Status::ok;
 }
 
@@ -126,11 +150,11 @@ Status Outbox::send_sliced(Deadline& deadline) {
   for (Part position = first_part; !slicer.done(); position = middle_part) {
     OutgoingItem piece = slicer.next();
     piece.detached = piece.slices != 0 || wants_block(piece);
-    blocks_.assign(piece.detached ? 1 : 0, {.index = 0, .label = 0, .bytes = piece.payload_bytes});
+    blocks_.assign(piece.detached ? 1 : 0, {no_block, 0, piece.payload_bytes});
     record_bytes_ = message_bytes({&piece, 1}, Layout::aligned);
     const auto part = static_cast<Part>(position | (slicer.done() ? last_part : middle_part));
     if (!reserve_entry({&piece, 1}, part, deadline, copy_payload)) return Status::full;
-    writer_.commit();
+    commit_entry("copy in");
   }
   return Status::ok;
 }
@@ -198,7 +222,7 @@ Status Outbox::commit(Deadline& deadline) {
     staging_ = {};
   } else {
     writer_.check_peers();  // The filling may have taken long.
-    writer_.commit();
+    commit_entry("fill");
   }
   reserving_ = false;
   return Status::ok;

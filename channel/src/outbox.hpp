@@ -26,7 +26,10 @@ class Outbox {
 
   LaneWriter& writer() { return writer_; }
 
-  Status send(const ViewContents& dataset, Deadline& deadline);
+  /// A tensor that starts one of `spent` takes that block, and is not copied. No one may touch
+  /// those drafts after `ok`.
+  Status send(const ViewContents& dataset, Deadline& deadline,
+              std::span<const Draft* const> spent = {});
 
   Status reserve(const SpecContents& dataset, Deadline& deadline);
   const std::vector<MutableTensorView>& reserved_tensors() const { return reserved_; }
@@ -45,7 +48,9 @@ class Outbox {
     items_.add(spec.dtype, spec.shape, nullptr, size_bytes(spec));
   }
 
-  bool plan_entry();
+  bool plan_entry(std::span<const Draft* const> spent = {});
+  std::uint32_t draft_for(const OutgoingItem& item, std::span<const Draft* const> spent) const;
+  void commit_entry(const char* span);
   template <class Fill>
   bool reserve_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline, Fill fill);
   void check_sliceable(const Deadline& deadline);
@@ -66,6 +71,7 @@ class Outbox {
   StructureBuilder keys_;
   std::vector<BlockRef> blocks_;
   std::size_t record_bytes_ = 0;
+  Nanoseconds reserved_at_{0};  // For the trace.
 
   bool reserving_ = false;
   std::vector<MutableTensorView> reserved_;

@@ -1,21 +1,54 @@
 #include <ringfeed/receiver.hpp>
 
 #include "host_destination.hpp"
+#include "lookout.hpp"
+#include "trace.hpp"
 
 namespace ringfeed {
 
 struct Receiver::State {
   State(std::string_view name, const ReceiverOptions& options)
       : inbox(name, options), destination(inbox.reader().seat()), unpacker(inbox, destination) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    // A forked child has no such thread to join.
+    if (origin.inherited()) static_cast<void>(lookout.release());
+  }
+
+  /// Runs `use` with the inbox taken back from the lookout, if there is one.
+  template <class Use>
+  auto with_inbox(Use use) {
+    if (!lookout) [[likely]] {
+      return use();
+    }
+    origin.require("receiver");
+    lookout->recall();
+    bool failed = true;
+    const detail::ScopeExit resume([&] { lookout->resume(failed); });
+    const auto result = use();
+    failed = false;
+    return result;
+  }
 
   Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
     dataset.clear();
+    return with_inbox([&] {
+      return lookout && lookout->take_ending() ? Status::end : take(lane, dataset, timeout);
+    });
+  }
+
+  Status take(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
     detail::Deadline deadline(timeout);
     std::optional<std::size_t> slices_in_overtime;
     while (true) {
       const detail::FullEntry* record = nullptr;
       const Status status = inbox.next(deadline, lane, record);
-      if (status != Status::ok || unpacker.take(*record, dataset)) return status;
+      if (status != Status::ok) return status;
+      const detail::Nanoseconds start = detail::trace::begin();
+      const bool complete = unpacker.take(*record, dataset);
+      detail::trace::end("unpack", start);
+      if (complete) return status;
       // Slices may keep coming for longer than the caller can wait. Once the time is up, only as
       // many are taken as were there already, and they are kept for the next call.
       if (deadline.remaining(detail::now()) > detail::Nanoseconds::zero()) continue;
@@ -24,9 +57,11 @@ struct Receiver::State {
     }
   }
 
+  detail::Origin origin;
   detail::Inbox inbox;
   detail::HostDestination destination;
   detail::Unpacker<detail::HostDestination> unpacker;
+  std::unique_ptr<detail::Lookout> lookout;  // Made by the first fileno().
 };
 
 Receiver::Receiver(std::string_view name, const ReceiverOptions& options)
@@ -46,8 +81,22 @@ Status Receiver::receive_from(std::uint32_t lane, Dataset& dataset, Timeout time
   return state_->receive(lane, dataset, timeout);
 }
 
-std::size_t Receiver::size() { return state_->inbox.size(); }
-std::size_t Receiver::clear() { return state_->inbox.clear(); }
+int Receiver::fileno() {
+  state_->origin.require("receiver");
+  if (!state_->lookout) state_->lookout = std::make_unique<detail::Lookout>(state_->inbox);
+  return state_->lookout->fileno();
+}
+
+std::size_t Receiver::size() {
+  return state_->with_inbox([&] { return state_->inbox.size(); });
+}
+
+std::size_t Receiver::clear() {
+  return state_->with_inbox([&]() -> std::size_t {
+    return state_->lookout && state_->lookout->has_ending() ? 0 : state_->inbox.clear();
+  });
+}
+
 void Receiver::stop() noexcept { state_->inbox.reader().stop(); }
 ReceiverStats Receiver::stats() const noexcept { return state_->inbox.stats(); }
 

@@ -1,6 +1,5 @@
 #include <pthread.h>
 
-#include <csignal>
 #include <future>
 #include <thread>
 
@@ -8,6 +7,7 @@
 
 #include "cpu_pin.hpp"
 #include "drain_loop.hpp"
+#include "signals.hpp"
 
 namespace ringfeed {
 namespace {
@@ -29,14 +29,6 @@ const DrainOptions& checked(const DrainOptions& options, const Device* device) {
     fail(Errc::invalid_argument, "a cpu is given, but pin is false; drop one of them");
   }
   return options;
-}
-
-// Signals are for the application's threads. Faults are raised here whatever the mask.
-void block_signals() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 }  // namespace
@@ -74,7 +66,7 @@ class Drain::State {
   void run(const DrainOptions& options, std::promise<void>& started) noexcept {
     bool running = false;
     try {
-      block_signals();
+      detail::block_signals();
       pthread_setname_np(pthread_self(), "ringfeed-drain");
       std::optional<detail::CpuPin> pin;
       if (options.pin) cpu = pin.emplace(options.cpu, device->nearby_cpus()).cpu();
@@ -126,6 +118,11 @@ Status Drain::receive(DeviceDataset& dataset, Timeout timeout) {
   const Status status = state_->handoff.receive(dataset, deadline);
   if (status == Status::ok) ++state_->delivered;
   return status;
+}
+
+int Drain::fileno() {
+  state_->origin.require("drain");
+  return state_->handoff.fileno();
 }
 
 void Drain::stop() noexcept { state_->inbox.reader().stop(); }

@@ -20,7 +20,10 @@ Status Handoff::receive(DeviceDataset& dataset, Deadline& deadline) {
   };
   if (!ready()) {
     ringer_.ring(drain_.bell);
-    if (!application_.sleeper.wait(ready, deadline)) return Status::empty;
+    if (!application_.sleeper.wait(ready, deadline)) {
+      update_flag(false);
+      return Status::empty;
+    }
   }
   if (delivery == nullptr) std::rethrow_exception(failure_);
 
@@ -29,8 +32,31 @@ Status Handoff::receive(DeviceDataset& dataset, Deadline& deadline) {
   const Status status = std::exchange(delivery->status, Status::ok);
   const std::exception_ptr error = std::exchange(delivery->error, nullptr);
   give(drain_, *delivery);
+  update_flag(error != nullptr);
   if (error) std::rethrow_exception(error);
   return status;
+}
+
+int Handoff::fileno() {
+  if (!flag_) {
+    flag_.emplace();
+    // Pairs with the load in announce(). Either that sees this, or update_flag() sees its count.
+    polled_.store(true, std::memory_order_seq_cst);
+    update_flag(false);
+  }
+  return flag_->fileno();
+}
+
+// After an error the drain waits to be asked, so the application must come back.
+void Handoff::update_flag(bool after_error) noexcept {
+  if (!flag_) return;
+  flag_->lower();
+  if (after_error || announced_.load(std::memory_order_seq_cst) > taken_) flag_->raise();
+}
+
+void Handoff::announce() noexcept {
+  announced_.fetch_add(1, std::memory_order_seq_cst);
+  if (polled_.load(std::memory_order_seq_cst)) flag_->raise();
 }
 
 void Handoff::close() noexcept {
@@ -40,13 +66,17 @@ void Handoff::close() noexcept {
 
 Delivery* Handoff::take_spare() { return drain_.take(); }
 
-void Handoff::publish(Delivery& delivery) { give(application_, delivery); }
+void Handoff::publish(Delivery& delivery) {
+  give(application_, delivery);
+  announce();
+}
 
 void Handoff::fail(std::exception_ptr error) noexcept {
   failure_ = std::move(error);
   // Pairs with the acquire in receive().
   failed_.store(true, std::memory_order_release);
   ringer_.ring(application_.bell);
+  announce();
 }
 
 void Handoff::give(Side& side, Delivery& delivery) {

@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <exception>
+#include <optional>
 #include <vector>
 
 #include <concurrentqueue.h>
 #include <ringfeed/device_tensor.hpp>
 
 #include "bell.hpp"
+#include "ready_flag.hpp"
 
 namespace ringfeed::detail {
 
@@ -27,6 +29,8 @@ class Handoff {
 
   /// Waits for the next delivery, and returns or throws what it holds.
   Status receive(DeviceDataset& dataset, Deadline& deadline);
+  /// Readable while there is a delivery, and after an error until the next receive().
+  int fileno();
   void close() noexcept;
 
   // ---- The drain's side ----
@@ -69,6 +73,8 @@ class Handoff {
   };
 
   void give(Side& side, Delivery& delivery);
+  void announce() noexcept;
+  void update_flag(bool after_error) noexcept;
 
   Side application_;
   Side drain_;
@@ -79,6 +85,10 @@ class Handoff {
   std::exception_ptr failure_;
   std::atomic<bool> failed_{false};
   std::atomic<bool> closed_{false};
+
+  std::atomic<std::uint64_t> announced_{0};  // Deliveries and failures.
+  std::atomic<bool> polled_{false};
+  std::optional<ReadyFlag> flag_;
 };
 
 }  // namespace ringfeed::detail

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "trace.hpp"
+
 namespace ringfeed::detail {
 namespace {
 
@@ -50,6 +52,7 @@ void Sleeper::end_wait(Nanoseconds start) noexcept {
   spin_ = waited <= longest_spin ? longest_spin : std::max(spin_ / 2, shortest_spin);
   party_.waiting_since_ns.store(0, std::memory_order_relaxed);
   count(party_.waited_ns, count_of(waited));
+  trace::end("wait", start);
 }
 
 Nanoseconds Sleeper::spin_budget() const noexcept {

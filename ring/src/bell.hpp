@@ -17,6 +17,7 @@
 #include "deadline.hpp"
 #include "layout.hpp"
 #include "scope_exit.hpp"
+#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 
@@ -38,10 +39,15 @@ class Ringer {
  public:
   Ringer();
 
+  /// Call after publishing. If this is false, so is is_asleep().
+  bool may_sleep(const Bell& bell) const noexcept {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return !reachable_ || bell.state.load(std::memory_order_relaxed) != 0;
+  }
+
   /// Call after publishing. The acquire pairs with the release in Sleeper::lie_down().
   bool is_asleep(const Bell& bell) const noexcept {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (reachable_ && bell.state.load(std::memory_order_relaxed) == 0) return false;
+    if (!may_sleep(bell)) return false;
     full_fence();
     return (bell.state.load(std::memory_order_acquire) & bell_asleep) != 0;
   }
@@ -84,6 +90,7 @@ class Sleeper {
       if (remaining <= Nanoseconds::zero()) return false;
       sleep(state, std::min(remaining, longest_sleep));
       if (ready()) return true;
+      WaitHook::call();
     }
   }
 

@@ -9,7 +9,8 @@
 namespace ringfeed::detail {
 namespace {
 
-constexpr std::uint32_t no_block = blocks_per_lane;
+// What is left when half the blocks are lent, and an entry takes all that it may.
+constexpr std::size_t max_drafts = blocks_per_lane / 2 - max_entry_blocks;
 
 // A paced lane stops at this many entries, once they are more than this large. Few blocks in turn
 // stay in the cache, and more would only wait.
@@ -31,6 +32,7 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
     : segment_(segment), lane_(lane), page_(page_size()), blocks_(blocks_per_lane) {
   busy_.reserve(blocks_per_lane);
   idle_.reserve(blocks_per_lane);
+  drafts_.reserve(max_drafts);
   const std::uint64_t head = lane.head();
   for (std::uint32_t index = 0; index < blocks_per_lane; ++index) {
     BlockSlot& slot = lane.blocks[index];
@@ -59,6 +61,7 @@ std::uint32_t BlockPool::holders_of(std::uint32_t index) const noexcept {
 }
 
 BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
+  reclaim_drafts();
   Load load;
   std::uint64_t last_waiting = ~std::uint64_t{0};
   std::erase_if(busy_, [&](std::uint32_t index) {
@@ -76,16 +79,54 @@ BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
   return load;
 }
 
+void BlockPool::reclaim_drafts() noexcept {
+  std::erase_if(drafts_, [&](std::uint32_t index) {
+    // Pairs with the release in ~Draft().
+    if (!blocks_[index].draft_dropped->load(std::memory_order_acquire)) return false;
+    end_draft(blocks_[index]);
+    idle_.push_back(index);
+    return true;
+  });
+}
+
+void BlockPool::end_draft(Block& block) noexcept {
+  block.draft_dropped.reset();
+  drafted_bytes_ -= block.size;
+}
+
+std::unique_ptr<Draft> BlockPool::draft(std::size_t bytes, const Audience& audience) {
+  // A draft may be kept for ever, and the rest must do for any slice. A block is at most twice
+  // the size that was asked for.
+  const std::size_t spare = entry_room() - entry_limit(segment_.geometry()) / 2;
+  BlockRef ref{.index = no_block, .label = 0, .bytes = bytes};
+  if (drafts_.size() == max_drafts || bytes >= spare / 2 || 2 * align_up(bytes, page_) >= spare ||
+      !take({&ref, 1}, audience, false)) {
+    return nullptr;
+  }
+  Block& block = blocks_[ref.index];
+  idle_.push_back(ref.index);  // In case the next line throws.
+  std::unique_ptr<Draft> draft(new Draft(ref.index, block.mapping));
+  idle_.pop_back();
+  block.draft_dropped = draft->dropped_;
+  drafts_.push_back(ref.index);
+  drafted_bytes_ += block.size;
+  return draft;
+}
+
 bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool paced) {
   const Geometry& geometry = segment_.geometry();
   const Load load = reclaim(audience);
-  std::size_t needed = 0;
-  for (const BlockRef& ref : refs) needed += align_up(ref.bytes, page_);
+  std::size_t needed = drafted_bytes_;
+  std::size_t blocks = busy_.size() + drafts_.size();
+  for (const BlockRef& ref : refs) {
+    if (ref.index != no_block) continue;
+    needed += align_up(ref.bytes, page_);
+    ++blocks;
+  }
 
   const std::size_t waiting = load.waiting_bytes + needed;
   const std::size_t busy = load.busy_bytes + needed;
-  if (waiting > entry_limit(geometry) || busy > geometry.capacity ||
-      busy_.size() + refs.size() > blocks_per_lane ||
+  if (waiting > entry_limit(geometry) || busy > geometry.capacity || blocks > blocks_per_lane ||
       (paced && load.waiting_entries >= paced_entries && waiting > paced_bytes)) {
     return false;
   }
@@ -93,11 +134,10 @@ bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool pa
 
   // What the blocks may have beyond their need, without making a later one of this entry wait.
   std::size_t slack = std::min(entry_limit(geometry) - waiting, geometry.capacity - busy);
-  for (BlockRef& ref : refs) ref.index = no_block;
   try {
     // Reuse comes first for all, as growing frees idle blocks.
     bool complete = true;
-    for (BlockRef& ref : refs) complete &= reuse(ref, slack);
+    for (BlockRef& ref : refs) complete &= ref.index != no_block || reuse(ref, slack);
     if (complete) return true;
     for (BlockRef& ref : refs) {
       if (ref.index != no_block) continue;
@@ -193,7 +233,7 @@ void BlockPool::map(std::uint32_t index) {
 
 void BlockPool::give_back(std::span<const BlockRef> refs) noexcept {
   for (const BlockRef& ref : refs) {
-    if (ref.index != no_block) idle_.push_back(ref.index);
+    if (ref.index != no_block && !blocks_[ref.index].draft_dropped) idle_.push_back(ref.index);
   }
 }
 
@@ -201,6 +241,10 @@ void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
                           std::uint32_t holders) noexcept {
   for (const BlockRef& ref : refs) {
     BlockSlot& slot = lane_.blocks[ref.index];
+    if (blocks_[ref.index].draft_dropped) {
+      end_draft(blocks_[ref.index]);
+      std::erase(drafts_, ref.index);
+    }
     blocks_[ref.index].entry = entry;
     slot.entry.store(entry, std::memory_order_relaxed);
     // Keeps the two in order for a successor, whose acquire is the taking of the lane's lock.

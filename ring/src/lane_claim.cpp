@@ -5,6 +5,7 @@
 
 #include "audience.hpp"
 #include "fail.hpp"
+#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -113,6 +114,7 @@ std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadlin
            address.label(), found ? "has lost its receiver" : "does not exist");
     }
     std::this_thread::sleep_for(std::min(nap, remaining));
+    WaitHook::call();
   }
 }
 

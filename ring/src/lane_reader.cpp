@@ -22,6 +22,13 @@ LaneReader::~LaneReader() {
   if (loans_) loans_->forget_all();
 }
 
+void LaneReader::ring_sender() const noexcept {
+  Bell& bell = *lane_.sender_bell;
+  if (ringer_.is_asleep(bell) && tail_ >= bell.ring_at.load(std::memory_order_relaxed)) {
+    Ringer::wake(bell);
+  }
+}
+
 void LaneReader::drop_leases() noexcept {
   entry_.blocks.clear();
   entry_.record_lease = {};

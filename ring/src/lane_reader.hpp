@@ -50,6 +50,40 @@ class LaneReader {
 
   const FullEntry& loaded() const { return entry_; }
 
+  /// Whether the loaded entry is a whole record with no blocks.
+  bool holds_small_record() const {
+    return entry_.kind == Kind::record && entry_.part == only_part && !entry_.record_lease &&
+           entry_.blocks.empty();
+  }
+  /// After a small record, loads the next entry if that is one too.
+  [[gnu::always_inline]] bool continue_streak() noexcept {
+    const std::uint64_t tail = tail_;
+    const std::uint64_t records = records_;
+    const Slot& slot = lane_.slot(tail);
+    if (!slot.commits(tail)) return false;
+    const std::uint64_t word = slot.body.load(std::memory_order_relaxed);
+    const SlotBody body = SlotBody::unpack(word);
+    const std::size_t offset = body.position & lane_.ring_mask;
+    if (!SlotBody::is_small_record(word) ||
+        offset + body.record_bytes > std::size_t{lane_.ring_mask} + 1 ||
+        slot.sequence.load(std::memory_order_relaxed) != static_cast<std::uint32_t>(records))
+        [[unlikely]] {
+      return false;
+    }
+    const Bytes bytes(lane_.ring + offset, body.record_bytes);
+    prefetch_ahead(tail);
+    entry_.sequence = records;
+    entry_.bytes = bytes;
+    return loaded_ = true;
+  }
+  [[gnu::always_inline]] void pop_small_record() noexcept {
+    const Bell& bell = *lane_.sender_bell;
+    advance();
+    ++records_;
+    loaded_ = inside_record_ = false;
+    if (ringer_.may_sleep(bell)) ring_sender();
+  }
+
   void pop() noexcept {
     loaded_ = false;
     inside_record_ = entry_.kind == Kind::record && (entry_.part & last_part) == 0;
@@ -60,13 +94,9 @@ class LaneReader {
     } else if (!inside_record_) {
       ++records_;
     }
-    // Pairs with the acquire in Audience, after which the sender overwrites the entry.
-    cursor_.tail.store(++tail_, std::memory_order_release);
+    advance();
     if (entry_.record_lease || !entry_.blocks.empty()) drop_leases();
-    Bell& bell = *lane_.sender_bell;
-    if (ringer_.is_asleep(bell) && tail_ >= bell.ring_at.load(std::memory_order_relaxed)) {
-      Ringer::wake(bell);
-    }
+    if (ringer_.may_sleep(*lane_.sender_bell)) ring_sender();
   }
 
   /// Reads the lane no more, tells its sender, and returns the error to report.
@@ -83,33 +113,25 @@ class LaneReader {
   std::size_t waiting_records() const;
 
  private:
+  // Pairs with the acquire in Audience, after which the sender overwrites the entry.
+  void advance() noexcept { cursor_.tail.store(++tail_, std::memory_order_release); }
+  [[gnu::noinline]] void ring_sender() const noexcept;
+
   /// What load() does, for the commonest entry alone.
-  bool load_small_record() {
-    const Slot& slot = lane_.slot(tail_);
-    const SlotBody body = slot.read();
-    const std::size_t offset = body.position & lane_.ring_mask;
-    if (body.kind != Kind::record || body.part != only_part || body.blocks != 0 || suspect_ ||
-        !open_ || offset % record_alignment != 0 ||
-        offset + body.record_bytes > std::size_t{lane_.ring_mask} + 1 ||
-        slot.sequence.load(std::memory_order_relaxed) != static_cast<std::uint32_t>(records_))
-        [[unlikely]] {
-      return false;
-    }
-    prefetch_ahead();
+  bool load_small_record() noexcept {
+    if (suspect_ || !open_ || !continue_streak()) return false;
     entry_.kind = Kind::record;
     entry_.part = only_part;
-    entry_.sequence = records_;
-    entry_.bytes = {lane_.ring + offset, body.record_bytes};
-    return loaded_ = true;
+    return true;
   }
 
   // Only what is committed, or this would take lines that the sender is about to write.
-  void prefetch_ahead() const {
-    const std::uint64_t entry = tail_ + prefetch_distance;
+  void prefetch_ahead(std::uint64_t tail) const {
+    const std::uint64_t entry = tail + prefetch_distance;
     const Slot& slot = lane_.slot(entry);
     if (slot.stamp.load(std::memory_order_relaxed) != stamp_of(entry)) return;
     prefetch_to_read(lane_.ring + (slot.read().position & lane_.ring_mask));
-    prefetch_to_read(&lane_.slot(entry + std::uint64_t{2} * prefetch_distance));
+    prefetch_to_read(&slot + std::size_t{2} * prefetch_distance);
   }
 
   bool stamp_is_stray() const;

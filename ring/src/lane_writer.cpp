@@ -76,10 +76,15 @@ std::byte* LaneWriter::reserve(std::size_t bytes, std::span<const BlockRef> bloc
   const bool in_block = bytes > inline_limit_;
   const std::size_t in_ring = in_block ? 0 : bytes;
   refs_.assign(blocks.begin(), blocks.end());
-  if (in_block) refs_.push_back({.index = 0, .label = BlockRef::the_record, .bytes = bytes});
+  if (in_block) refs_.push_back({.index = no_block, .label = BlockRef::the_record, .bytes = bytes});
 
   std::byte* const place = await_room(Kind::record, in_ring, part, deadline);
-  return place != nullptr && in_block ? block(refs_.size() - 1) : place;
+  return place != nullptr && in_block ? block(refs_.size() - 1)->data() : place;
+}
+
+std::unique_ptr<Draft> LaneWriter::draft(std::size_t bytes) {
+  require_idle();
+  return pool_.draft(bytes, Audience(*segment_, lane_, head_));
 }
 
 bool LaneWriter::mark(Bytes marker, Deadline& deadline) {
@@ -140,6 +145,11 @@ void LaneWriter::hand_over_blocks() noexcept {
   copy_bytes(entry + refs_offset(body.record_bytes), std::as_bytes(std::span(refs_)));
   pool_.hand_over(refs_, head_, reading_seats_);
   for (const BlockRef& ref : refs_) count(lane_.control->bytes, ref.bytes);
+}
+
+void LaneWriter::ring_each_seat() noexcept {
+  for (Seat& seat : seats_) ringer_.ring(seat.bell);
+  if (head_ % 256 == 0) sleeper_.note_progress();
 }
 
 void LaneWriter::discard() noexcept {

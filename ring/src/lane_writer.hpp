@@ -33,7 +33,9 @@ class LaneWriter {
   const Geometry& geometry() const { return geometry_; }
   std::uint32_t lane() const { return lane_.index; }
 
-  /// What a record or a block of this size counts against entry_limit().
+  /// What the blocks of an entry may come to, besides its drafts.
+  std::size_t entry_room() noexcept { return pool_.entry_room(); }
+  /// What a record or a block of this size counts against that.
   std::size_t block_cost(std::size_t bytes) const { return align_up(bytes, page_); }
   std::size_t record_cost(std::size_t bytes) const {
     return bytes <= inline_limit_ ? 0 : block_cost(bytes);
@@ -51,16 +53,41 @@ class LaneWriter {
     return reserve(bytes, {}, only_part, deadline);
   }
 
-  /// The same, with fewer than max_entry_blocks beside it, given by their `label` and `bytes`.
+  /// The same, with fewer than max_entry_blocks beside it. Each `index` is a draft's, or no_block.
   std::byte* reserve(std::size_t bytes, std::span<const BlockRef> blocks, Part part,
                      Deadline& deadline);
-  std::byte* block(std::size_t nth) const { return pool_.data(refs_[nth].index); }
+  const std::shared_ptr<Mapping>& block(std::size_t nth) const {
+    return pool_.mapping(refs_[nth].index);
+  }
+
+  /// Null if there is no room just now. It never waits.
+  std::unique_ptr<Draft> draft(std::size_t bytes);
 
   void commit() {
     if (state_ != State::reserved || origin_.inherited()) refuse_commit();
     publish();
   }
   void discard() noexcept;
+
+  /// Copies and commits a tiny record in a flood of them, or does nothing and returns false. It
+  /// makes no call, so that its caller need save no registers.
+  [[gnu::always_inline]] bool write_quickly(Bytes record) noexcept {
+    const std::size_t size = align_up(record.size(), record_alignment);
+    const std::uint32_t place = place_for(size);
+    if (record.size() < least_tiny || record.size() > most_tiny || state_ != State::idle ||
+        !fits_record(place, size) || !is_undisturbed() || !ticker_.skip()) [[unlikely]] {
+      return false;
+    }
+    copy_tiny(lane_.ring + (place & lane_.ring_mask), record);
+    append({place, static_cast<std::uint32_t>(record.size()), 0, Kind::record, only_part});
+    return true;
+  }
+  /// Call after write_quickly().
+  [[gnu::always_inline]] void ring_seats() noexcept {
+    if (seats_.size() != 1 || ringer_.may_sleep(seats_[0].bell) || head_ % 256 == 0) [[unlikely]] {
+      ring_each_seat();
+    }
+  }
 
   bool mark(Bytes marker, Deadline& deadline);
   /// Leaves the lane with these last words. It never waits.
@@ -90,8 +117,9 @@ class LaneWriter {
   void resume();
 
   /// Whether nothing has happened that check_peers() should look into.
-  bool is_routine() {
-    return !ticker_.is_due_for_record() && !stopped_.load(std::memory_order_relaxed) &&
+  bool is_routine() { return !ticker_.is_due_for_record() && is_undisturbed(); }
+  bool is_undisturbed() const {
+    return !stopped_.load(std::memory_order_relaxed) &&
            header_.seat_flags.load(std::memory_order_relaxed) == known_flags_ &&
            !origin_.inherited();
   }
@@ -123,28 +151,31 @@ class LaneWriter {
   [[gnu::always_inline]] void publish() noexcept {
     const SlotBody body = SlotBody::unpack(body_);
     if (body.blocks != 0) hand_over_blocks();
-    const std::uint64_t entry = head_++;
+    state_ = State::idle;
+    append(body);
+    lane_.control->reserved_since_ns.store(0, std::memory_order_relaxed);
+    ring_seats();
+  }
+
+  [[gnu::always_inline]] void append(const SlotBody& body) noexcept {
+    const std::uint64_t entry = head_;
+    Slot& slot = lane_.slot(entry);
+    LaneControl& control = *lane_.control;
+    head_ = entry + 1;
     const std::uint64_t sequence = records_;
     const std::uint64_t records = records_ = sequence + (body.ends_record() ? 1 : 0);
     position_ =
         body.position + static_cast<std::uint32_t>(footprint(body.record_bytes, body.blocks));
-    state_ = State::idle;
     prefetch_ahead();
 
-    Slot& slot = lane_.slot(entry);
-    LaneControl& control = *lane_.control;
     slot.sequence.store(static_cast<std::uint32_t>(sequence), std::memory_order_relaxed);
     slot.body.store(body.pack(), std::memory_order_relaxed);
-    // The commit. Pairs with the acquire in Lane::committed().
+    // The commit. Pairs with the acquire in Slot::commits().
     slot.stamp.store(stamp_of(entry), std::memory_order_release);
     // Pairs with the acquire in Lane::head().
     control.head.store(entry + 1, std::memory_order_release);
     control.records.store(records, std::memory_order_relaxed);
     count(control.bytes, body.record_bytes);
-    control.reserved_since_ns.store(0, std::memory_order_relaxed);
-
-    for (Seat& seat : seats_) ringer_.ring(seat.bell);
-    if (entry % 256 == 0) sleeper_.note_progress();
   }
 
   // The receiver has these lines from the last time round. Asking for them early hides the wait.
@@ -158,6 +189,7 @@ class LaneWriter {
   Audience look_at_cursors();
   std::size_t records_after(std::uint64_t entry) const;
   void hand_over_blocks() noexcept;
+  [[gnu::noinline]] void ring_each_seat() noexcept;
   void probe_seats();
   void require_idle() const;
   [[noreturn]] void refuse_commit() const;

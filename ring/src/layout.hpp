@@ -182,9 +182,14 @@ struct SlotBody {
   bool ends_record() const { return kind == ring::Entry::Kind::record && (part & last_part) != 0; }
 
   // 32, 16, 8, 4 and 4 bits, from the lowest.
-  std::uint64_t pack() const {
+  constexpr std::uint64_t pack() const {
     return position | std::uint64_t{record_bytes} << 32U | std::uint64_t{blocks} << 48U |
            static_cast<std::uint64_t>(kind) << 56U | std::uint64_t{part} << 60U;
+  }
+  /// Whether `word` is of a whole record with no blocks, that starts where a record may.
+  static bool is_small_record(std::uint64_t word) {
+    constexpr std::uint64_t free_bits = (std::uint64_t{1} << 48U) - record_alignment;
+    return (word & ~free_bits) == SlotBody{0, 0, 0, ring::Entry::Kind::record, only_part}.pack();
   }
   static SlotBody unpack(std::uint64_t word) {
     return {static_cast<std::uint32_t>(word), static_cast<std::uint16_t>(word >> 32U),
@@ -193,12 +198,20 @@ struct SlotBody {
   }
 };
 
+constexpr std::uint32_t stamp_of(std::uint64_t entry) {
+  return static_cast<std::uint32_t>(entry + 1);
+}
+
 /// Written by the sender. Four share a cache line, and a receiver polls the next one's stamp.
 struct Slot {
   Atomic32 stamp;     // One more than the entry's number, modulo 2^32.
   Atomic32 sequence;  // Records before the entry, modulo 2^32.
   Atomic64 body;
 
+  /// The acquire pairs with the release in LaneWriter::append().
+  bool commits(std::uint64_t entry) const {
+    return stamp.load(std::memory_order_acquire) == stamp_of(entry);
+  }
   SlotBody read() const { return SlotBody::unpack(body.load(std::memory_order_relaxed)); }
 };
 
@@ -224,10 +237,6 @@ static_assert(sizeof(Preamble) == 56 && sizeof(Bell) == 128 && sizeof(Seat) == 2
 static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 4480 && sizeof(LaneControl) == 2176);
 static_assert(sizeof(Slot) == 16);
 static_assert(sizeof(BlockRef) == 16 && sizeof(BlockSlot) == 64);
-
-constexpr std::uint32_t stamp_of(std::uint64_t entry) {
-  return static_cast<std::uint32_t>(entry + 1);
-}
 
 constexpr std::size_t refs_offset(std::size_t record_bytes) {
   return align_up(record_bytes, sizeof(BlockRef));

@@ -5,6 +5,37 @@
 #include "seat_reader.hpp"
 
 namespace ringfeed::ring {
+namespace {
+
+// These are kept out of line, so that the quick paths need no stack frame.
+
+[[gnu::noinline]] Status write_slowly(detail::LaneWriter& writer, detail::Bytes record,
+                                      Timeout timeout) {
+  detail::Deadline deadline(timeout);
+  std::byte* const place = writer.reserve(record.size(), deadline);
+  if (place == nullptr) return Status::full;
+  detail::copy_bytes(place, record);
+  writer.commit();
+  return Status::ok;
+}
+
+[[gnu::noinline]] const Entry* peek_slowly(detail::SeatReader& reader, Timeout timeout) {
+  detail::Deadline deadline(timeout);
+  if (const Entry* entry = reader.peek(deadline)) return entry;
+  if (!reader.stopped()) return nullptr;
+  // This one cannot wait, and sees all that was committed before the stop.
+  if (const Entry* entry = reader.peek(deadline)) return entry;
+  reader.fail_stopped();
+}
+
+[[gnu::noinline]] void pop_slowly(detail::SeatReader& reader) {
+  if (reader.current() == nullptr) {
+    detail::fail(Errc::invalid_argument, "there is nothing to pop; peek first");
+  }
+  reader.pop();
+}
+
+}  // namespace
 
 Writer::Writer(std::string_view channel, const SenderOptions& options)
     : writer_(std::make_unique<detail::LaneWriter>(channel, options)) {}
@@ -23,11 +54,9 @@ void Writer::commit() { writer_->commit(); }
 void Writer::discard() noexcept { writer_->discard(); }
 
 Status Writer::write(std::span<const std::byte> record, Timeout timeout) {
-  detail::Deadline deadline(timeout);
-  std::byte* const place = writer_->reserve(record.size(), deadline);
-  if (place == nullptr) return Status::full;
-  detail::copy_bytes(place, record);
-  writer_->commit();
+  detail::LaneWriter& writer = *writer_;
+  if (!writer.write_quickly(record)) return write_slowly(writer, record, timeout);
+  writer.ring_seats();
   return Status::ok;
 }
 
@@ -48,12 +77,8 @@ Reader::~Reader() = default;
 const std::string& Reader::handle() const noexcept { return reader_->handle(); }
 
 const Entry* Reader::peek(Timeout timeout) {
-  detail::Deadline deadline(timeout);
-  if (const Entry* entry = reader_->peek(deadline)) return entry;
-  if (!reader_->stopped()) return nullptr;
-  // This one cannot wait, and sees all that was committed before the stop.
-  if (const Entry* entry = reader_->peek(deadline)) return entry;
-  reader_->fail_stopped();
+  if (const Entry* entry = reader_->peek_quickly()) return entry;
+  return peek_slowly(*reader_, timeout);
 }
 
 Lease Reader::lease() const {
@@ -63,10 +88,7 @@ Lease Reader::lease() const {
 }
 
 void Reader::pop() {
-  if (reader_->current() == nullptr) {
-    detail::fail(Errc::invalid_argument, "there is nothing to pop; peek first");
-  }
-  reader_->pop();
+  if (!reader_->pop_quickly()) pop_slowly(*reader_);
 }
 
 void Reader::stop() noexcept { reader_->stop(); }

@@ -83,7 +83,7 @@ LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   };
   // The first look may have been too quick to find a new lane or a death.
   if ((!deadline.may_wait() || found_.size() != lanes_.size()) && ready()) return reader;
-  const bool streaming = std::exchange(run_, 0) > 1;
+  const bool streaming = turns_ - std::exchange(turns_at_wait_, turns_) > 1;
   sleeper_.wait(ready, deadline, streaming ? catch_up_pause : Nanoseconds::zero());
   return reader;
 }
@@ -117,7 +117,7 @@ void SeatReader::ring_senders() const noexcept {
 void SeatReader::close() noexcept {
   if (closed_ || origin_.inherited()) return;
   closed_ = true;
-  current_ = nullptr;
+  current_ = streak_ = nullptr;
   for (auto& reader : lanes_) reader.reset();
 
   const auto bit = static_cast<std::uint16_t>(1U << claim_.seat);

@@ -30,14 +30,39 @@ class SeatReader {
   /// time, or if there is none and the channel is stopped() or interrupt() was called.
   const FullEntry* peek(Deadline& deadline, std::uint32_t only = any_lane) {
     if (origin_.inherited() || closed_) refuse();
-    current_ = nullptr;
+    current_ = streak_ = nullptr;
     if (ticker_.is_due_for_record()) probe();
     LaneReader* reader = find(only);
     if (reader == nullptr) reader = await(deadline, only);
     if (reader == nullptr) return nullptr;
     const FullEntry& entry = reader->front();
     current_ = reader;
+    if (only == any_lane && active_.size() <= 1 && reader->holds_small_record()) streak_ = reader;
     return &entry;
+  }
+
+  /// In a flood of small records from one lane, the next of them. Otherwise null: call peek().
+  [[gnu::always_inline]] const FullEntry* peek_quickly() noexcept {
+    LaneReader* const reader = streak_;
+    if (reader == nullptr || origin_.inherited() || !ticker_.skip() || !reader->continue_streak())
+        [[unlikely]] {
+      return nullptr;
+    }
+    current_ = reader;
+    return &reader->loaded();
+  }
+
+  /// Pops the current entry if it is part of such a flood. Otherwise it does nothing.
+  [[gnu::always_inline]] bool pop_quickly() noexcept {
+    LaneReader* const reader = current_;
+    if (reader != streak_ || reader == nullptr || origin_.inherited() || turns_ % 256 == 255)
+        [[unlikely]] {
+      return false;
+    }
+    current_ = nullptr;
+    ++turns_;
+    reader->pop_small_record();
+    return true;
   }
 
   /// The entry that peek() last gave, until it is popped.
@@ -54,7 +79,6 @@ class SeatReader {
   void pop() noexcept {
     pass();
     std::exchange(current_, nullptr)->pop();
-    ++run_;
     if (turns_ % 256 == 0) sleeper_.note_progress();
   }
 
@@ -66,6 +90,7 @@ class SeatReader {
   /// Once this is true, a peek() that finds nothing shows that all was delivered.
   bool stopped() const { return header_.flags().stopped != 0; }
   [[noreturn]] void fail_stopped() const;
+  void clear_interrupt() { interrupted_.store(false, std::memory_order_relaxed); }
   bool interrupted() const { return interrupted_.load(std::memory_order_relaxed); }
 
   // These two may be called from any thread, and from a signal handler.
@@ -107,8 +132,9 @@ class SeatReader {
   std::size_t turn_ = 0;
   std::uint64_t turns_ = 0;
   std::uint64_t turns_at_sweep_ = 0;
-  std::uint64_t run_ = 0;  // Entries since the last wait.
+  std::uint64_t turns_at_wait_ = 0;
   LaneReader* current_ = nullptr;
+  LaneReader* streak_ = nullptr;  // It alone was ready at the last peek(), with a small record.
 
   std::atomic<bool> interrupted_{false};
   bool closed_ = false;

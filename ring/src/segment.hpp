@@ -33,12 +33,9 @@ struct Lane {
 
   Slot& slot(std::uint64_t entry) const { return slots[entry & slot_mask]; }
 
-  /// The acquire pairs with the release in LaneWriter::publish().
-  bool committed(std::uint64_t entry) const {
-    return slot(entry).stamp.load(std::memory_order_acquire) == stamp_of(entry);
-  }
+  bool committed(std::uint64_t entry) const { return slot(entry).commits(entry); }
 
-  /// The number of entries committed. The acquire pairs with LaneWriter::publish() too.
+  /// The number of entries committed. The acquire pairs with a release in LaneWriter::append().
   std::uint64_t head() const {
     const std::uint64_t trailing = control->head.load(std::memory_order_acquire);
     return committed(trailing) ? trailing + 1 : trailing;

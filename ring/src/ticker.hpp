@@ -20,10 +20,12 @@ class Ticker {
 
   /// The same for each small record. At millions a second, even the coarse clock would be a third
   /// of their cost, so only then it is read for one in 64.
-  bool is_due_for_record() noexcept {
-    if (to_skip_ == 0) return is_due();
+  bool is_due_for_record() noexcept { return !skip() && is_due(); }
+  /// Whether this record is one of the other 63.
+  bool skip() noexcept {
+    if (to_skip_ == 0) return false;
     --to_skip_;
-    return false;
+    return true;
   }
 
   /// A little short of the longest sleep, as the coarse clock may be a tick behind.

@@ -4,7 +4,7 @@
 
 namespace {
 
-bool is_refused(std::span<const std::byte> encoded, std::string_view words) {
+bool is_bad_structure(std::span<const std::byte> encoded, std::string_view words) {
   return fails(Errc::malformed_message, words, [&] { return Structure::parse(encoded, 1); });
 }
 
@@ -52,17 +52,17 @@ TEST_CASE("every kind of value comes back") {
   CHECK_FAILS(invalid_argument, "is text, not an integer", root["path"].integer());
 
   for (std::size_t size = 0; size < builder.encoded().size(); ++size) {
-    REQUIRE(is_refused(builder.encoded().first(size), "cut short"));
+    REQUIRE(is_bad_structure(builder.encoded().first(size), "cut short"));
   }
 }
 
 TEST_CASE("a bad structure is refused") {
-  CHECK(is_refused(StructureBuilder().tensor(1).encoded(), "missing tensor"));
-  CHECK(is_refused(StructureBuilder().none().none().encoded(), "left over, at byte 1"));
-  CHECK(is_refused(StructureBuilder().text("\xff").encoded(), "not UTF-8"));
-  CHECK(is_refused(StructureBuilder().dict(0xffff'ffff).none().encoded(), "cut short"));
-  CHECK(is_refused(from_hex("0b"), "unknown kind"));
-  CHECK(is_refused(from_hex("0102"), "not 0 or 1"));
+  CHECK(is_bad_structure(StructureBuilder().tensor(1).encoded(), "missing tensor"));
+  CHECK(is_bad_structure(StructureBuilder().none().none().encoded(), "left over, at byte 1"));
+  CHECK(is_bad_structure(StructureBuilder().text("\xff").encoded(), "not UTF-8"));
+  CHECK(is_bad_structure(StructureBuilder().dict(0xffff'ffff).none().encoded(), "cut short"));
+  CHECK(is_bad_structure(from_hex("0b"), "unknown kind"));
+  CHECK(is_bad_structure(from_hex("0102"), "not 0 or 1"));
   CHECK_FAILS(invalid_argument, "missing tensor",
               encode({.structure = StructureBuilder().tensor(0).encoded()}));
 }
@@ -74,6 +74,6 @@ TEST_CASE("nesting stops at 64") {
     return builder.none();
   };
   CHECK(Structure::parse(nested(64).encoded(), 0).size() == 1);
-  CHECK(is_refused(nested(65).encoded(), "more than 64 deep"));
-  CHECK(is_refused(nested(100'000).encoded(), "more than 64 deep"));
+  CHECK(is_bad_structure(nested(65).encoded(), "more than 64 deep"));
+  CHECK(is_bad_structure(nested(100'000).encoded(), "more than 64 deep"));
 }

@@ -18,6 +18,7 @@ ringfeed_test(device_cuda_gpu LABEL gpu COMMAND conformance_test
 ringfeed_test_program(drain_test USES ${layers} SOURCES cuda_faults_test.cpp drain_test.cpp)
 target_link_libraries(drain_test PRIVATE fake_cuda)
 ringfeed_test(drain COMMAND drain_test)
+set_tests_properties(drain PROPERTIES RUN_SERIAL ON) # Other drains would take the CPUs.
 
 ringfeed_test_program(cuda_abi_test USES ${layers} SOURCES cuda_abi_test.cpp)
 find_path(RINGFEED_CUDA_INCLUDE cuda.h PATHS /usr/local/cuda/include ENV CUDA_HOME

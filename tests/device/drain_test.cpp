@@ -104,3 +104,22 @@ TEST_CASE("bad options and unknown devices are refused, and leave no channel") {
     CHECK_FAILS(no_device, "use host, cuda:N or auto", open_device(device));
   }
 }
+
+TEST_CASE("a drain's fileno is readable while there is a dataset, an end or an error") {
+  Drain drain("", open_device("host"), {.senders = 1});
+  const int fd = drain.fileno();
+  CHECK_FALSE(readable(fd, 50ms));
+  Sender sender(drain.handle());
+  send_pattern(sender, 100, 1);
+  REQUIRE(readable(fd, 60s));
+  CHECK(got(drain, 100, 1));
+
+  sender.abort("no more");
+  const auto next_ending = [&] {
+    while (readable(fd, 60s) && status_of(drain, no_wait) == Status::empty) {
+    }
+    return 0;
+  };
+  CHECK_FALSE(caught<SenderAborted>(next_ending).ends_epoch());
+  CHECK(caught<SenderAborted>(next_ending).ends_epoch());
+}

@@ -1,6 +1,8 @@
 // What most tests need.
 #pragma once
 
+#include <poll.h>
+
 #include <algorithm>
 #include <chrono>
 #include <csignal>
@@ -58,6 +60,11 @@ inline bool same(std::span<const std::byte> left, std::span<const std::byte> rig
 
 inline bool is_pattern(std::span<const std::byte> bytes, std::size_t size, std::uint64_t seed) {
   return same(bytes, pattern(size, seed));
+}
+
+inline bool readable(int fd, std::chrono::milliseconds within) {
+  pollfd request{.fd = fd, .events = POLLIN, .revents = 0};
+  return poll(&request, 1, static_cast<int>(within.count())) == 1;
 }
 
 /// The error of that class that `action` throws. Anything else fails the test.

@@ -29,6 +29,8 @@ struct ReceiverOptions {
   std::uint32_t max_senders = 256;
   /// The permissions of the segment's file.
   unsigned mode = 0600;
+  /// Above 1, that many Receivers open the channel, and each gets every dataset, read-only.
+  std::uint32_t receivers = 1;
 };
 
 /// Totals since the channel was created.
@@ -59,6 +61,10 @@ class Receiver {
   /// The same from one lane. `end` then says that this lane has finished its epoch.
   [[nodiscard]] Status receive_from(std::uint32_t lane, Dataset& dataset,
                                     Timeout timeout = forever);
+
+  /// A descriptor for poll() or an event loop, owned by the Receiver. It is readable while
+  /// receive() has something to give, and may also be after an error or between slices.
+  int fileno();
 
   /// The datasets that wait in all lanes.
   std::size_t size();

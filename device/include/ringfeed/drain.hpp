@@ -50,6 +50,9 @@ class Drain {
   /// there. Errc::device_failed is final, and closes the channel.
   [[nodiscard]] Status receive(DeviceDataset& dataset, Timeout timeout = forever);
 
+  /// As Receiver::fileno().
+  int fileno();
+
   /// As Receiver::stop().
   void stop() noexcept;
 
