@@ -6,6 +6,10 @@
 
 namespace ringfeed::detail {
 
+inline constexpr DLPackDevice dlpack_host{1, 0};
+inline constexpr std::int32_t dlpack_cuda = 2;
+inline constexpr std::int32_t dlpack_opencl = 4;
+
 std::shared_ptr<Device> open_host_device();
 
 /// These throw Errc::no_device, saying why.

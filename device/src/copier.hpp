@@ -1,13 +1,13 @@
 #pragma once
 
 #include <memory>
-#include <unordered_map>
 
 #include <boost/circular_buffer.hpp>
 #include <ringfeed/drain.hpp>
 
+#include "deadline.hpp"
 #include "layout.hpp"
-#include "mapping.hpp"
+#include "registrations.hpp"
 
 namespace ringfeed::detail {
 
@@ -17,7 +17,8 @@ class Copier {
   Copier(Device& device, const DrainOptions& options, Seat& seat);
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
-  ~Copier();
+
+  CopyQueue& queue() { return *queue_; }
 
   /// Starts copying `bytes`, which lie in `source`. Waits while too many chunks are in flight.
   void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source);
@@ -38,24 +39,18 @@ class Copier {
   struct Chunk {
     StorageRef buffer;
     StorageRef source;
-  };
-
-  struct Registration {
-    std::shared_ptr<Mapping> mapping;  // A range must be unregistered before it is unmapped.
-    bool accepted = false;
+    Nanoseconds started_at;  // For the trace.
   };
 
   bool finish_oldest(bool wait);
-  void register_block(const std::shared_ptr<Mapping>& mapping);
-  void unregister(const Registration& registration) noexcept;
 
-  Device& device_;
+  Registrations registrations_;
   Seat& seat_;
   std::size_t chunk_bytes_;
   boost::circular_buffer<Chunk> in_flight_;
   std::uint64_t finished_ = 0;
-  std::unordered_map<const Mapping*, Registration> registrations_;
-  std::unique_ptr<CopyQueue> queue_;
+  Nanoseconds last_finished_at_{0};   // For the trace.
+  std::unique_ptr<CopyQueue> queue_;  // Last: it waits for the chunks before their memory goes.
 };
 
 }  // namespace ringfeed::detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace ringfeed::detail::cuda {
 
@@ -15,13 +16,18 @@ enum Result : unsigned {
   no_device = 100,
   operating_system = 304,
   not_ready = 600,
+  already_registered = 712,
   not_permitted = 800,
   not_supported = 801,
+  implicit_capture = 906,
 };
 
 enum Attribute : unsigned { can_register = 99, can_register_read_only = 113 };
 enum CaptureMode : unsigned { relaxed_capture = 2 };
+enum CaptureStatus : unsigned { not_capturing = 0 };
 
+inline constexpr std::uintptr_t legacy_stream = 0x1;
+inline constexpr std::uintptr_t per_thread_stream = 0x2;
 inline constexpr unsigned stream_non_blocking = 0x1;
 inline constexpr unsigned event_blocking_sync = 0x1;
 inline constexpr unsigned event_disable_timing = 0x2;
@@ -57,6 +63,8 @@ using Pointer = unsigned long long;
   X(stream_create,         cuStreamCreate,                    Stream*, unsigned)         \
   X(stream_destroy,        cuStreamDestroy_v2,                Stream)                    \
   X(stream_synchronize,    cuStreamSynchronize,               Stream)                    \
+  X(stream_wait_event,     cuStreamWaitEvent,                 Stream, Event, unsigned)   \
+  X(stream_is_capturing,   cuStreamIsCapturing,               Stream, CaptureStatus*)    \
   X(event_create,          cuEventCreate,                     Event*, unsigned)          \
   X(event_destroy,         cuEventDestroy_v2,                 Event)                     \
   X(event_record,          cuEventRecord,                     Event, Stream)             \

@@ -37,6 +37,8 @@ class CudaContext {
   ~CudaContext();
 
   const cuda::Api& api() const noexcept { return api_; }
+  cuda::Context handle() const noexcept { return context_; }
+  bool inherited() const noexcept { return origin_.inherited(); }
   int device() const noexcept { return device_; }
   const std::string& name() const noexcept { return name_; }
 

@@ -7,6 +7,7 @@
 #include "bytes.hpp"
 #include "cpu_pin.hpp"
 #include "cuda_context.hpp"
+#include "cuda_pins.hpp"
 #include "fail.hpp"
 #include "text.hpp"
 
@@ -44,6 +45,57 @@ class Stream {
   cuda::Stream stream_ = nullptr;
 };
 
+cuda::Event make_event(const CudaContext& context) {
+  cuda::Event event = nullptr;
+  // Without blocking_sync, waiting for it would spin.
+  context.check(
+      context.api().event_create(&event, cuda::event_blocking_sync | cuda::event_disable_timing),
+      "make an event");
+  return event;
+}
+
+class CudaFence final : public Fence {
+ public:
+  explicit CudaFence(const CudaContext& context) : context_(context), api_(context.api()) {
+    const Scope scope(context);
+    scope.require();
+    event_ = make_event(context);
+  }
+  CudaFence(const CudaFence&) = delete;
+  CudaFence& operator=(const CudaFence&) = delete;
+  ~CudaFence() override {
+    if (const Scope scope(context_); scope.entered()) api_.event_destroy(event_);
+  }
+
+  cuda::Event event() const { return event_; }
+
+  bool place(std::uintptr_t handle) override {
+    // This may not be the thread whose own stream is meant, but the legacy one waits for them all.
+    if (handle <= cuda::per_thread_stream) handle = cuda::legacy_stream;
+    auto* const stream = std::bit_cast<cuda::Stream>(handle);
+    const Scope scope(context_);
+    scope.require();
+    // An event recorded in a capture would draw into the graph whichever stream waited for it.
+    cuda::CaptureStatus status = cuda::not_capturing;
+    const cuda::Result result = api_.stream_is_capturing(stream, &status);
+    if (result == cuda::implicit_capture || status != cuda::not_capturing) return false;
+    context_.check(result, "examine the application's stream");
+    context_.check(api_.event_record(event_, stream), "mark the application's stream");
+    return true;
+  }
+
+  void wait() override {
+    const Scope scope(context_);
+    scope.require();
+    context_.check(api_.event_synchronize(event_), "wait for the application's stream");
+  }
+
+ private:
+  const CudaContext& context_;
+  const cuda::Api& api_;
+  cuda::Event event_ = nullptr;
+};
+
 class CudaQueue final : public CopyQueue {
  public:
   CudaQueue(const CudaContext& context, std::size_t depth)
@@ -58,12 +110,7 @@ class CudaQueue final : public CopyQueue {
 
   void start(void* buffer, std::size_t offset, Bytes source) override {
     cuda::Event& event = events_[started_ % events_.size()];
-    if (event == nullptr) {
-      // Without blocking_sync, waiting for it would spin.
-      context_.check(
-          api_.event_create(&event, cuda::event_blocking_sync | cuda::event_disable_timing),
-          "make an event");
-    }
+    if (event == nullptr) event = make_event(context_);
     context_.check(api_.copy_to_device(pointer_to(buffer, offset), source.data(), source.size(),
                                        stream_.get()),
                    "start a copy");
@@ -80,6 +127,11 @@ class CudaQueue final : public CopyQueue {
     return true;
   }
 
+  void await(Fence& fence) override {
+    context_.check(api_.stream_wait_event(stream_.get(), static_cast<CudaFence&>(fence).event(), 0),
+                   "wait for the application's stream");
+  }
+
  private:
   const CudaContext& context_;
   const cuda::Api& api_;
@@ -93,7 +145,9 @@ class CudaQueue final : public CopyQueue {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal)
-      : context_(ordinal),
+      : ordinal_(ordinal),
+        shared_context_(std::make_shared<CudaContext>(ordinal)),
+        context_(*shared_context_),
         api_(context_.api()),
         read_stream_(context_),
         description_(ask(api_.device_name)),
@@ -103,6 +157,8 @@ class CudaDevice final : public Device {
 
   std::string name() const override { return context_.name(); }
   std::string description() const override { return description_; }
+  std::optional<DLPackDevice> dlpack_device() const override { return {{dlpack_cuda, ordinal_}}; }
+  void* context() const override { return context_.handle(); }
 
   std::vector<int> nearby_cpus() const override {
     std::string folder = bus_id_;
@@ -133,24 +189,14 @@ class CudaDevice final : public Device {
 
   bool register_host(Bytes pages, bool read_only) override {
     if (!can_register_ || (read_only && !can_register_read_only_)) return false;
-    const Scope scope(context_);
-    scope.require();
-    const cuda::Result result =
-        api_.register_host(const_cast<std::byte*>(pages.data()), pages.size(),
-                           cuda::register_portable | (read_only ? cuda::register_read_only : 0));
-    // Some systems cap pinned memory, and some files cannot be pinned.
-    constexpr std::array refusals{cuda::invalid_value, cuda::out_of_memory, cuda::operating_system,
-                                  cuda::not_permitted, cuda::not_supported};
-    if (std::find(refusals.begin(), refusals.end(), result) != refusals.end()) return false;
-    context_.check(result, "register memory");
-    return true;
+    return pin_pages(shared_context_, pages, read_only);
   }
 
   void unregister_host(Bytes pages) noexcept override {
-    if (const Scope scope(context_); scope.entered()) {
-      api_.unregister_host(const_cast<std::byte*>(pages.data()));
-    }
+    if (!context_.inherited()) unpin_pages(pages);
   }
+
+  std::unique_ptr<Fence> make_fence() override { return std::make_unique<CudaFence>(context_); }
 
   std::unique_ptr<CopyQueue> make_queue(std::size_t depth) override {
     return std::make_unique<CudaQueue>(context_, depth);
@@ -178,7 +224,9 @@ class CudaDevice final : public Device {
            value != 0;
   }
 
-  CudaContext context_;
+  int ordinal_;
+  std::shared_ptr<const CudaContext> shared_context_;  // With what is pinned through it.
+  const CudaContext& context_;
   const cuda::Api& api_;
   Stream read_stream_;
   std::string description_;

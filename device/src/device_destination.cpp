@@ -8,17 +8,6 @@
 namespace ringfeed::detail {
 namespace {
 
-class DeviceAllocator final : public Allocator {
- public:
-  explicit DeviceAllocator(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-
-  void* allocate(std::size_t size) override { return device_->allocate(size); }
-  void free(void* address, std::size_t /*size*/) noexcept override { device_->free(address); }
-
- private:
-  std::shared_ptr<Device> device_;
-};
-
 // Whole pages of the heap, registered for DMA. They never leave the drain's thread.
 class StagingAllocator final : public Allocator {
  public:
@@ -49,11 +38,11 @@ class StagingAllocator final : public Allocator {
 }  // namespace
 
 DeviceDestination::DeviceDestination(const std::shared_ptr<Device>& device, Copier& copier,
-                                     std::size_t prefetch)
-    : device_(*device),
-      copier_(copier),
-      prefetch_(prefetch),
-      buffers_(std::make_shared<DeviceAllocator>(device)),
-      staging_(std::make_shared<StagingAllocator>(*device)) {}
+                                     Seat& seat, const DrainOptions& options)
+    : copier_(copier),
+      prefetch_(options.prefetch),
+      buffers_(device, options.device_memory.value_or(~std::size_t{0})),
+      staging_(std::make_shared<StagingAllocator>(*device)),
+      host_(seat) {}
 
 }  // namespace ringfeed::detail

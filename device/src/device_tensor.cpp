@@ -1,9 +1,25 @@
 #include <ringfeed/device_tensor.hpp>
 
+#include "back_ends.hpp"
 #include "bytes.hpp"
+#include "device_pool.hpp"
 #include "fail.hpp"
 
 namespace ringfeed {
+
+std::shared_ptr<Device> DeviceTensor::device() const noexcept {
+  return on_device_ ? detail::DeviceBuffer::of(buffer_).device() : nullptr;
+}
+
+std::optional<DLPackDevice> DeviceTensor::dlpack_device() const {
+  if (dtype_ == DType::string) return std::nullopt;
+  return on_device_ ? detail::DeviceBuffer::of(buffer_).device()->dlpack_device()
+                    : detail::dlpack_host;
+}
+
+void DeviceTensor::record_stream(std::uintptr_t stream) const {
+  if (on_device_) detail::DeviceBuffer::of(buffer_).add_stream(stream);
+}
 
 void DeviceTensor::read(std::span<std::byte> destination) const {
   if (destination.size() != size_) {
@@ -13,7 +29,7 @@ void DeviceTensor::read(std::span<std::byte> destination) const {
   if (!on_device()) {
     detail::copy_bytes(destination.data(), {buffer_.bytes() + offset_, size_});
   } else if (size_ != 0) {
-    device_->read(buffer(), offset_, destination);
+    detail::DeviceBuffer::of(buffer_).device()->read(buffer(), offset_, destination);
   }
 }
 

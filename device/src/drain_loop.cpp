@@ -1,5 +1,7 @@
 #include "drain_loop.hpp"
 
+#include "trace.hpp"
+
 namespace ringfeed::detail {
 
 DrainLoop::DrainLoop(Inbox& inbox, Handoff& handoff, const std::shared_ptr<Device>& device,
@@ -7,9 +9,10 @@ DrainLoop::DrainLoop(Inbox& inbox, Handoff& handoff, const std::shared_ptr<Devic
     : inbox_(inbox),
       handoff_(handoff),
       copier_(*device, options, inbox.reader().seat()),
-      destination_(device, copier_, options.prefetch),
+      destination_(device, copier_, inbox.reader().seat(), options),
       unpacker_(inbox, destination_),
-      pending_(options.prefetch) {}
+      pending_(options.prefetch),
+      slices_stay_on_host_(inbox.reader().geometry().lanes) {}
 
 void DrainLoop::run() {
   const ScopeExit last([&] { publish_finished(); });  // What did arrive goes before a failure.
@@ -42,7 +45,7 @@ void DrainLoop::fill(Delivery& delivery) {
     const Status status = inbox_.next(deadline, any_lane, record);
     if (status == Status::empty) {
       if (!copier_.idle()) copier_.wait_for_oldest();
-    } else if (status == Status::end || unpacker_.take(*record, delivery.dataset)) {
+    } else if (status == Status::end || unpack(*record, delivery.dataset)) {
       delivery.status = status;
       issue();
     }
@@ -57,6 +60,24 @@ void DrainLoop::fill(Delivery& delivery) {
   if (delivery.error) issue();
   // What follows an error depends on what the application does about it, like starting a successor.
   await_demand();
+}
+
+bool DrainLoop::unpack(const FullEntry& record, DeviceDataset& dataset) {
+  const std::uint32_t lane = record.lane;
+  const Part part = record.part;
+  if (part == first_part) slices_stay_on_host_[lane] = false;
+  destination_.aim(
+      dataset, part == only_part ? std::nullopt : std::optional<bool>(slices_stay_on_host_[lane]));
+  const Nanoseconds start = trace::begin();
+  const bool complete = unpacker_.take(record, dataset);
+  trace::end("unpack", start);
+  if (part == first_part) {
+    // The name of a sliced dataset is its first part.
+    const std::span<const Item> items = inbox_.assembly(lane).items();
+    slices_stay_on_host_[lane] = !items.empty() && items[0].role == Role::name &&
+                                 as_text(items[0].payload).starts_with(host_dataset_prefix);
+  }
+  return complete;
 }
 
 void DrainLoop::issue() {

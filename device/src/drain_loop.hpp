@@ -25,6 +25,7 @@ class DrainLoop {
 
   void step();
   void fill(Delivery& delivery);
+  bool unpack(const FullEntry& record, DeviceDataset& dataset);
   void issue();
   void publish_finished();
   void await_demand();
@@ -36,6 +37,7 @@ class DrainLoop {
   DeviceDestination destination_;
   Unpacker<DeviceDestination> unpacker_;
   boost::circular_buffer<Pending> pending_;
+  std::vector<bool> slices_stay_on_host_;  // For each lane.
   Delivery* current_ = nullptr;
   std::uint64_t issued_ = 0;
 };

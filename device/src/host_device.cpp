@@ -19,6 +19,7 @@ class HostDevice final : public Device {
  public:
   std::string name() const override { return "host"; }
   std::string description() const override { return "this process's memory"; }
+  std::optional<DLPackDevice> dlpack_device() const override { return dlpack_host; }
 
   void* allocate(std::size_t size) override {
     try {

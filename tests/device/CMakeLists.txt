@@ -15,7 +15,8 @@ ringfeed_test(device_cuda_stand_in COMMAND conformance_test
 ringfeed_test(device_cuda_gpu LABEL gpu COMMAND conformance_test
   ENVIRONMENT RINGFEED_TEST_DEVICE=cuda:0)
 
-ringfeed_test_program(drain_test USES ${layers} SOURCES cuda_faults_test.cpp drain_test.cpp)
+ringfeed_test_program(drain_test USES ${layers} SOURCES cuda_faults_test.cpp cuda_streams_test.cpp
+  drain_test.cpp)
 target_link_libraries(drain_test PRIVATE fake_cuda)
 ringfeed_test(drain COMMAND drain_test)
 set_tests_properties(drain PROPERTIES RUN_SERIAL ON) # Other drains would take the CPUs.

@@ -167,3 +167,16 @@ TEST_CASE("a drain can go in mid-stream, and its tensors outlive it on any threa
   }).join();
   CHECK(intact);
 }
+
+TEST_CASE("a drain keeps to its limit of device memory, and loses nothing by it") {
+  Drain drain("", device(), {.senders = 1}, {.device_memory = 2 * mib});
+  Sender sender(drain.handle());
+  for (std::uint64_t seed = 0; seed < 4; ++seed) send_pattern(sender, mib, seed);
+  sender.finish();
+  std::vector kept{receive(drain), receive(drain)};
+  CHECK_FAILS(out_of_device_memory, "over its limit of 2 MiB", status_of(drain));
+  kept.clear();
+  CHECK(got(drain, mib, 2));
+  CHECK(got(drain, mib, 3));
+  CHECK(status_of(drain) == Status::end);
+}

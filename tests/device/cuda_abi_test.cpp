@@ -50,6 +50,9 @@ TEST_CASE("each constant has the value that cuda.h gives it") {
       {ours::no_device, CUDA_ERROR_NO_DEVICE},
       {ours::operating_system, CUDA_ERROR_OPERATING_SYSTEM},
       {ours::not_ready, CUDA_ERROR_NOT_READY},
+      {ours::already_registered, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED},
+      {ours::implicit_capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
+      {ours::not_capturing, CU_STREAM_CAPTURE_STATUS_NONE},
       {ours::not_permitted, CUDA_ERROR_NOT_PERMITTED},
       {ours::not_supported, CUDA_ERROR_NOT_SUPPORTED},
       {ours::can_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED},
@@ -61,6 +64,8 @@ TEST_CASE("each constant has the value that cuda.h gives it") {
       {ours::register_portable, CU_MEMHOSTREGISTER_PORTABLE},
       {ours::register_read_only, CU_MEMHOSTREGISTER_READ_ONLY}};
   for (const auto& constant : constants) CHECK(constant.first == constant.second);
+  CHECK(ours::legacy_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_LEGACY));
+  CHECK(ours::per_thread_stream == reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));
 }
 
 #else

@@ -1,17 +1,6 @@
 // What only the stand-in can show: how the driver is used, and what happens when it fails.
 #include "device/drains.hpp"
-#include "device/fake_cuda/control.hpp"
-
-namespace {
-
-struct FreshDriver {
-  FreshDriver() { fake_cuda::reset(); }
-  FreshDriver(const FreshDriver&) = delete;
-  FreshDriver& operator=(const FreshDriver&) = delete;
-  ~FreshDriver() { fake_cuda::reset(); }
-};
-
-}  // namespace
+#include "device/fresh_driver.hpp"
 
 TEST_CASE_FIXTURE(FreshDriver, "the stand-in reads a registered source late") {
   const auto device = open_device("cuda");

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +12,26 @@
 #include <ringfeed/error.hpp>
 
 namespace ringfeed {
+
+/// The two fields of DLPack's DLDevice.
+struct DLPackDevice {
+  std::int32_t type;  ///< 1 for the host, 2 for CUDA, 4 for OpenCL.
+  std::int32_t ordinal;
+
+  bool operator==(const DLPackDevice&) const = default;
+};
+
+/// A place in one of the application's streams. One thread at a time uses it, and many times over.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+
+  /// Moves it behind all that is queued on `stream` now. Returns false if the stream cannot be
+  /// marked just now, as while it captures a graph.
+  virtual bool place(std::uintptr_t stream) = 0;
+  /// Returns when all that is before it has run.
+  virtual void wait() = 0;
+};
 
 /// Copies to a device that finish in the order they were started. One thread makes it, uses it and
 /// destroys it. Destroying it waits for the copies that are left.
@@ -21,6 +43,8 @@ class CopyQueue {
   virtual void start(void* buffer, std::size_t offset, std::span<const std::byte> source) = 0;
   /// Says whether the oldest copy has finished, and forgets it if so. With `wait`, it has.
   virtual bool finish_oldest(bool wait) = 0;
+  /// Holds later copies back until the work before `fence`, where it stands now, has run.
+  virtual void await(Fence& fence) { fence.wait(); }
 };
 
 /// Somewhere for tensors to go. Its methods may be called from any thread. They throw Error with
@@ -35,12 +59,17 @@ class Device {
   virtual std::string description() const = 0;
   /// The CPUs that are closest to it; none if it makes no difference.
   virtual std::vector<int> nearby_cpus() const { return {}; }
+  /// Nothing if DLPack has no type for it.
+  virtual std::optional<DLPackDevice> dlpack_device() const { return std::nullopt; }
+  /// What its buffers belong to, for the application's kernels: a CUcontext or a cl_context.
+  virtual void* context() const { return nullptr; }
 
   /// A buffer of `size` bytes, never zero, on a multiple of 256.
   virtual void* allocate(std::size_t size) = 0;
   virtual void free(void* buffer) noexcept = 0;
 
   /// Readies whole pages for DMA. If it returns false, copies from them still work, more slowly.
+  /// Drains that share a block each register it, and each unregister it.
   virtual bool register_host(std::span<const std::byte> /*pages*/, bool /*read_only*/) {
     return false;
   }
@@ -48,6 +77,8 @@ class Device {
 
   /// A queue that is never given more than `depth` unfinished copies.
   virtual std::unique_ptr<CopyQueue> make_queue(std::size_t depth) = 0;
+  /// Null if the device has no streams.
+  virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
   /// Copies back to the host, and waits for that.
   virtual void read(const void* buffer, std::size_t offset, std::span<std::byte> destination) = 0;
 };

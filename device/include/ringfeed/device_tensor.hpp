@@ -1,7 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include <ringfeed/dataset.hpp>
@@ -9,17 +13,22 @@
 
 namespace ringfeed {
 
+namespace detail {
+/// A drain leaves on the host any dataset whose name starts with this.
+inline constexpr std::string_view host_dataset_prefix = "ringfeed.host.";
+}  // namespace detail
+
 /// A tensor that has arrived on a device. Copies share its memory, which outlives the drain, and is
-/// used again as soon as the last of them is destroyed: let your kernels finish before that.
+/// used again as soon as the last of them is destroyed, unless record_stream() holds it back.
 class DeviceTensor {
  public:
   DeviceTensor(detail::Checked /*tag*/, DType dtype,
                const Shape& shape,  // NOLINT(modernize-pass-by-value): a move would copy again.
-               std::size_t size, Device* device, detail::StorageRef buffer, std::size_t offset)
+               std::size_t size, bool on_device, detail::StorageRef buffer, std::size_t offset)
       : dtype_(dtype),
         shape_(shape),
         size_(size),
-        device_(device),
+        on_device_(on_device),
         buffer_(std::move(buffer)),
         offset_(offset) {}
 
@@ -27,8 +36,17 @@ class DeviceTensor {
   const Shape& shape() const noexcept { return shape_; }
   std::size_t size_bytes() const noexcept { return size_; }
 
-  /// False for strings, which stay in host memory.
-  bool on_device() const noexcept { return dtype_ != DType::string; }
+  /// False for strings and launch parameters, which stay in host memory, at data().
+  bool on_device() const noexcept { return on_device_; }
+  /// Null unless on_device().
+  std::shared_ptr<Device> device() const noexcept;
+  /// Nothing for strings, or if the device has no DLPack type.
+  std::optional<DLPackDevice> dlpack_device() const;
+
+  /// Keeps the memory from being reused or freed until all that is queued on `stream`, when the
+  /// last tensor in it is destroyed, has run. The stream must last until then. It is a CUstream (0
+  /// to 2 are the default ones) or a cl_command_queue; the host ignores it. Thread-safe.
+  void record_stream(std::uintptr_t stream) const;
 
   /// What Device::allocate() gave, and the tensor's place in it. An empty tensor may have none.
   void* buffer() const noexcept { return buffer_.address(); }
@@ -57,7 +75,7 @@ class DeviceTensor {
   DType dtype_;
   Shape shape_;
   std::size_t size_;
-  Device* device_;  // Kept alive by the buffer.
+  bool on_device_;
   detail::StorageRef buffer_;
   std::size_t offset_;
 };

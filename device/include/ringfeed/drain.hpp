@@ -22,6 +22,8 @@ struct DrainOptions {
   /// The most bytes in one copy, and the most copies in flight.
   std::size_t chunk = std::size_t{16} << 20U;
   std::size_t in_flight = 4;
+  /// The most device memory that it may hold: prefetched, kept or pooled. Unset: all there is.
+  std::optional<std::size_t> device_memory{};
 };
 
 /// Totals since the drain started, prefetched datasets included.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <set>
 #include <string>
 
@@ -14,6 +15,7 @@ struct Tally {
   std::size_t registered_bytes = 0;  // Now.
   std::size_t pinned_copies = 0;
   std::size_t pageable_copies = 0;
+  std::size_t pinned_bytes_read = 0;  // From the device.
   std::size_t most_copies_pending = 0;
   std::size_t banned_calls = 0;
   std::set<int> gpus_retained;
@@ -31,6 +33,15 @@ void inject(const std::string& function, unsigned error, std::size_t grace = 0);
 void set_memory_limit(std::size_t bytes);
 /// As if another thread were capturing a graph in global mode.
 void set_capturing(bool capturing);
+/// One of the application's streams, on GPU 0. It lasts until reset().
+std::uintptr_t make_stream();
+void set_stream_capturing(std::uintptr_t stream, bool capturing);
+/// Queues a kernel that copies from or to device memory. It runs only once something waits for it.
+/// The stream may be 1, the legacy one.
+void launch_read(std::uintptr_t stream, std::byte* to, const void* device_from, std::size_t size);
+void launch_write(std::uintptr_t stream, void* device_to, const std::byte* from, std::size_t size);
+void synchronize(std::uintptr_t stream);
+
 /// Whether the calling thread has no context, and the default capture mode.
 bool thread_is_untouched();
 

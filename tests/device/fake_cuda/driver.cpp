@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <thread>
@@ -25,6 +26,10 @@ bool is_mapped(const std::byte* start, std::size_t size) {
   const std::size_t into_page =
       reinterpret_cast<std::uintptr_t>(start) % static_cast<std::size_t>(getpagesize());
   return msync(const_cast<std::byte*>(start - into_page), size + into_page, MS_ASYNC) == 0;
+}
+
+OpaqueStream& application_stream(std::uintptr_t handle) {
+  return *driver().applications(std::bit_cast<Stream>(handle));
 }
 
 }  // namespace
@@ -146,6 +151,8 @@ Result Driver::copy(std::byte* to, const std::byte* from, const std::byte* host,
     ++(pinned ? tally.pinned_copies : tally.pageable_copies);
     tally.most_copies_pending = std::max(tally.most_copies_pending, stream->pending.size());
     tally.copying_cpu = sched_getcpu();
+  } else if (pinned) {
+    tally.pinned_bytes_read += size;
   }
   if (!pinned) {
     stream->pending.back().due = {};
@@ -158,17 +165,61 @@ void Driver::run(Stream stream, std::size_t copies) {
   for (; stream->finished < copies; ++stream->finished, stream->pending.pop_front()) {
     const Copy& copy = stream->pending.front();
     std::this_thread::sleep_until(copy.due);
-    std::memcpy(copy.to, copy.from, copy.size);
+    if (copy.awaited != nullptr) {
+      run(copy.awaited, copy.awaited_copies);
+    } else {
+      std::memcpy(copy.to, copy.from, copy.size);
+    }
   }
 }
 
 bool Driver::is_pending(const std::byte* start, std::size_t size) const {
-  return std::any_of(streams.begin(), streams.end(), [&](const auto& stream) {
-    const std::deque<Copy>& pending = stream.first->pending;
-    return std::any_of(pending.begin(), pending.end(), [&](const Copy& copy) {
+  const auto touches = [&](const OpaqueStream& stream) {
+    return std::any_of(stream.pending.begin(), stream.pending.end(), [&](const Copy& copy) {
       return overlap(start, size, copy.to, copy.size) || overlap(start, size, copy.from, copy.size);
     });
-  });
+  };
+  return std::any_of(application_streams.begin(), application_streams.end(), touches) ||
+         std::any_of(streams.begin(), streams.end(),
+                     [&](const auto& stream) { return touches(*stream.first); });
+}
+
+Stream Driver::applications(Stream handle) {
+  if (std::bit_cast<std::uintptr_t>(handle) == legacy_stream) return &application_streams.front();
+  for (OpaqueStream& stream : application_streams) {
+    if (&stream == handle) return handle;
+  }
+  return nullptr;
+}
+
+std::uintptr_t make_stream() {
+  const std::lock_guard lock(driver().mutex);
+  OpaqueStream& stream = driver().application_streams.emplace_back();
+  stream.context = driver().contexts.data();
+  return std::bit_cast<std::uintptr_t>(&stream);
+}
+
+void set_stream_capturing(std::uintptr_t stream, bool capturing) {
+  const std::lock_guard lock(driver().mutex);
+  application_stream(stream).capturing = capturing;
+}
+
+void launch_read(std::uintptr_t stream, std::byte* to, const void* device_from, std::size_t size) {
+  const std::lock_guard lock(driver().mutex);
+  const std::byte* const from = driver().on_device(std::bit_cast<Pointer>(device_from), size);
+  application_stream(stream).pending.push_back({to, from, size, {}});
+}
+
+void launch_write(std::uintptr_t stream, void* device_to, const std::byte* from, std::size_t size) {
+  const std::lock_guard lock(driver().mutex);
+  std::byte* const to = driver().on_device(std::bit_cast<Pointer>(device_to), size);
+  application_stream(stream).pending.push_back({to, from, size, {}});
+}
+
+void synchronize(std::uintptr_t stream) {
+  const std::lock_guard lock(driver().mutex);
+  OpaqueStream& found = application_stream(stream);
+  Driver::run(&found, found.finished + found.pending.size());
 }
 
 Tally tally() {
@@ -189,6 +240,7 @@ void reset() {
   state.registered.clear();
   state.events.clear();
   state.streams.clear();
+  state.application_streams.assign(1, {});
 }
 
 void inject(const std::string& function, unsigned error, std::size_t grace) {

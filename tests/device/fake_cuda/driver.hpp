@@ -22,6 +22,9 @@ struct Copy {
   const std::byte* from;
   std::size_t size;
   std::chrono::steady_clock::time_point due;
+  // In place of a copy, a wait for so many of another stream's.
+  Stream awaited = nullptr;
+  std::size_t awaited_copies = 0;
 };
 
 struct OpaqueContext {
@@ -32,6 +35,7 @@ struct OpaqueStream {
   Context context = nullptr;
   std::deque<Copy> pending;
   std::size_t finished = 0;
+  bool capturing = false;
 };
 
 struct OpaqueEvent {
@@ -52,7 +56,6 @@ inline constexpr auto invalid_device = static_cast<Result>(101);
 inline constexpr auto invalid_context = static_cast<Result>(201);
 inline constexpr auto invalid_handle = static_cast<Result>(400);
 inline constexpr auto illegal_address = static_cast<Result>(700);
-inline constexpr auto already_registered = static_cast<Result>(712);
 inline constexpr auto banned_by_capture = static_cast<Result>(900);
 
 void require(bool condition, const char* rule);
@@ -89,6 +92,8 @@ struct Driver {
               Stream stream);
   /// Makes the stream's copies until `copies` are finished in all, waiting until each is due.
   static void run(Stream stream, std::size_t copies);
+  /// The application's stream of that handle, or null.
+  Stream applications(Stream handle);
   bool is_pending(const std::byte* start, std::size_t size) const;
 
   std::mutex mutex;
@@ -104,6 +109,7 @@ struct Driver {
   std::map<Pointer, std::vector<std::byte>> memory;
   std::map<const std::byte*, std::size_t> registered;
   std::map<Stream, std::unique_ptr<OpaqueStream>> streams;
+  std::deque<OpaqueStream> application_streams{1};  // The legacy stream first.
   std::map<Event, std::unique_ptr<OpaqueEvent>> events;
 };
 

@@ -187,6 +187,24 @@ Result cuStreamSynchronize(Stream stream) {
   });
 }
 
+Result cuStreamWaitEvent(Stream stream, Event event, unsigned /*flags*/) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    require(driver.streams.contains(stream) && driver.events.contains(event) &&
+                event->stream != nullptr,
+            "a live stream waits for an event that is live and recorded");
+    stream->pending.push_back({nullptr, nullptr, 0, {}, event->stream, event->copies});
+    return success;
+  });
+}
+
+Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
+  return call(__func__, Needs::context, [&](Driver& driver) {
+    require(driver.applications(stream) != nullptr, "the application's stream is live");
+    *status = static_cast<CaptureStatus>(driver.applications(stream)->capturing);
+    return success;
+  });
+}
+
 Result cuEventCreate(Event* event, unsigned /*flags*/) {
   return call(__func__, Needs::context,
               [&](Driver& driver) { return create(driver.events, event); });
@@ -201,8 +219,10 @@ Result cuEventDestroy_v2(Event event) {
 
 Result cuEventRecord(Event event, Stream stream) {
   return call(__func__, Needs::context, [&](Driver& driver) {
-    require(driver.events.contains(event) && driver.streams.contains(stream), "handles are live");
-    if (event->context != stream->context) return invalid_handle;
+    if (!driver.streams.contains(stream)) stream = driver.applications(stream);
+    require(driver.events.contains(event) && stream != nullptr, "handles are live");
+    require(!stream->capturing, "no event is recorded into the application's graph");
+    if (stream->context != nullptr && event->context != stream->context) return invalid_handle;
     *event = {event->context, stream, stream->finished + stream->pending.size(), 0};
     return success;
   });

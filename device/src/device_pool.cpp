@@ -1,0 +1,117 @@
+#include "device_pool.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "fail.hpp"
+#include "text.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+class DeviceAllocator final : public Allocator {
+ public:
+  DeviceAllocator(std::shared_ptr<Device> device, std::size_t limit)
+      : device_(std::move(device)), limit_(limit) {}
+
+  // Only the drain's thread allocates, so the total can only fall between the check and the sum.
+  void* allocate(std::size_t size) override {
+    if (const std::size_t held = held_.load(std::memory_order_relaxed); size > limit_ - held) {
+      fail(Errc::out_of_device_memory,
+           "the drain holds {} on {} and needs {} more, over its limit of {}; drop some tensors or "
+           "raise device_memory",
+           format_size(held), device_->name(), format_size(size), format_size(limit_));
+    }
+    auto* const buffer = new DeviceBuffer(device_, size);
+    held_.fetch_add(size, std::memory_order_relaxed);
+    return buffer;
+  }
+
+  void free(void* address, std::size_t size) noexcept override {
+    delete static_cast<DeviceBuffer*>(address);
+    held_.fetch_sub(size, std::memory_order_relaxed);
+  }
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::size_t limit_;
+  std::atomic<std::size_t> held_{0};
+};
+
+DeviceBuffer& buffer_in(const StorageRef& slot) {
+  return *static_cast<DeviceBuffer*>(slot.address());
+}
+
+}  // namespace
+
+DeviceBuffer::DeviceBuffer(std::shared_ptr<Device> device, std::size_t size)
+    : Storage(size != 0 ? device->allocate(size) : nullptr), device_(std::move(device)) {}
+
+DeviceBuffer::~DeviceBuffer() {
+  if (address() == nullptr) return;
+  try {
+    // Memory that a graph under capture may name is better leaked than freed.
+    if (!place_fences()) return;
+    for (std::size_t index = 0; index < fenced_; ++index) uses_[index].fence->wait();
+  } catch (const std::exception&) {
+    // A device that has failed runs nothing more, and a forked child's free() does nothing.
+  }
+  device_->free(address());
+}
+
+void DeviceBuffer::add_stream(std::uintptr_t stream) {
+  origin_.require("device tensor");
+  if (address() == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  const std::span<const Use> used(uses_.data(), used_);
+  if (std::ranges::find(used, stream, &Use::stream) != used.end()) return;
+  if (used_ == uses_.size()) {
+    std::unique_ptr<Fence> fence = device_->make_fence();
+    if (!fence) return;
+    uses_.push_back({std::move(fence)});
+  }
+  uses_[used_++].stream = stream;
+}
+
+bool DeviceBuffer::place_fences() {
+  for (; fenced_ < used_; ++fenced_) {
+    if (!uses_[fenced_].fence->place(uses_[fenced_].stream)) return false;
+  }
+  return true;
+}
+
+void DeviceBuffer::recycle() noexcept {
+  if (!slot_) {
+    delete this;
+    return;
+  }
+  const StorageRef slot = std::move(slot_);  // Dropping it may delete this.
+  try {
+    place_fences();
+  } catch (const std::exception&) {
+    // The drain tries again before it reuses the buffer, and can report the failure.
+  }
+}
+
+DevicePool::DevicePool(const std::shared_ptr<Device>& device, std::size_t limit)
+    : slots_(std::make_shared<DeviceAllocator>(device, limit)),
+      nothing_(*new DeviceBuffer(device, 0)) {}
+
+StorageRef DevicePool::take(std::size_t size, CopyQueue& queue) {
+  std::erase_if(unfenced_, [](const StorageRef& slot) { return buffer_in(slot).place_fences(); });
+  StorageRef slot = slots_.take(size);
+  while (!buffer_in(slot).place_fences()) {
+    unfenced_.push_back(std::move(slot));
+    slot = slots_.take(size);
+  }
+  // Every buffer that is taken is copied to, and is held until then, so the fences can go.
+  DeviceBuffer& buffer = buffer_in(slot);
+  for (std::size_t index = 0; index < buffer.fenced_; ++index) {
+    queue.await(*buffer.uses_[index].fence);
+  }
+  buffer.used_ = buffer.fenced_ = 0;
+  buffer.slot_ = std::move(slot);
+  return StorageRef(buffer);
+}
+
+}  // namespace ringfeed::detail
