@@ -43,8 +43,9 @@ ringfeed_test_program(ring_test USES base ring
 ringfeed_test(ring COMMAND ring_test)
 
 ringfeed_test_program(channel_test USES base codec ring channel
-  SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/polling_test.cpp channel/endings_test.cpp channel/faulty_sender_test.cpp
-          channel/keeping_test.cpp channel/merging_test.cpp channel/slices_test.cpp
+  SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
+          channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp
+          channel/polling_test.cpp channel/restart_test.cpp channel/slices_test.cpp
           channel/stress_test.cpp)
 ringfeed_test(channel COMMAND channel_test)
 
@@ -60,6 +61,7 @@ endif()
 # These run what users build, so once is enough: the sanitizer builds leave them out.
 if(RINGFEED_BUILD_EXAMPLES)
   add_subdirectory(docs)
+  add_subdirectory(verify)
   ringfeed_test(demo COMMAND ringfeed_demo --epochs 1 --device host)
   ringfeed_test(demo_cuda_stand_in COMMAND ringfeed_demo --epochs 1 --producers 5 --batch-size 999
     ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda>)

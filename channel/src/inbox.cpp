@@ -1,6 +1,7 @@
 #include "inbox.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include <ringfeed/codec.hpp>
 
@@ -13,7 +14,27 @@ namespace {
 
 using Kind = ring::Entry::Kind;
 
-Settings settings_of(const ReceiverOptions& options) {
+// Seat::turn has a lane in its low half. Its high half is zero, or this bit and the low bits of the
+// sequence number of the dataset that had the turn there.
+constexpr std::uint32_t has_sequence = 0x8000;
+
+std::uint32_t turn_word(std::uint32_t lane, std::optional<std::uint64_t> sequence) {
+  return lane | (sequence ? static_cast<std::uint32_t>(*sequence) | has_sequence : 0) << 16U;
+}
+
+Succession succession_of(const ReceiverOptions& options, Inbox::Pace pace) {
+  if (pace == Inbox::Pace::on_demand) {
+    return options.take_over ? Succession::expected : Succession::possible;
+  }
+  if (options.take_over) {
+    fail(Errc::invalid_argument,
+         "take_over does not go with a device, as a drain consumes datasets before they are asked "
+         "for; receive on the host, or leave it out");
+  }
+  return Succession::none;
+}
+
+Settings settings_of(const ReceiverOptions& options, Inbox::Pace pace) {
   return {.options = {.senders = options.senders,
                       .max_senders = options.max_senders,
                       .receivers = options.receivers,
@@ -21,7 +42,8 @@ Settings settings_of(const ReceiverOptions& options) {
                       .capacity = options.capacity,
                       .mode = options.mode},
           .ordered = options.ordered,
-          .max_dataset = options.max_dataset};
+          .max_dataset = options.max_dataset,
+          .succession = succession_of(options, pace)};
 }
 
 std::string reason_in(Bytes farewell) {
@@ -41,11 +63,76 @@ bool is_end_marker(Bytes marker) {
 
 }  // namespace
 
-Inbox::Inbox(std::string_view name, const ReceiverOptions& options)
-    : reader_(name, settings_of(options)),
+Inbox::Inbox(std::string_view name, const ReceiverOptions& options, Pace pace)
+    : reader_(name, settings_of(options, pace)),
       fixed_senders_(reader_.geometry().fixed_senders != 0),
       ordered_(reader_.geometry().ordered != 0),
-      lanes_(reader_.geometry().lanes, LaneState(reader_.geometry().max_dataset)) {}
+      lanes_(reader_.geometry().lanes, LaneState(reader_.geometry().max_dataset)) {
+  if (reader_.keeps_bookmarks()) ledger_.emplace(reader_, static_cast<Source&>(*this));
+  if (!reader_.inherited().empty()) inherit(reader_.inherited());
+}
+
+Ledger::Notes Inbox::notes_on(std::uint32_t index) const noexcept {
+  const LaneState& lane = lanes_[index];
+  const bool died = lane.failure && lane.failure->code == Errc::sender_died;
+  const bool aborted = lane.failure && lane.failure->code == Errc::sender_aborted;
+  return {.midway = lane.midway,
+          .veteran = lane.veteran,
+          .died = died,
+          .aborted = aborted,
+          .spoils_epoch = (died || aborted) && lane.standing == Standing::failed,
+          .owed = lane.owed};
+}
+
+void Inbox::note_turn(std::uint32_t lane, std::optional<std::uint64_t> sequence) noexcept {
+  reader_.seat().turn.store(turn_word(lane, sequence), std::memory_order_relaxed);
+}
+
+void Inbox::inherit(const std::vector<Bookmark>& bookmarks) {
+  const std::uint32_t turn = reader_.seat().turn.load(std::memory_order_relaxed);
+  for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
+    const auto notes = std::bit_cast<Ledger::Notes>(bookmarks[index].notes);
+    LaneState& lane = lanes_[index];
+    lane.midway = notes.midway;
+    lane.veteran = notes.veteran;
+    lane.owed = notes.owed;
+    lane.headless = true;
+    if (notes.died) lane.failure = {Errc::sender_died, {}};
+    if (notes.aborted) lane.failure = {Errc::sender_aborted, "an earlier receiver was told why"};
+    if (lane.failure && notes.spoils_epoch) set_standing(index, Standing::failed);
+    has_old_failures_ |= fixed_senders_ && lane.failure && !notes.spoils_epoch;
+    if (lane.owed) ++owed_;
+
+    if (turn == turn_word(index, bookmarks[index].records)) turn_ = index;
+    if (turn == turn_word(index, bookmarks[index].records - 1)) turn_ = lane_after(index);
+  }
+}
+
+void Inbox::report_owed(std::uint32_t only) {
+  find_lanes();
+  for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
+    if ((only != any_lane && only != index) || !std::exchange(lanes_[index].owed, false)) continue;
+    --owed_;
+    ledger_->hold(index);
+    report_lost(index, reader_.inherited()[index].records - 1);
+  }
+}
+
+// The slices are dropped as they come. Only the last tells that their sender did not give up.
+void Inbox::check_head(const FullEntry& record) {
+  if (record.part == middle_part) return;
+  lanes_[record.lane].headless = false;
+  if (record.part != last_part) return;
+  pop(record);
+  report_lost(record.lane, record.sequence);
+}
+
+void Inbox::report_lost(std::uint32_t lane, std::uint64_t sequence) const {
+  throw DatasetLost(format("dataset {} of lane {} of {} was consumed by a receiver that died; send "
+                           "it again if that one had not used it",
+                           sequence, lane, reader_.label()),
+                    lane, sequence);
+}
 
 void Inbox::check_lane(std::uint32_t lane) const {
   if (lane >= lanes_.size()) {
@@ -55,6 +142,7 @@ void Inbox::check_lane(std::uint32_t lane) const {
 }
 
 Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
+  if (owed_ != 0) report_owed(only);
   while (true) {
     const FullEntry* const entry =
         has_old_failures_ ? choose_after_failure(deadline, only) : choose(deadline, only);
@@ -67,8 +155,12 @@ Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& rec
     }
     if (entry->kind == Kind::record) {
       lanes_[entry->lane].midway = true;
+      if (lanes_[entry->lane].headless) check_head(*entry);
       record = entry;
       return Status::ok;
+    }
+    if (ledger_ && entry->kind == Kind::marker && only != any_lane && !fixed_senders_) {
+      ledger_->hold(only);
     }
     const bool lane_finished = note_event(*entry);
     if (lane_finished && only != any_lane && !fixed_senders_) return Status::end;
@@ -150,6 +242,7 @@ bool Inbox::note_event(const FullEntry& entry) {
   }
   reader_.pop();
   if (failure) note_failure(index, std::move(*failure));
+  if (ledger_) ledger_->pass_event(index);
   return kind == Kind::marker;
 }
 
@@ -172,6 +265,7 @@ void Inbox::note_failure(std::uint32_t lane, Failure failure) {
   set_standing(lane, Standing::failed);
   lanes_[lane].failure = std::move(failure);
   lanes_[lane].assembly.reset();
+  if (ledger_) ledger_->hold(lane);
   report(lane, false);
 }
 
@@ -198,6 +292,10 @@ Status Inbox::end_epoch() {
   if (reader_.stopped() && std::all_of(lanes_.begin(), lanes_.end(), is_corrupt))
     reader_.fail_stopped();
 
+  // A lookout can come upon one empty epoch after another, and the lanes cannot hold them all.
+  if (end_is_held_) settle();
+  end_is_held_ = true;
+  note_turn(0, std::nullopt);
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
     LaneState& lane = lanes_[index];
     lane.veteran = lane.standing == Standing::finished;
@@ -209,6 +307,7 @@ Status Inbox::end_epoch() {
     }
     // A corrupt lane can have no successor.
     if (!is_corrupt(lane)) set_standing(index, Standing::awaited);
+    if (ledger_) ledger_->hold(index);
   }
   turn_ = 0;
   has_old_failures_ = failed.has_value();
@@ -239,6 +338,7 @@ std::size_t Inbox::waiting_entries() {
 std::size_t Inbox::clear() {
   std::size_t dropped = 0;
   find_lanes();
+  settle();
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
     if (reader_.lane(index) == nullptr) continue;
     // Counted beforehand, which leaves alone a dataset whose slices are still coming.
@@ -253,7 +353,9 @@ std::size_t Inbox::clear() {
       if ((entry->part & last_part) != 0) ++dropped;
       lanes_[index].midway = true;
       lanes_[index].assembly.reset();
-      reader_.pop();
+      lanes_[index].headless = false;
+      consume(*entry);
+      settle();
     }
   }
   return dropped;

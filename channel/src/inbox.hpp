@@ -7,14 +7,19 @@
 #include <ringfeed/receiver.hpp>
 
 #include "assembly.hpp"
+#include "ledger.hpp"
 #include "seat_reader.hpp"
 
 namespace ringfeed::detail {
 
 /// Decides which lane's record comes next, and turns all other entries into epochs and errors.
-class Inbox {
+class Inbox final : Ledger::Source {
  public:
-  Inbox(std::string_view name, const ReceiverOptions& options);
+  /// Only a user that takes each dataset as the application asks, and calls settle() when it asks
+  /// again, can be taken over from: one that prefetches has consumed what no one has seen.
+  enum class Pace { prefetching, on_demand };
+
+  Inbox(std::string_view name, const ReceiverOptions& options, Pace pace = Pace::prefetching);
 
   SeatReader& reader() { return reader_; }
   const SeatReader& reader() const { return reader_; }
@@ -28,9 +33,15 @@ class Inbox {
   void pop(const FullEntry& record) noexcept {
     if ((record.part & last_part) != 0) {
       lanes_[record.lane].assembly.reset();
-      if (record.lane == turn_) turn_ = lane_after(turn_);
+      if (record.lane == turn_) pass_turn(record);
     }
-    reader_.pop();
+    consume(record);
+  }
+
+  /// The application is done with all that it was given, so a successor need not repeat it.
+  void settle() noexcept {
+    if (ledger_) ledger_->settle();
+    end_is_held_ = false;
   }
 
   /// The sliced dataset under way in `lane`. Resetting it skips the rest of that.
@@ -54,8 +65,10 @@ class Inbox {
     explicit LaneState(std::size_t max_dataset) : assembly(max_dataset) {}
 
     Standing standing = Standing::awaited;
-    bool midway = false;             // Its sender has joined or sent since it last finished.
-    bool veteran = false;            // Its sender finished the epoch before this one.
+    bool midway = false;    // Its sender has joined or sent since it last finished.
+    bool veteran = false;   // Its sender finished the epoch before this one.
+    bool owed = false;      // The dataset before its cursor has yet to be reported as lost.
+    bool headless = false;  // Its next slices may be of a dataset that a dead receiver began.
     std::optional<Failure> failure;  // Until a successor joins.
     Assembly assembly;
   };
@@ -65,6 +78,19 @@ class Inbox {
   }
   bool is_settled(std::uint32_t lane) const { return lanes_[lane].standing != Standing::awaited; }
   bool epoch_is_settled() const { return settled_ == lanes_.size(); }
+
+  void consume(const FullEntry& record) noexcept {
+    if (ledger_) {
+      ledger_->pop_record(record);
+    } else {
+      reader_.pop();
+    }
+  }
+
+  void pass_turn(const FullEntry& record) noexcept {
+    if (ordered_) note_turn(record.lane, record.sequence);
+    turn_ = lane_after(turn_);
+  }
 
   const FullEntry* peek(Deadline& deadline, std::uint32_t only) {
     try {
@@ -82,6 +108,13 @@ class Inbox {
   [[noreturn]] void note_corruption(const LaneError& error) {
     note_failure(error.lane(), {error.code(), error.what()});
   }
+
+  Ledger::Notes notes_on(std::uint32_t index) const noexcept override;
+  void note_turn(std::uint32_t lane, std::optional<std::uint64_t> sequence) noexcept;
+  void inherit(const std::vector<Bookmark>& bookmarks);
+  void report_owed(std::uint32_t only);
+  void check_head(const FullEntry& record);
+  [[noreturn]] void report_lost(std::uint32_t lane, std::uint64_t sequence) const;
 
   const FullEntry* choose(Deadline& deadline, std::uint32_t only);
   const FullEntry* choose_after_failure(Deadline& deadline, std::uint32_t only);
@@ -102,6 +135,9 @@ class Inbox {
   std::size_t settled_ = 0;
   bool has_old_failures_ = false;
   std::uint32_t turn_ = 0;
+  std::optional<Ledger> ledger_;  // If it may have a successor.
+  std::size_t owed_ = 0;
+  bool end_is_held_ = false;
 };
 
 }  // namespace ringfeed::detail

@@ -8,7 +8,9 @@ namespace ringfeed {
 
 struct Receiver::State {
   State(std::string_view name, const ReceiverOptions& options)
-      : inbox(name, options), destination(inbox.reader().seat()), unpacker(inbox, destination) {}
+      : inbox(name, options, detail::Inbox::Pace::on_demand),
+        destination(inbox.reader().seat()),
+        unpacker(inbox, destination) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
@@ -33,8 +35,11 @@ struct Receiver::State {
 
   Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
     dataset.clear();
+    origin.require("receiver");
     return with_inbox([&] {
-      return lookout && lookout->take_ending() ? Status::end : take(lane, dataset, timeout);
+      if (lookout && lookout->take_ending()) return Status::end;
+      inbox.settle();
+      return take(lane, dataset, timeout);
     });
   }
 

@@ -143,14 +143,18 @@ std::shared_ptr<Segment> Address::create_named(const Settings& settings,
   return nullptr;
 }
 
+bool Address::leads_to(const Descriptor& file) const {
+  struct stat named {};
+  struct stat ours {};
+  return lstat(path_.c_str(), &named) == 0 && fstat(file.get(), &ours) == 0 &&
+         named.st_dev == ours.st_dev && named.st_ino == ours.st_ino;
+}
+
 void Address::remove(const Descriptor& file, Presence& presence) const {
   // Without the lock, the slower of two could remove the segment that the faster has put there.
   if (!presence.try_hold(name_byte)) return;
   const ScopeExit release([&] { presence.release(name_byte); });
-  struct stat named {};
-  struct stat ours {};
-  if (lstat(path_.c_str(), &named) == 0 && fstat(file.get(), &ours) == 0 &&
-      named.st_dev == ours.st_dev && named.st_ino == ours.st_ino && unlink(path_.c_str()) != 0 &&
+  if (leads_to(file) && !presence.held_by_another(0, max_seats) && unlink(path_.c_str()) != 0 &&
       errno != ENOENT) {
     fail_system(errno, "remove the stale " + label_);
   }

@@ -32,7 +32,9 @@ class Address {
   std::shared_ptr<Segment> create(const Settings& settings,
                                   const std::function<void(Segment&)>& prepare) const;
 
-  /// Removes the name if it still leads to `file`, unless another party is doing just that.
+  bool leads_to(const Descriptor& file) const;
+  /// Removes the name if it still leads to `file` and that has no receiver, unless another party is
+  /// doing just that, or taking over.
   void remove(const Descriptor& file, Presence& presence) const;
   /// For a party that has let go of its byte: removes the name if it was the last.
   void leave(const Segment& segment, Presence& presence) const noexcept;

@@ -13,25 +13,33 @@ class Audience {
  public:
   /// `head` is the number of entries committed.
   Audience(const Segment& segment, const Lane& lane, std::uint64_t head)
-      : head_(head), slowest_(head) {
+      : head_(head), slowest_(head), oldest_(head) {
     // The flags come first, so that the cursor of a closed seat is its last.
     const SeatFlags flags = segment.header().flags();
     for (std::uint32_t seat = 0; seat < segment.geometry().seats; ++seat) {
       if ((flags.dead >> seat & 1U) != 0) continue;
-      // Pairs with the release in LaneReader::pop().
-      tails_[seat] = lane.control->cursors[seat].tail.load(std::memory_order_acquire);
+      const Cursor& cursor = lane.control->cursors[seat];
+      // Pairs with the release in LaneReader::advance().
+      tails_[seat] = cursor.tail.load(std::memory_order_acquire);
       if ((flags.closed >> seat & 1U) != 0) {
         closed_ |= 1U << seat;
       } else {
         reading_ |= 1U << seat;
         slowest_ = std::min(slowest_, tails_[seat]);
+        // Pairs with the release in LaneReader::save().
+        if (const std::uint64_t bookmark = cursor.bookmark.load(std::memory_order_acquire)) {
+          oldest_ = std::min(oldest_, Bookmark::unpack(bookmark, head, 0).entry);
+        }
       }
     }
+    oldest_ = std::min(oldest_, slowest_);
   }
 
   std::uint64_t head() const { return head_; }
   /// The first entry that some seat has yet to consume.
   std::uint64_t slowest() const { return slowest_; }
+  /// The first entry that some seat, or its successor, may yet read.
+  std::uint64_t oldest() const { return oldest_; }
   /// A bit for each seat that will get what is committed next, taken yet or not.
   std::uint32_t reading() const { return reading_; }
 
@@ -48,6 +56,7 @@ class Audience {
   std::array<std::uint64_t, max_seats> tails_;  // Set for every seat in either mask.
   std::uint64_t head_;
   std::uint64_t slowest_;
+  std::uint64_t oldest_;
   std::uint32_t reading_ = 0;
   std::uint32_t closed_ = 0;
 };

@@ -99,8 +99,8 @@ std::unique_ptr<Draft> BlockPool::draft(std::size_t bytes, const Audience& audie
   // the size that was asked for.
   const std::size_t spare = entry_room() - entry_limit(segment_.geometry()) / 2;
   BlockRef ref{.index = no_block, .label = 0, .bytes = bytes};
-  if (drafts_.size() == max_drafts || bytes >= spare / 2 || 2 * align_up(bytes, page_) >= spare ||
-      !take({&ref, 1}, audience, false)) {
+  if (bytes == 0 || drafts_.size() == max_drafts || bytes >= spare / 2 ||
+      2 * align_up(bytes, page_) >= spare || !take({&ref, 1}, audience, false)) {
     return nullptr;
   }
   Block& block = blocks_[ref.index];

@@ -8,11 +8,13 @@
 
 namespace ringfeed::detail {
 
-/// What a receiver asks for: the ring's options, and two that it keeps for the layer above.
+/// What a receiver asks for: the ring's options, and some for the layer above.
 struct Settings {
   ring::Options options;
   bool ordered = false;
   std::uint64_t max_dataset = 0;
+  /// Unless `none`, it keeps bookmarks. With `expected`, it takes over from a receiver that died.
+  Succession succession = Succession::none;
 };
 
 /// `free_space` is that of the directory, for a named channel. Throws on options out of range.

@@ -22,6 +22,16 @@ LaneReader::~LaneReader() {
   if (loans_) loans_->forget_all();
 }
 
+void LaneReader::start_at_bookmark() noexcept {
+  const Bookmark bookmark = lane_.bookmark(seat_);
+  tail_ = bookmark.entry;
+  records_ = bookmark.records;
+  open_ = bookmark.open;
+  inside_record_ = tail_ != 0;  // For all that a successor knows.
+  suspect_ = stamp_lost_ = cursor_.refused.load(std::memory_order_relaxed) != 0;
+  save(bookmark);
+}
+
 void LaneReader::ring_sender() const noexcept {
   Bell& bell = *lane_.sender_bell;
   if (ringer_.is_asleep(bell) && tail_ >= bell.ring_at.load(std::memory_order_relaxed)) {
@@ -54,7 +64,11 @@ void LaneReader::probe(const Presence& presence) {
 
 void LaneReader::load() {
   try {
-    if (stamp_lost_) fail(Errc::corrupt_segment, "its stamp was overwritten");
+    if (stamp_lost_) {
+      const bool known = cursor_.refused.load(std::memory_order_relaxed) != 0;
+      fail(Errc::corrupt_segment, "{}",
+           known ? "an earlier receiver found it so" : "its stamp was overwritten");
+    }
     if (suspect_) {
       entry_.kind = Kind::died;
       entry_.bytes = {};

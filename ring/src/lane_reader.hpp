@@ -99,6 +99,19 @@ class LaneReader {
     if (ringer_.may_sleep(*lane_.sender_bell)) ring_sender();
   }
 
+  /// Call before reading, in a seat that keeps bookmarks.
+  void start_at_bookmark() noexcept;
+  Bookmark here(std::uint8_t notes) const { return {tail_, records_, open_, notes}; }
+  /// Pairs with the acquire in Audience, after which the sender overwrites what is before it.
+  void save(const Bookmark& bookmark) noexcept {
+    cursor_.bookmark.store(bookmark.pack(), std::memory_order_release);
+    if (ringer_.may_sleep(*lane_.sender_bell)) ring_sender();
+  }
+  /// After what came before, for a successor, whose acquire is the taking of the seat's lock.
+  void stage(std::uint64_t packed) noexcept {
+    cursor_.staged.store(packed, std::memory_order_release);
+  }
+
   /// Reads the lane no more, tells its sender, and returns the error to report.
   LaneError refuse(std::string_view why);
 

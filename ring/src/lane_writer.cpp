@@ -15,12 +15,6 @@ namespace {
 constexpr std::uint64_t long_backlog = 32;
 constexpr Nanoseconds backlog_pause = std::chrono::microseconds(2);
 
-// The 64-bit count nearest to `near` that ends in these bits.
-std::uint64_t widen(std::uint32_t low_bits, std::uint64_t near) {
-  const auto ahead = static_cast<std::int32_t>(low_bits - static_cast<std::uint32_t>(near));
-  return near + static_cast<std::uint64_t>(std::int64_t{ahead});
-}
-
 }  // namespace
 
 LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options)
@@ -31,7 +25,7 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       segment_(await_channel(address_, deadline)),
       geometry_(segment_->geometry()),
       header_(segment_->header()),
-      attendance_(address_, *segment_),
+      attendance_(address_, *segment_, options.await_restart),
       lane_(claim_lane(*segment_, attendance_.presence(), options.lane)),
       pool_(*segment_, lane_),
       sleeper_(*lane_.sender_bell, lane_.control->party),
@@ -59,7 +53,7 @@ void LaneWriter::resume() {
     const SlotBody last = slot.read();
     position_ = static_cast<std::uint32_t>(align_up(last.position, record_alignment) +
                                            footprint(last.record_bytes, last.blocks));
-    records_ = widen(slot.sequence.load(std::memory_order_relaxed), records_);
+    records_ = widen(slot.sequence.load(std::memory_order_relaxed), 32, records_);
     if (last.ends_record()) ++records_;
   }
   // Or a second death in a row would leave it two behind. Pairs with the acquire in Lane::head().
@@ -124,7 +118,7 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
 
 Audience LaneWriter::look_at_cursors() {
   const Audience audience(*segment_, lane_, head_);
-  const std::uint64_t oldest = audience.slowest();
+  const std::uint64_t oldest = audience.oldest();
   const std::uint32_t position = oldest == head_ ? position_ : lane_.slot(oldest).read().position;
   if ((oldest != head_ && !lane_.committed(oldest)) ||
       position_ - position > geometry_.ring_bytes) {
@@ -133,8 +127,9 @@ Audience LaneWriter::look_at_cursors() {
   }
   oldest_position_ = position;
   head_limit_ = oldest + geometry_.slots - marker_slots;
-  records_limit_ = geometry_.depth != 0 ? records_ - records_after(oldest) + geometry_.depth
-                                        : std::numeric_limits<std::uint64_t>::max();
+  records_limit_ = geometry_.depth != 0
+                       ? records_ - records_after(audience.slowest()) + geometry_.depth
+                       : std::numeric_limits<std::uint64_t>::max();
   reading_seats_ = audience.reading();
   return audience;
 }
@@ -176,11 +171,12 @@ void LaneWriter::close(Bytes farewell) noexcept {
 void LaneWriter::check_peers() {
   origin_.require("sender");
   if (stopped_.load(std::memory_order_relaxed)) fail(Errc::stopped, "the sender was stopped");
-  if (ticker_.is_due()) probe_seats();
+  if (ticker_.is_due() || attendance_.gave_up()) probe_seats();
 
   const SeatFlags flags = header_.flags();
   if (flags.stopped != 0) fail(Errc::stopped, "{} was stopped by its receiver", segment_->label());
-  if (!flags.any_attending()) {
+  if (!flags.any_attending() || attendance_.gave_up()) {
+    known_flags_ = 0;  // So that no quick path is taken.
     fail(Errc::receiver_gone, "the receiver of {} {}; nothing more can be sent", segment_->label(),
          flags.closed == flags.taken ? "has closed" : "died");
   }
@@ -189,6 +185,7 @@ void LaneWriter::check_peers() {
 
 void LaneWriter::probe_seats() {
   const SeatFlags flags = header_.flags();
+  bool vacant = false;
   for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
     const auto bit = static_cast<std::uint16_t>(1U << seat);
     if (lane_.control->cursors[seat].refused.load(std::memory_order_relaxed) != 0) {
@@ -199,10 +196,13 @@ void LaneWriter::probe_seats() {
         attendance_.presence().held_by_another(held_seat_byte(seat))) {
       continue;
     }
+    vacant = attendance_.succession() != Succession::none;
+    if (vacant) break;
     // An only receiver gives up its lock when it closes, though its leases live on.
     const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
     if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
   }
+  attendance_.note_vacancy(vacant);
   ticker_.restart();
 }
 

@@ -26,6 +26,9 @@
 //
 // A receiver reports a death when it has read a lane's last entry and finds it open but unlocked,
 // or when it reads `joined` in a lane that is open.
+//
+// A receiver that may have a successor also keeps a *bookmark* in each lane, at or behind its
+// cursor. The sender overwrites nothing from the bookmark on, and the successor starts there.
 #pragma once
 
 #include <array>
@@ -47,6 +50,12 @@ static_assert(Atomic32::is_always_lock_free && Atomic64::is_always_lock_free);
 /// Adds to a counter that has one writer.
 inline void count(Atomic64& counter, std::size_t amount) noexcept {
   counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+/// The 64-bit count nearest to `near` that ends in these `bits` bits of `low`.
+constexpr std::uint64_t widen(std::uint64_t low, unsigned bits, std::uint64_t near) {
+  const auto ahead = static_cast<std::int64_t>((low - near) << (64 - bits)) >> (64 - bits);
+  return near + static_cast<std::uint64_t>(ahead);
 }
 
 inline constexpr std::uint64_t segment_magic = 0x6465'6566'676e'6972;  // "ringfeed"
@@ -100,6 +109,13 @@ struct Party {
   Atomic64 waiting_since_ns;  // CLOCK_MONOTONIC, or zero.
 };
 
+/// Whether another receiver may take a seat when the one in it dies.
+enum class Succession : std::uint32_t {
+  none,
+  possible,  // It keeps bookmarks, and is not flagged as dead when it dies.
+  expected,  // It asked to take over itself, so the name should outlast it.
+};
+
 /// Written by the seat's receiver, but for the ringing of its bell.
 struct Seat {
   Bell bell;
@@ -113,6 +129,9 @@ struct Seat {
   Atomic64 drain_cpu;  // One more than the CPU, or zero.
   std::array<char, 32> device_name;
   Atomic32 abandoned;  // 1 if it closed with records that were consumed but never used.
+  std::atomic<Succession> succession;
+  Atomic32 staged_counts;  // 1 while staged bookmarks stand in for the others.
+  Atomic32 turn;           // For the layer above.
 };
 
 /// What has become of the seats. Bits are only ever set.
@@ -143,10 +162,35 @@ struct Header {
 
 // ---- A lane ------------------------------------------------------------------------------------
 
+/// Where a receiver's successor would start in a lane. One store moves it.
+struct Bookmark {
+  std::uint64_t entry = 0;
+  std::uint64_t records = 0;  // Before that entry.
+  bool open = false;          // The lane's state before that entry.
+  std::uint8_t notes = 0;     // Six bits, for the layer above.
+
+  static constexpr unsigned count_bits = 28;
+
+  // 28, 28, 6 and 1 bits from the lowest, and one that is always set.
+  constexpr std::uint64_t pack() const {
+    constexpr std::uint64_t mask = (std::uint64_t{1} << count_bits) - 1;
+    return (entry & mask) | (records & mask) << count_bits | std::uint64_t{notes} << 56U |
+           std::uint64_t{open} << 62U | std::uint64_t{1} << 63U;
+  }
+  static Bookmark unpack(std::uint64_t word, std::uint64_t near_entry, std::uint64_t near_records) {
+    if (word == 0) return {};
+    return {widen(word, count_bits, near_entry),
+            widen(word >> count_bits, count_bits, near_records), (word >> 62U & 1U) != 0,
+            static_cast<std::uint8_t>(word >> 56U & 0x3fU)};
+  }
+};
+
 /// Written by one seat's receiver.
 struct alignas(apart) Cursor {
-  Atomic64 tail;     // Entries consumed.
-  Atomic32 refused;  // 1 if the receiver found the lane corrupt, and reads it no more.
+  Atomic64 tail;      // Entries consumed.
+  Atomic32 refused;   // 1 if the receiver found the lane corrupt, and reads it no more.
+  Atomic64 bookmark;  // Zero if it keeps none.
+  Atomic64 staged;    // The next bookmark, while those of several lanes move together; or zero.
 };
 
 /// Written by the lane's sender, but for the cursors.
@@ -301,7 +345,7 @@ constexpr std::size_t lane_byte(std::uint32_t lane) { return max_seats + lane; }
 inline constexpr std::size_t party_bytes = lane_byte(max_lanes);
 /// Held by a receiver until it has closed and dropped its last lease.
 constexpr std::size_t held_seat_byte(std::uint32_t seat) { return party_bytes + seat; }
-/// Held while removing the name.
+/// Held while removing the name, or taking over under it.
 inline constexpr std::size_t name_byte = held_seat_byte(max_seats);
 
 }  // namespace ringfeed::detail

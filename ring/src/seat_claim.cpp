@@ -1,11 +1,15 @@
 #include "seat_claim.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <thread>
 
 #include "deadline.hpp"
 #include "fail.hpp"
+#include "scope_exit.hpp"
+#include "succession.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -34,10 +38,52 @@ SeatClaim join(std::shared_ptr<Segment> segment) {
        segment->label(), segment->header().seats[0].party.pid.load(std::memory_order_relaxed));
 }
 
+// Null unless `file` is what a receiver left when it died, and is fit to go on with.
+std::shared_ptr<Segment> open_estate(const Address& address, const Descriptor& file) {
+  try {
+    Descriptor copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+    if (!copy) fail_system(errno, "open " + address.label());
+    auto segment = address.open(std::move(copy));
+    return can_be_taken_over(*segment) ? segment : nullptr;
+  } catch (const Error& error) {
+    if (error.code() != Errc::wrong_version && error.code() != Errc::corrupt_segment) throw;
+    return nullptr;
+  }
+}
+
+// Nothing, if another party is removing the name or has taken over first.
+std::optional<SeatClaim> take_over(const Address& address, std::shared_ptr<Segment> segment,
+                                   const Settings& settings) {
+  const Geometry wanted = plan_geometry(settings, std::nullopt);
+  const Geometry& found = segment->geometry();
+  if (found.fixed_senders != wanted.fixed_senders || found.ordered != wanted.ordered ||
+      (found.fixed_senders != 0 && found.lanes != wanted.lanes)) {
+    fail(Errc::invalid_argument,
+         "{} was made with other values of senders or ordered; give the same, or start afresh "
+         "without take_over",
+         segment->label());
+  }
+  const auto presence = std::make_shared<Presence>(segment->file());
+  if (!presence->try_hold(name_byte)) return std::nullopt;
+  const ScopeExit release([&] { presence->release(name_byte); });
+  if (!address.leads_to(segment->file()) || !presence->try_hold(held_seat_byte(0)) ||
+      !can_be_taken_over(*segment) || !presence->try_hold(open_seat_byte(0))) {
+    return std::nullopt;
+  }
+  segment->header().seats[0].succession.store(Succession::expected, std::memory_order_relaxed);
+  std::vector<Bookmark> bookmarks = rewind_to_bookmarks(*segment);
+  return SeatClaim{std::move(segment), presence, 0, std::move(bookmarks)};
+}
+
 }  // namespace
 
 SeatClaim claim_seat(const Address& address, const Settings& settings) {
   using namespace std::chrono_literals;
+  const bool takes_over = settings.succession == Succession::expected;
+  if (takes_over && (!address.is_name() || settings.options.receivers != 1)) {
+    fail(Errc::invalid_argument,
+         "take_over is for a named channel with one receiver; give a name, or leave it out");
+  }
   // Each turn is lost only to another receiver that is replacing the name at this very moment.
   for (Deadline deadline(5s); deadline.remaining(now()) > 0s;) {
     if (Descriptor file =
@@ -45,6 +91,11 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
       Presence visitor(file);
       if (visitor.held_by_another(0, max_seats) || !has_segment_magic(file)) {
         return join(address.open(std::move(file)));
+      }
+      if (auto estate = takes_over ? open_estate(address, file) : nullptr) {
+        if (auto claim = take_over(address, std::move(estate), settings)) return std::move(*claim);
+        std::this_thread::sleep_for(1ms);
+        continue;
       }
       if (address.is_name()) address.remove(file, visitor);
     }
@@ -56,13 +107,16 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
     claim.segment = address.create(settings, [&](Segment& segment) {
       claim.presence = std::make_shared<Presence>(segment.file());
       try_take(segment, *claim.presence, claim.seat);
-      segment.header().seats[0].party.pid.store(static_cast<std::uint64_t>(getpid()),
-                                                std::memory_order_relaxed);
+      Seat& seat = segment.header().seats[0];
+      seat.party.pid.store(static_cast<std::uint64_t>(getpid()), std::memory_order_relaxed);
+      if (address.is_name() && settings.options.receivers == 1) {
+        seat.succession.store(settings.succession, std::memory_order_relaxed);
+      }
     });
     if (claim.segment) return claim;
     std::this_thread::sleep_for(1ms);
   }
-  fail(Errc::seat_taken, "a process has stalled while removing {}; resume or end it",
+  fail(Errc::seat_taken, "a process has stalled while replacing {}; resume or end it",
        address.label());
 }
 

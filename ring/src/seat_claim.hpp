@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "address.hpp"
 
@@ -10,10 +11,11 @@ struct SeatClaim {
   std::shared_ptr<Segment> segment;
   std::shared_ptr<Presence> presence;
   std::uint32_t seat = 0;
+  std::vector<Bookmark> inherited{};  // By lane, if it took over.
 };
 
-/// Takes a spare seat if `address` has a live receiver. Otherwise creates the channel, in place of
-/// any that was left behind.
+/// Takes a spare seat if `address` has a live receiver. Otherwise takes over from a dead one, if
+/// asked to; or else creates the channel, in place of any that was left behind.
 SeatClaim claim_seat(const Address& address, const Settings& settings);
 
 }  // namespace ringfeed::detail

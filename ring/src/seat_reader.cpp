@@ -19,6 +19,8 @@ SeatReader::SeatReader(std::string_view name, const Settings& settings)
       geometry_(claim_.segment->geometry()),
       header_(claim_.segment->header()),
       handle_(address_.handle(*claim_.segment)),
+      keeps_bookmarks_(settings.succession != Succession::none &&
+                       seat().succession.load(std::memory_order_relaxed) != Succession::none),
       sleeper_(seat().bell, seat().party),
       lanes_(geometry_.lanes) {
   found_.reserve(geometry_.lanes);
@@ -50,6 +52,7 @@ void SeatReader::add_lane(std::uint32_t index) {
     found_word |= bit;  // It is reported once, and never read.
     throw LaneError(Errc::corrupt_segment, error.what(), index, false);
   }
+  if (keeps_bookmarks_) lanes_[index]->start_at_bookmark();
   found_word |= bit;
   found_.push_back(lanes_[index].get());
 }
@@ -114,9 +117,14 @@ void SeatReader::ring_senders() const noexcept {
   }
 }
 
+void SeatReader::rule_out_successor() noexcept {
+  if (!origin_.inherited()) seat().succession.store(Succession::none, std::memory_order_relaxed);
+}
+
 void SeatReader::close() noexcept {
   if (closed_ || origin_.inherited()) return;
   closed_ = true;
+  rule_out_successor();
   current_ = streak_ = nullptr;
   for (auto& reader : lanes_) reader.reset();
 

@@ -26,10 +26,17 @@ class SeatReader {
   const std::string& label() const { return claim_.segment->label(); }
   Seat& seat() const { return header_.seats[claim_.seat]; }
 
+  /// Whether it must keep a bookmark in each lane, for a successor.
+  bool keeps_bookmarks() const { return keeps_bookmarks_; }
+  /// The bookmarks that it took over, by lane; or none.
+  const std::vector<Bookmark>& inherited() const { return claim_.inherited; }
+  void rule_out_successor() noexcept;
+
   /// The next entry of any lane that is not paused, or of the lane `only`. Null if none came in
   /// time, or if there is none and the channel is stopped() or interrupt() was called.
   const FullEntry* peek(Deadline& deadline, std::uint32_t only = any_lane) {
     if (origin_.inherited() || closed_) refuse();
+    if (streak_ != nullptr && current_ == nullptr) turn_ = active_.size();  // It has had its turn.
     current_ = streak_ = nullptr;
     if (ticker_.is_due_for_record()) probe();
     LaneReader* reader = find(only);
@@ -119,6 +126,7 @@ class SeatReader {
   Geometry geometry_;
   Header& header_;
   std::string handle_;
+  bool keeps_bookmarks_;
   Ringer ringer_;
   Sleeper sleeper_;
   Ticker ticker_;

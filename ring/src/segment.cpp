@@ -94,6 +94,8 @@ std::shared_ptr<Segment> Segment::share(std::shared_ptr<Segment> segment) {
   return segment;
 }
 
+bool Segment::has_name() const { return status_of(file_).st_nlink != 0; }
+
 Lane Segment::map_lane(std::uint32_t index, Pages pages) {
   auto mapping =
       map(lane_offset(geometry_, index), lane_bytes(geometry_), 0, Access::read_write, pages);

@@ -40,6 +40,14 @@ struct Lane {
     const std::uint64_t trailing = control->head.load(std::memory_order_acquire);
     return committed(trailing) ? trailing + 1 : trailing;
   }
+
+  /// Only for the holder of the seat.
+  Bookmark bookmark(std::uint32_t seat) const {
+    const Cursor& cursor = control->cursors[seat];
+    return Bookmark::unpack(cursor.bookmark.load(std::memory_order_relaxed),
+                            cursor.tail.load(std::memory_order_relaxed),
+                            control->records.load(std::memory_order_relaxed));
+  }
 };
 
 /// Whether a file starts like a segment, of whatever version and in whatever state.
@@ -59,6 +67,8 @@ class Segment {
   const Descriptor& file() const { return file_; }
   const Geometry& geometry() const { return geometry_; }
   const std::string& label() const { return label_; }
+  /// Whether any name leads to the file.
+  bool has_name() const;
   Header& header() const { return *reinterpret_cast<Header*>(header_->data()); }
   Bell& sender_bell(std::uint32_t lane) const {
     return reinterpret_cast<Bell*>(header_->data() + sizeof(Header))[lane];

@@ -147,3 +147,15 @@ TEST_CASE("options out of range are refused") {
   CHECK_FAILS(invalid_argument, "capacity is 1 KiB", Reader("", {.capacity = kib}));
   CHECK_FAILS(invalid_argument, "make it octal", Reader("", {.mode = 600}));
 }
+
+TEST_CASE("a lane with a backlog of small records lets a newcomer have its turn") {
+  Reader reader("", {.senders = 2});
+  Writer busy(reader.handle());
+  Writer late(reader.handle());
+  for (std::uint64_t seed = 0; seed < 100; ++seed) put(busy, 64, seed);
+  for (std::uint64_t seed = 0; seed < 10; ++seed) REQUIRE(got(reader, 64, seed));
+  put(late, 64, 0);
+  int passed = 0;
+  for (; next(reader).lane != late.lane(); ++passed) reader.pop();
+  CHECK(passed <= 2);
+}

@@ -29,6 +29,7 @@ enum class Errc {
   out_of_device_memory,
   device_failed,
   system,
+  dataset_lost,
 };
 
 /// The base of every exception that ringfeed throws, but for std::bad_alloc.
@@ -93,6 +94,18 @@ class SenderAborted : public LaneError {
 
  private:
   std::shared_ptr<const std::string> reason_;  // Shared, as copying an exception must not throw.
+};
+
+/// A receiver that died had consumed this dataset, and may not have used it.
+class DatasetLost : public LaneError {
+ public:
+  DatasetLost(const std::string& message, std::uint32_t lane, std::uint64_t sequence)
+      : LaneError(Errc::dataset_lost, message, lane, false), sequence_(sequence) {}
+
+  std::uint64_t sequence() const noexcept { return sequence_; }
+
+ private:
+  std::uint64_t sequence_;
 };
 
 }  // namespace ringfeed

@@ -31,6 +31,9 @@ struct ReceiverOptions {
   unsigned mode = 0600;
   /// Above 1, that many Receivers open the channel, and each gets every dataset, read-only.
   std::uint32_t receivers = 1;
+  /// If the receiver of this name died, goes on with its channel and senders, from the last dataset
+  /// that it was given. Otherwise, or without this, the channel starts afresh.
+  bool take_over = false;
 };
 
 /// Totals since the channel was created.
@@ -56,7 +59,8 @@ class Receiver {
   /// Clears `dataset`, then fills it and returns `ok`; or returns `empty` or `end`. Reusing one
   /// Dataset avoids all allocation.
   ///
-  /// Throws SenderAborted, SenderDied or FormatError, after which receiving goes on; and Stopped.
+  /// Throws SenderAborted, SenderDied, DatasetLost or FormatError, after which receiving goes on;
+  /// and Stopped.
   [[nodiscard]] Status receive(Dataset& dataset, Timeout timeout = forever);
   /// The same from one lane. `end` then says that this lane has finished its epoch.
   [[nodiscard]] Status receive_from(std::uint32_t lane, Dataset& dataset,

@@ -13,6 +13,9 @@ struct SenderOptions {
   std::optional<std::uint32_t> lane{};
   /// How long to wait for the channel to be created.
   Timeout timeout = std::chrono::seconds(30);
+  /// If the receiver of a named channel dies, how long to wait for another to take over before
+  /// throwing ReceiverGone. Meanwhile, sending goes on until the lane is full.
+  Timeout await_restart = no_wait;
 };
 
 }  // namespace ringfeed
