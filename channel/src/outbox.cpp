@@ -19,10 +19,19 @@ bool wants_block(const OutgoingItem& item) {
   return item.payload_bytes >= large_tensor && item.dtype != DType::string;
 }
 
+// While a channel has a receiver, its address leads to no other segment.
+std::shared_ptr<Segment> segment_of(std::string_view channel) {
+  const Address address(channel);
+  Descriptor file = address.find();
+  return file ? address.open(std::move(file)) : nullptr;
+}
+
 }  // namespace
 
 Outbox::Outbox(std::string_view channel, const SenderOptions& options)
-    : writer_(channel, options), exceptions_at_start_(std::uncaught_exceptions()) {
+    : writer_(channel, options),
+      segment_(segment_of(channel)),
+      exceptions_at_start_(std::uncaught_exceptions()) {
   blocks_.reserve(max_entry_blocks);
 }
 
@@ -118,6 +127,27 @@ Status Outbox::send(const ViewContents& dataset, Deadline& deadline,
   return Status::ok;
 }
 
+Status Outbox::send(const ViewContents& dataset, Deadline& deadline, PayloadSource& source) {
+  list_items(dataset);
+  // Pieces come in order, whether they are whole tensors or slices.
+  std::size_t tensor = 0;
+  std::size_t offset = 0;
+  std::size_t blocks = 0;
+  const auto fetch = [&](const OutgoingItem& piece, std::byte* place) {
+    const auto* const block = piece.detached ? &writer_.block(blocks++ % blocks_.size()) : nullptr;
+    if (piece.role != Role::tensor) return copy_payload(piece, place);
+    if (piece.payload_bytes != 0) source.fetch(tensor, offset, {place, piece.payload_bytes}, block);
+    const bool is_last = piece.slice + 1 >= piece.slices;
+    offset = is_last ? 0 : offset + piece.payload_bytes;
+    tensor += is_last ? 1 : 0;
+  };
+  const ScopeExit unless_committed([&] { writer_.discard(); });
+  if (!plan_entry()) return send_sliced(deadline, fetch);
+  if (!reserve_entry(items_.all(), only_part, deadline, fetch)) return Status::full;
+  commit_entry("copy in");
+  return Status::ok;
+}
+
 void Outbox::check_sliceable(const Deadline& deadline) {
   const Geometry& geometry = writer_.geometry();
   std::size_t total = 0;
@@ -136,7 +166,10 @@ void Outbox::check_sliceable(const Deadline& deadline) {
   }
 }
 
-Status Outbox::send_sliced(Deadline& deadline) {
+Status Outbox::send_sliced(Deadline& deadline) { return send_sliced(deadline, copy_payload); }
+
+template <class Fill>
+Status Outbox::send_sliced(Deadline& deadline, Fill fill) {
   check_sliceable(deadline);
   // Several slices fit in the lane at once, unless a tensor would need too many that small.
   const std::size_t limit = entry_limit(writer_.geometry());
@@ -153,7 +186,7 @@ Status Outbox::send_sliced(Deadline& deadline) {
     blocks_.assign(piece.detached ? 1 : 0, {no_block, 0, piece.payload_bytes});
     record_bytes_ = message_bytes({&piece, 1}, Layout::aligned);
     const auto part = static_cast<Part>(position | (slicer.done() ? last_part : middle_part));
-    if (!reserve_entry({&piece, 1}, part, deadline, copy_payload)) return Status::full;
+    if (!reserve_entry({&piece, 1}, part, deadline, fill)) return Status::full;
     commit_entry("copy in");
   }
   return Status::ok;
@@ -254,6 +287,26 @@ void Outbox::abort(std::string_view reason) noexcept {
   farewell_ = write_marker(ItemKind::abnormal, reason, farewell_room_);
   // Reserved memory may still be written, so the lane cannot go to a successor yet.
   if (!reserving_) leave();
+}
+
+std::vector<ReceiverStatus> Outbox::receivers() const {
+  using State = ReceiverStatus::State;
+  std::vector<ReceiverStatus> seats(writer_.geometry().seats, {.state = State::closed});
+  if (!segment_) return seats;
+  const Header& header = segment_->header();
+  const Presence visitor(segment_->file());
+  for (std::uint32_t seat = 0; seat < seats.size(); ++seat) {
+    // A receiver locks before it says that it is there, and says that it has closed before it
+    // unlocks.
+    const bool taken = (header.flags().taken >> seat & 1U) != 0;
+    const bool locked = visitor.held_by_another(open_seat_byte(seat));
+    const bool closed = (header.flags().closed >> seat & 1U) != 0;
+    if (!closed)
+      seats[seat].state = !taken ? State::awaited : locked ? State::reading : State::died;
+    seats[seat].pid =
+        static_cast<int>(header.seats[seat].party.pid.load(std::memory_order_relaxed));
+  }
+  return seats;
 }
 
 void Outbox::leave() noexcept {

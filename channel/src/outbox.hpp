@@ -16,6 +16,17 @@ namespace ringfeed::detail {
 /// than to lend, and whoever keeps it then holds no block.
 inline constexpr std::size_t large_tensor = 32 * kib;
 
+/// Writes tensors into the lane that cannot simply be copied there, as those on a device.
+class PayloadSource {
+ public:
+  /// Fills `place` from `offset` in a dataset's nth tensor. `block` is null for a small one.
+  virtual void fetch(std::size_t tensor, std::size_t offset, MutableBytes place,
+                     const std::shared_ptr<Mapping>* block) = 0;
+
+ protected:
+  ~PayloadSource() = default;
+};
+
 /// Turns datasets and endings into the entries of one lane.
 class Outbox {
  public:
@@ -30,6 +41,8 @@ class Outbox {
   /// those drafts after `ok`.
   Status send(const ViewContents& dataset, Deadline& deadline,
               std::span<const Draft* const> spent = {});
+  /// The tensors' bytes come from `source`. If that throws, nothing is sent.
+  Status send(const ViewContents& dataset, Deadline& deadline, PayloadSource& source);
 
   Status reserve(const SpecContents& dataset, Deadline& deadline);
   const std::vector<MutableTensorView>& reserved_tensors() const { return reserved_; }
@@ -39,6 +52,8 @@ class Outbox {
 
   Status finish(Deadline& deadline);
   void abort(std::string_view reason) noexcept;
+
+  std::vector<ReceiverStatus> receivers() const;
 
  private:
   template <class T, class Described>
@@ -55,12 +70,15 @@ class Outbox {
   bool reserve_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline, Fill fill);
   void check_sliceable(const Deadline& deadline);
   Status send_sliced(Deadline& deadline);
+  template <class Fill>
+  Status send_sliced(Deadline& deadline, Fill fill);
   void stage();
   void add_reserved(const OutgoingItem& item, std::byte* place);
   void leave() noexcept;
   void require_idle() const;
 
   LaneWriter writer_;
+  std::shared_ptr<Segment> segment_;  // Null if its receivers went while the lane was being taken.
   int exceptions_at_start_;
   bool finished_ = false;
   std::array<std::byte, LaneWriter::max_farewell_bytes> farewell_room_{};

@@ -80,5 +80,6 @@ void Sender::abort(std::string_view reason) noexcept { outbox_->abort(reason); }
 void Sender::stop() noexcept { outbox_->writer().stop(); }
 std::uint32_t Sender::lane() const noexcept { return outbox_->writer().lane(); }
 std::size_t Sender::size() const { return outbox_->writer().waiting_records(); }
+std::vector<ReceiverStatus> Sender::receivers() const { return outbox_->receivers(); }
 
 }  // namespace ringfeed

@@ -16,4 +16,11 @@ std::shared_ptr<Device> open_host_device();
 int count_cuda_devices();
 std::shared_ptr<Device> open_cuda_device(int ordinal);
 
+struct OpenClCount {
+  int others = 0;  // These have the first ordinals.
+  int cpus = 0;
+};
+OpenClCount count_opencl_devices();
+std::shared_ptr<Device> open_opencl_device(int ordinal);
+
 }  // namespace ringfeed::detail

@@ -1,20 +1,10 @@
 #include "cuda_api.hpp"
 
-#include <dlfcn.h>
-
 #include "fail.hpp"
-#include "text.hpp"
+#include "shared_library.hpp"
 
 namespace ringfeed::detail::cuda {
 namespace {
-
-template <class Function>
-void resolve(void* library, const char* symbol, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, symbol));
-  if (function == nullptr) {
-    fail(Errc::no_device, "libcuda.so.1 lacks {}; install a driver for CUDA 11 or later", symbol);
-  }
-}
 
 const char* explain_init(Result result) {
   switch (result) {
@@ -30,14 +20,9 @@ const char* explain_init(Result result) {
 }  // namespace
 
 Api load() {
-  // Never closed: the driver has threads of its own.
-  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    fail(Errc::no_device, "there is no CUDA driver ({}); install one, or use the device \"host\"",
-         printable(dlerror()));
-  }
+  const SharedLibrary library("libcuda.so.1", "CUDA", "CUDA 11");
   Api api{};
-#define RINGFEED_RESOLVE(member, symbol, ...) resolve(library, #symbol, api.member);
+#define RINGFEED_RESOLVE(member, symbol, ...) library.resolve(#symbol, api.member);
   RINGFEED_CUDA_FUNCTIONS(RINGFEED_RESOLVE)
 #undef RINGFEED_RESOLVE
 

@@ -135,4 +135,20 @@ DrainStats Drain::stats() const noexcept {
           seat.device_copies.load(std::memory_order_relaxed)};
 }
 
+std::vector<Drain> broadcast(std::string_view name,
+                             const std::vector<std::shared_ptr<Device>>& devices,
+                             ReceiverOptions channel, const DrainOptions& options) {
+  if (devices.empty() || devices.size() > detail::max_seats) {
+    detail::fail(Errc::invalid_argument, "a broadcast has {} devices; give it 1 to {}",
+                 devices.size(), detail::max_seats);
+  }
+  channel.receivers = std::max(channel.receivers, static_cast<std::uint32_t>(devices.size()));
+  std::vector<Drain> drains;
+  drains.reserve(devices.size());
+  for (const std::shared_ptr<Device>& device : devices) {
+    drains.emplace_back(drains.empty() ? name : drains.front().handle(), device, channel, options);
+  }
+  return drains;
+}
+
 }  // namespace ringfeed

@@ -2,9 +2,15 @@
 #include <array>
 #include <random>
 
+#include <ringfeed/outfeed.hpp>
+
 #include "device/drains.hpp"
 
 namespace {
+
+bool may_be_missing(const std::string& name) {
+  return name == "opencl:0" || (name == "cuda:0" && std::getenv("RINGFEED_REQUIRE_GPU") == nullptr);
+}
 
 std::shared_ptr<Device> device() {
   const char* const chosen = std::getenv("RINGFEED_TEST_DEVICE");
@@ -12,9 +18,7 @@ std::shared_ptr<Device> device() {
   try {
     return open_device(name);
   } catch (const Error& error) {
-    if (error.code() != Errc::no_device || name != "cuda:0" ||
-        std::getenv("RINGFEED_REQUIRE_GPU") != nullptr)
-      throw;
+    if (error.code() != Errc::no_device || !may_be_missing(name)) throw;
     std::printf("skipped: %s\n", error.what());
     std::exit(77);
   }
@@ -48,7 +52,11 @@ TEST_CASE("a dataset arrives on the device with its shapes and structure") {
   CHECK(same(read_back(dataset["image"]), image));
   CHECK(dataset["label"].to_vector<std::int64_t>() == std::vector<std::int64_t>{4, 5, 6});
   CHECK(dataset["label"].buffer() == dataset["flag"].buffer());
-  CHECK(reinterpret_cast<std::uintptr_t>(dataset["label"].data()) % 256 == 0);
+  CHECK(dataset["label"].offset() % 256 == 0);
+  if (const auto where = dataset["label"].dlpack_device(); where && where->type != 4) {
+    CHECK(reinterpret_cast<std::uintptr_t>(dataset["label"].data()) % 256 == 0);
+  }
+  CHECK(dataset["none"].device()->name() == drain.device().name());
   CHECK(dataset["none"].to_vector<float>().empty());
   CHECK_FALSE(dataset["path"].on_device());
   CHECK(dataset["path"].string(1) == "b.jpg");
@@ -179,4 +187,58 @@ TEST_CASE("a drain keeps to its limit of device memory, and loses nothing by it"
   CHECK(got(drain, mib, 2));
   CHECK(got(drain, mib, 3));
   CHECK(status_of(drain) == Status::end);
+}
+
+TEST_CASE("a broadcast gives each drain every dataset, with no copy on the host") {
+  std::vector<Drain> drains =
+      broadcast("", {device(), device(), open_device("host")}, {.senders = 1, .capacity = 2 * mib});
+  constexpr std::uint64_t count = 21;
+  const auto large_size = [](std::uint64_t seed) { return size_of(seed) + 32 * kib; };
+  const std::jthread sending([&, sender = Sender(drains[0].handle())]() mutable {
+    for (std::uint64_t seed = 0; seed < count; ++seed) send_pattern(sender, large_size(seed), seed);
+    sender.finish();
+  });
+  for (std::uint64_t seed = 0; seed < count; ++seed) {
+    for (Drain& drain : drains) REQUIRE(got(drain, large_size(seed), seed));
+  }
+  for (Drain& drain : drains) {
+    CHECK(status_of(drain) == Status::end);
+    CHECK(drain.stats().copied_bytes == 0);
+  }
+}
+
+TEST_CASE("an outfeed carries tensors from the device to another process, whole or in slices") {
+  const std::string name = unique_name();
+  constexpr std::uint64_t count = 14;
+  Child writer([&] {
+    Receiver receiver(name, {.senders = 1, .capacity = 2 * mib});
+    for (std::uint64_t seed = 0; seed < count; ++seed) {
+      const Dataset dataset = receive(receiver);
+      const Buffer whole = pattern(size_of(seed), seed);
+      expect(same(dataset["whole"].bytes(), whole), "a tensor arrives");
+      expect(same(dataset["tail"].bytes(), std::span(whole).subspan(7)), "a part of it arrives");
+      expect(dataset["none"].bytes().empty() && dataset["path"].string() == "a", "the rest does");
+      expect(is_pattern(dataset["host"].bytes(), 40 * kib, 1), "a host tensor arrives");
+    }
+    expect(status_of(receiver) == Status::end, "the epoch ends");
+  });
+  Drain drain("", device());
+  Sender sender(drain.handle());
+  Outfeed outfeed(name, device());
+  const Buffer host = pattern(40 * kib, 1);
+  for (std::uint64_t seed = 0; seed < count; ++seed) {
+    const Buffer bytes = pattern(size_of(seed), seed);
+    sender.send({bytes_view(host), bytes_view(bytes), bytes_view({}),
+                 TensorView(DType::string, {}, std::as_bytes(std::span("a", 1)))});
+    const DeviceDataset batch = receive(drain);
+    const DeviceView tail(DType::uint8, {batch[1].shape()[0] - 7}, batch[1].buffer(),
+                          batch[1].offset() + 7);
+    outfeed.send({{"whole", batch[1]},
+                  {"none", batch[2]},
+                  {"host", bytes_view(host)},
+                  {"tail", tail},
+                  {"path", batch[3]}});
+  }
+  outfeed.finish();
+  CHECK(writer.join() == 0);
 }

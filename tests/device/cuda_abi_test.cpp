@@ -1,34 +1,12 @@
 // Our own declarations of the driver's ABI, against NVIDIA's header where that is installed.
 #include "cuda_api.hpp"
+#include "device/abi.hpp"
 #include "support/testing.hpp"
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
 
-namespace {
-
 namespace ours = ringfeed::detail::cuda;
-
-// The same in the ABI: equal types, enums of one size, or pointers to such or to opaque structs.
-template <class Ours, class Theirs>
-constexpr bool alike() {
-  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
-    return alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
-  } else if constexpr (std::is_enum_v<Ours> && std::is_enum_v<Theirs>) {
-    return sizeof(Ours) == sizeof(Theirs);
-  } else {
-    return std::is_same_v<Ours, Theirs> || (std::is_class_v<Ours> && std::is_class_v<Theirs>);
-  }
-}
-
-template <class Ours, class Theirs>
-constexpr bool same_signature = false;
-
-template <class... Ours, class... Theirs>
-constexpr bool same_signature<ours::Result (*)(Ours...), CUresult (*)(Theirs...)> =
-    (alike<Ours, Theirs>() && ...);
-
-}  // namespace
 
 #define SPELLED(name) #name
 #define EXPANDED(name) SPELLED(name)

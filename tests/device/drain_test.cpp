@@ -100,9 +100,11 @@ TEST_CASE("bad options and unknown devices are refused, and leave no channel") {
   CHECK_FAILS(invalid_argument, "chunk is 0", Drain(name, host, {}, {.chunk = 0}));
   CHECK_FAILS(invalid_argument, "needs a device", Drain(name, nullptr));
   CHECK_FALSE(std::filesystem::exists(path_of(name)));
-  for (const char* device : {"", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999"}) {
-    CHECK_FAILS(no_device, "use host, cuda:N or auto", open_device(device));
+  for (const char* device :
+       {"", "gpu", "cuda:", "cuda:-1", "cuda:0x", "cuda:99999999999", "opencl0", "opencl:x"}) {
+    CHECK_FAILS(no_device, "use host, cuda:N, opencl:N or auto", open_device(device));
   }
+  CHECK_FAILS(no_device, "OpenCL", open_device("opencl:99"));
 }
 
 TEST_CASE("a drain's fileno is readable while there is a dataset, an end or an error") {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include <ringfeed/codec.hpp>
 #include <ringfeed/error.hpp>
@@ -27,6 +28,14 @@ struct DatasetSpec {
   std::span<const TensorSpec> tensors{};
   std::string_view name{};
   std::span<const std::byte> structure{};
+};
+
+/// One of a channel's seats, as a sender sees it.
+struct ReceiverStatus {
+  enum class State { awaited, reading, closed, died };
+
+  State state = State::awaited;
+  int pid = 0;  ///< In its own PID namespace. Zero while it is awaited.
 };
 
 namespace detail {
@@ -120,8 +129,12 @@ class Sender {
   std::uint32_t lane() const noexcept;
   /// The datasets in this lane that have not been received.
   std::size_t size() const;
+  /// What has become of each receiver. Sending goes on without those that closed or died.
+  std::vector<ReceiverStatus> receivers() const;
 
  private:
+  friend class Outfeed;
+
   std::shared_ptr<detail::Outbox> outbox_;  // Shared with an open Reservation.
 };
 

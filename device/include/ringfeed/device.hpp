@@ -64,7 +64,7 @@ class Device {
   /// What its buffers belong to, for the application's kernels: a CUcontext or a cl_context.
   virtual void* context() const { return nullptr; }
 
-  /// A buffer of `size` bytes, never zero, on a multiple of 256.
+  /// A buffer of `size` bytes, never zero, on a multiple of 256 if it is an address.
   virtual void* allocate(std::size_t size) = 0;
   virtual void free(void* buffer) noexcept = 0;
 
@@ -83,8 +83,9 @@ class Device {
   virtual void read(const void* buffer, std::size_t offset, std::span<std::byte> destination) = 0;
 };
 
-/// Opens "host", "cuda:N" ("cuda" is the first), or "auto": the first GPU if there is one, else the
-/// host. Only "auto" falls back; otherwise a missing device throws Errc::no_device.
+/// Opens "host", "cuda:N" or "opencl:N" (the first, without ":N"), or "auto": the first GPU if
+/// there is one, else the host. Only "auto" falls back; otherwise a missing device throws
+/// Errc::no_device.
 std::shared_ptr<Device> open_device(std::string_view name);
 
 /// The names of the devices that are present, the best first.

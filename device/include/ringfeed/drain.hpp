@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <ringfeed/device.hpp>
 #include <ringfeed/device_tensor.hpp>
@@ -70,5 +71,11 @@ class Drain {
   };
   std::unique_ptr<State, Close> state_;
 };
+
+/// A drain for each device, all on one channel: each gets every dataset from the one host copy, and
+/// the slowest sets the pace. Set `channel.receivers` higher to leave seats for other processes.
+std::vector<Drain> broadcast(std::string_view name,
+                             const std::vector<std::shared_ptr<Device>>& devices,
+                             ReceiverOptions channel = {}, const DrainOptions& options = {});
 
 }  // namespace ringfeed

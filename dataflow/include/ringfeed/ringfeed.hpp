@@ -3,7 +3,11 @@
 
 #include <ringfeed/codec.hpp>
 #include <ringfeed/drain.hpp>
+#include <ringfeed/launch_parameters.hpp>
+#include <ringfeed/outfeed.hpp>
+#include <ringfeed/pump.hpp>
 #include <ringfeed/receiver.hpp>
 #include <ringfeed/ring.hpp>
 #include <ringfeed/sender.hpp>
 #include <ringfeed/size.hpp>
+#include <ringfeed/stacks.hpp>
