@@ -1,0 +1,144 @@
+/* The acltdt channel interface, as ringfeed implements it between the processes of one machine.
+ * Link with -lringfeed_acltdt. docs/acltdt.md has the rules.
+ *
+ * A null item, dataset, handle, name or output gives ACL_ERROR_INVALID_PARAM, NULL, 0 or -1, as the
+ * return type allows. A timeout is in milliseconds: -1 waits for ever, and 0 does not wait. */
+#ifndef RINGFEED_ACL_TDT_H
+#define RINGFEED_ACL_TDT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+/* As in C, any int may be passed. */
+#define RINGFEED_ACL_ENUM(name) enum name : int
+#else
+#define RINGFEED_ACL_ENUM(name) enum name
+#endif
+
+typedef int aclError;
+
+enum {
+  ACL_SUCCESS = 0,
+  ACL_ERROR_NONE = 0,
+  ACL_ERROR_INVALID_PARAM = 100000,
+  ACL_ERROR_BAD_ALLOC = 200000,
+  ACL_ERROR_FEATURE_UNSUPPORTED = 200006,
+  ACL_ERROR_RT_QUEUE_EMPTY = 207013,
+  ACL_ERROR_RT_QUEUE_FULL = 207014,
+  ACL_ERROR_FAILURE = 500001
+};
+
+/* clang-format off */
+typedef RINGFEED_ACL_ENUM(acltdtTensorType) {
+  ACL_TENSOR_DATA_UNDEFINED = -1,
+  ACL_TENSOR_DATA_TENSOR = 0,
+  ACL_TENSOR_DATA_END_OF_SEQUENCE = 1,
+  ACL_TENSOR_DATA_ABNORMAL = 2,
+  ACL_TENSOR_DATA_SLICE_TENSOR = 3,
+  ACL_TENSOR_DATA_END_TENSOR = 4
+} acltdtTensorType;
+
+typedef RINGFEED_ACL_ENUM(aclDataType) {
+  ACL_DT_UNDEFINED = -1,
+  ACL_FLOAT = 0,
+  ACL_FLOAT16 = 1,
+  ACL_INT8 = 2,
+  ACL_INT32 = 3,
+  ACL_UINT8 = 4,
+  ACL_INT16 = 6,
+  ACL_UINT16 = 7,
+  ACL_UINT32 = 8,
+  ACL_INT64 = 9,
+  ACL_UINT64 = 10,
+  ACL_DOUBLE = 11,
+  ACL_BOOL = 12,
+  ACL_STRING = 13,
+  ACL_COMPLEX64 = 16,
+  ACL_COMPLEX128 = 17,
+  ACL_BF16 = 27,
+  ACL_INT4 = 29,
+  ACL_UINT1 = 30,
+  ACL_COMPLEX32 = 33,
+  ACL_HIFLOAT8 = 34,
+  ACL_FLOAT8_E5M2 = 35,
+  ACL_FLOAT8_E4M3FN = 36,
+  ACL_FLOAT8_E8M0 = 37,
+  ACL_FLOAT6_E3M2 = 38,
+  ACL_FLOAT6_E2M3 = 39,
+  ACL_FLOAT4_E2M1 = 40,
+  ACL_FLOAT4_E1M2 = 41
+} aclDataType;
+/* clang-format on */
+
+#undef RINGFEED_ACL_ENUM
+
+typedef struct acltdtDataItem acltdtDataItem;
+typedef struct acltdtDataset acltdtDataset;
+typedef struct acltdtChannelHandle acltdtChannelHandle;
+
+/* ---- Items ---- */
+
+/* Copies `dims`, which is null exactly when `rank` is 0, and borrows `data`. The rank is at most
+ * 128. Any kind but a tensor has rank 0, and gets no dtype and no data. */
+acltdtDataItem* acltdtCreateDataItem(acltdtTensorType kind, const int64_t* dims, size_t rank,
+                                     aclDataType dtype, void* data, size_t bytes);
+/* Leaves the data alone. Not for received items, which are their dataset's. */
+aclError acltdtDestroyDataItem(acltdtDataItem* item);
+
+acltdtTensorType acltdtGetTensorTypeFromItem(const acltdtDataItem* item);
+aclDataType acltdtGetDataTypeFromItem(const acltdtDataItem* item);
+/* The raw bytes, for strings too. */
+void* acltdtGetDataAddrFromItem(const acltdtDataItem* item);
+size_t acltdtGetDataSizeFromItem(const acltdtDataItem* item);
+size_t acltdtGetDimNumFromItem(const acltdtDataItem* item);
+/* `dims` has room for `room`, at least the rank, and is null exactly when that is 0. */
+aclError acltdtGetDimsFromItem(const acltdtDataItem* item, int64_t* dims, size_t room);
+/* Both are 0: no item is ever sliced. */
+aclError acltdtGetSliceInfoFromItem(const acltdtDataItem* item, size_t* count, size_t* id);
+
+/* ---- Datasets ---- */
+
+acltdtDataset* acltdtCreateDataset(void);
+/* Frees the items that it received, and never those that were added. */
+aclError acltdtDestroyDataset(acltdtDataset* dataset);
+/* Borrows `item`. ACL_ERROR_FEATURE_UNSUPPORTED once the dataset has received. */
+aclError acltdtAddDataItem(acltdtDataset* dataset, acltdtDataItem* item);
+/* NULL past the end. */
+acltdtDataItem* acltdtGetDataItem(const acltdtDataset* dataset, size_t index);
+size_t acltdtGetDatasetSize(const acltdtDataset* dataset);
+/* Empty, as only a device names a dataset. */
+const char* acltdtGetDatasetName(const acltdtDataset* dataset);
+
+/* ---- Channels. One device and name is one channel in all of a user's processes. ---- */
+
+/* A plain handle: its timeouts must be -1. "TF_RECEIVE_x" opens channel "x", and only such a handle
+ * receives, into an empty dataset. */
+acltdtChannelHandle* acltdtCreateChannel(uint32_t device, const char* name);
+/* `capacity` is 2 to 8192 datasets, and `name` at most 127 bytes. */
+acltdtChannelHandle* acltdtCreateChannelWithCapacity(uint32_t device, const char* name,
+                                                     size_t capacity);
+/* Copies the dataset in, whole or not at all. ACL_ERROR_RT_QUEUE_FULL if the time runs out. */
+aclError acltdtSendTensor(const acltdtChannelHandle* handle, const acltdtDataset* dataset,
+                          int32_t timeout);
+/* ACL_ERROR_RT_QUEUE_EMPTY if the time runs out. The dataset's items and their bytes last until its
+ * next successful receive. */
+aclError acltdtReceiveTensor(const acltdtChannelHandle* handle, acltdtDataset* dataset,
+                             int32_t timeout);
+/* These count and drop the datasets that wait. Not for plain handles. */
+aclError acltdtQueryChannelSize(const acltdtChannelHandle* handle, size_t* size);
+aclError acltdtCleanChannel(acltdtChannelHandle* handle);
+/* Calls on `handle` that wait, now or later, return ACL_ERROR_FAILURE. */
+aclError acltdtStopChannel(acltdtChannelHandle* handle);
+/* Stops it too, so other threads may be waiting on it. The last handle takes the channel along. */
+aclError acltdtDestroyChannel(acltdtChannelHandle* handle);
+
+/* ringfeed's own: why this thread's last failed call failed, and what to do about it. */
+const char* ringfeed_acltdt_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
