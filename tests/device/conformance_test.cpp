@@ -1,10 +1,14 @@
-// What every back end must do. RINGFEED_TEST_DEVICE names the one to try.
+// What every back end must do. RINGFEED_TEST_DEVICE names the one to try, or is the path of a
+// library that exports `ringfeed::Device* ringfeed_test_device()`.
 #include <array>
 #include <random>
 
 #include <ringfeed/outfeed.hpp>
 
+#include "cuda_api.hpp"
 #include "device/drains.hpp"
+#include "heap.hpp"
+#include "shared_library.hpp"
 
 namespace {
 
@@ -15,6 +19,11 @@ bool may_be_missing(const std::string& name) {
 std::shared_ptr<Device> device() {
   const char* const chosen = std::getenv("RINGFEED_TEST_DEVICE");
   const std::string name = chosen != nullptr ? chosen : "host";
+  if (name.find('/') != std::string::npos) {
+    Device* (*make)() = nullptr;
+    detail::SharedLibrary(chosen, "such", "this suite").resolve("ringfeed_test_device", make);
+    return std::shared_ptr<Device>(make());
+  }
   try {
     return open_device(name);
   } catch (const Error& error) {
@@ -241,4 +250,48 @@ TEST_CASE("an outfeed carries tensors from the device to another process, whole 
   }
   outfeed.finish();
   CHECK(writer.join() == 0);
+}
+
+TEST_CASE("on CUDA, work that a stream has yet to do still reads its own batch") {
+  namespace cuda = detail::cuda;
+  const auto gpu = device();
+  if (!gpu->name().starts_with("cuda")) {
+    MESSAGE("skipped: the device is not CUDA's");
+    return;
+  }
+  const cuda::Api api = cuda::load();
+  auto* context = static_cast<cuda::Context>(gpu->context());
+  REQUIRE(api.context_push(context) == cuda::success);
+  cuda::Stream stream = nullptr;
+  REQUIRE(api.stream_create(&stream, cuda::stream_non_blocking) == cuda::success);
+  const detail::HeapBytes memory = detail::allocate_heap(mib, 64 * kib);
+  const std::span seen(memory.get(), mib);
+  REQUIRE(gpu->register_host(seen, false));
+  {
+    Drain drain("", gpu);
+    Sender sender(drain.handle());
+    send_pattern(sender, mib, 0);
+    DeviceDataset batch = receive(drain);
+    batch[0].record_stream(std::bit_cast<std::uintptr_t>(stream));
+    // A real stream must be held up. The stand-in's are late as it is, and lack this function.
+    using Launch = cuda::Result (*)(cuda::Stream, void (*)(void*), void*);
+    if (const auto launch =
+            std::bit_cast<Launch>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchHostFunc"))) {
+      REQUIRE(launch(
+                  stream, [](void*) { std::this_thread::sleep_for(500ms); }, nullptr) ==
+              cuda::success);
+    }
+    REQUIRE(api.copy_to_host(seen.data(), std::bit_cast<cuda::Pointer>(batch[0].data()), mib,
+                             stream) == cuda::success);
+    batch.clear();
+    for (std::uint64_t seed = 1; seed < 6; ++seed) {
+      send_pattern(sender, mib, seed);
+      CHECK(got(drain, mib, seed));
+    }
+  }
+  CHECK(api.stream_synchronize(stream) == cuda::success);
+  CHECK(is_pattern(seen, mib, 0));
+  gpu->unregister_host(seen);
+  api.stream_destroy(stream);
+  api.context_pop(&context);
 }

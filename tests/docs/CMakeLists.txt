@@ -30,3 +30,18 @@ foreach(page IN LISTS pages)
     ringfeed_test(docs_${example} COMMAND example_${example})
   endforeach()
 endforeach()
+
+# The back end that docs/devices.md shows must pass the suite as that page says.
+add_library(example_back_end MODULE ${CMAKE_CURRENT_BINARY_DIR}/devices_4.cpp)
+target_link_libraries(example_back_end PRIVATE ringfeed::ringfeed)
+target_compile_options(example_back_end PRIVATE -O0)
+set_target_properties(example_back_end PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+ringfeed_test(device_from_outside COMMAND conformance_test
+  ENVIRONMENT RINGFEED_TEST_DEVICE=$<TARGET_FILE:example_back_end>)
+
+if(TARGET ringfeed_acltdt AND RINGFEED_INSTALL)
+  extract_examples(${PROJECT_SOURCE_DIR}/docs/acltdt.md c example)
+  ringfeed_test(docs_${example} COMMAND ${PROJECT_SOURCE_DIR}/tests/capi/build-installed
+    ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/${example}.c ${CMAKE_INSTALL_LIBDIR}
+    ENVIRONMENT CC=${CMAKE_C_COMPILER})
+endif()

@@ -29,7 +29,7 @@ bool is_mapped(const std::byte* start, std::size_t size) {
 }
 
 OpaqueStream& application_stream(std::uintptr_t handle) {
-  return *driver().applications(std::bit_cast<Stream>(handle));
+  return *driver().find_stream(std::bit_cast<Stream>(handle));
 }
 
 }  // namespace
@@ -184,7 +184,8 @@ bool Driver::is_pending(const std::byte* start, std::size_t size) const {
                      [&](const auto& stream) { return touches(*stream.first); });
 }
 
-Stream Driver::applications(Stream handle) {
+Stream Driver::find_stream(Stream handle) {
+  if (streams.contains(handle)) return handle;
   if (std::bit_cast<std::uintptr_t>(handle) == legacy_stream) return &application_streams.front();
   for (OpaqueStream& stream : application_streams) {
     if (&stream == handle) return handle;

@@ -92,8 +92,8 @@ struct Driver {
               Stream stream);
   /// Makes the stream's copies until `copies` are finished in all, waiting until each is due.
   static void run(Stream stream, std::size_t copies);
-  /// The application's stream of that handle, or null.
-  Stream applications(Stream handle);
+  /// The live stream of that handle, ours or the application's; or null.
+  Stream find_stream(Stream handle);
   bool is_pending(const std::byte* start, std::size_t size) const;
 
   std::mutex mutex;

@@ -199,8 +199,8 @@ Result cuStreamWaitEvent(Stream stream, Event event, unsigned /*flags*/) {
 
 Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
   return call(__func__, Needs::context, [&](Driver& driver) {
-    require(driver.applications(stream) != nullptr, "the application's stream is live");
-    *status = static_cast<CaptureStatus>(driver.applications(stream)->capturing);
+    require(driver.find_stream(stream) != nullptr, "the application's stream is live");
+    *status = static_cast<CaptureStatus>(driver.find_stream(stream)->capturing);
     return success;
   });
 }
@@ -219,7 +219,7 @@ Result cuEventDestroy_v2(Event event) {
 
 Result cuEventRecord(Event event, Stream stream) {
   return call(__func__, Needs::context, [&](Driver& driver) {
-    if (!driver.streams.contains(stream)) stream = driver.applications(stream);
+    stream = driver.find_stream(stream);
     require(driver.events.contains(event) && stream != nullptr, "handles are live");
     require(!stream->capturing, "no event is recorded into the application's graph");
     if (stream->context != nullptr && event->context != stream->context) return invalid_handle;
