@@ -5,10 +5,10 @@
 
 namespace ringfeed::detail::trace {
 
-/// Set once, before main().
+/// Set once, before main(). A file that cannot be written leaves it false, and says why on stderr.
 extern const bool enabled;
 
-/// Adds a span of this thread that ends now. `name` is a literal.
+/// Adds a span of this thread that ends now. `name` is a literal that JSON need not escape.
 void record(const char* name, Nanoseconds start) noexcept;
 
 /// The start of a span. When tracing is off, this and end() cost one branch each.
