@@ -1,0 +1,73 @@
+#include "files.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "scope_exit.hpp"
+
+namespace ringfeed::tools {
+
+void fail_on_file(const char* action, std::string_view label) {
+  if (errno == EINTR) fail(Errc::stopped, "interrupted by a signal");
+  fail(Errc::system, "cannot {} {}: {}", action, label, std::generic_category().message(errno));
+}
+
+void write_all(int descriptor, Bytes bytes, std::string_view label) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_on_file("write", label);
+    if (written > 0) bytes = bytes.subspan(static_cast<std::size_t>(written));
+  }
+}
+
+std::vector<std::string> names_in(const std::string& directory) {
+  std::vector<std::string> names;
+  DIR* const stream = opendir(directory.c_str());
+  if (stream == nullptr) return names;
+  const ScopeExit close_stream([&] { closedir(stream); });
+  while (const dirent* const entry = readdir(stream)) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Input::Input(const std::string& path)
+    : label_(path == "-" ? "standard input" : quote(path)),
+      file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                        : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (!file_) fail_on_file("open", label_);
+}
+
+std::optional<std::size_t> Input::remaining() const {
+  struct stat status {};
+  if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return std::max<off_t>(status.st_size - lseek(file_.get(), 0, SEEK_CUR), 0);
+}
+
+std::size_t Input::read(MutableBytes room) {
+  std::size_t done = 0;
+  while (done < room.size()) {
+    const ssize_t got = ::read(file_.get(), room.data() + done, room.size() - done);
+    if (got < 0) fail_on_file("read", label_);
+    if (got == 0) break;
+    done += static_cast<std::size_t>(got);
+  }
+  return done;
+}
+
+void Input::read(std::vector<std::byte>& bytes, std::size_t size) {
+  std::size_t done = 0;
+  do {
+    bytes.resize(std::min(size, std::max({bytes.size(), 2 * done, 64 * kib})));
+    done += read(MutableBytes(bytes).subspan(done));
+  } while (done == bytes.size() && done < size);
+  bytes.resize(done);
+}
+
+}  // namespace ringfeed::tools

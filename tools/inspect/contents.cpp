@@ -1,0 +1,130 @@
+#include "contents.hpp"
+
+#include <algorithm>
+
+#include "block_pool.hpp"
+
+namespace ringfeed::tools {
+namespace {
+
+constexpr std::size_t datasets_shown = 2;
+constexpr std::uint64_t entries_searched = 8;
+constexpr std::size_t largest_record = 8 * mib;
+constexpr std::size_t longest_key = 200;
+
+void find_keys(const Structure& value, const std::string& key, std::vector<std::string>& keys) {
+  using Kind = Structure::Kind;
+  const Kind kind = value.untagged().kind();
+  if (kind == Kind::tensor) keys.at(value.tensor()) = key;
+  if (kind != Kind::list && kind != Kind::tuple && kind != Kind::dict) return;
+
+  const std::vector<Structure> children = value.children();
+  const std::size_t step = kind == Kind::dict ? 2 : 1;
+  for (std::size_t nth = 0; nth < children.size(); nth += step) {
+    std::string part = std::to_string(nth / step);
+    const Kind key_kind = kind == Kind::dict ? children[nth].untagged().kind() : Kind::none;
+    if (key_kind == Kind::text) part = children[nth].text();
+    if (key_kind == Kind::integer) part = std::to_string(children[nth].integer());
+    const std::string path = key.empty() ? part : format("{}.{}", key, part);
+    find_keys(children[nth + step - 1], std::string(truncate_utf8(path, longest_key)), keys);
+  }
+}
+
+// Empty if the block is not there, or too large to be worth reading.
+std::vector<std::byte> read_record_block(const SegmentFile& file, std::uint32_t lane,
+                                         const BlockRef& ref) {
+  const Geometry& geometry = file.geometry();
+  if (ref.index >= blocks_per_lane || ref.bytes > largest_record) return {};
+  BlockSlot block;
+  file.read_part(lane_offset(geometry, lane) + block_table_offset + ref.index * sizeof block,
+                 block);
+  if (!is_valid_block(geometry, block.size, block.cell) || ref.bytes > block.size) return {};
+  std::vector<std::byte> record(ref.bytes);
+  file.read(block_offset(geometry, lane, block.size, block.cell), record);
+  return record;
+}
+
+DatasetSummary summarise(const SegmentFile& file, std::uint32_t lane, const SlotBody& body) {
+  std::vector<std::byte> record = read_footprint(file, lane, body);
+  std::vector<BlockRef> refs(body.blocks);
+  copy_bytes(reinterpret_cast<std::byte*>(refs.data()),
+             Bytes(record).subspan(refs_offset(body.record_bytes), refs.size() * sizeof(BlockRef)));
+  record.resize(body.record_bytes);
+  if (!refs.empty() && refs.back().label == BlockRef::the_record) {
+    record = read_record_block(file, lane, refs.back());
+  }
+
+  std::vector<Item> items;
+  for (ItemReader reader(record); !reader.done();) {
+    const auto ref = std::ranges::find(refs, reader.index(), &BlockRef::label);
+    // Of a payload in a block, the reader needs only the length.
+    const Bytes elsewhere(record.data(), ref != refs.end() ? ref->bytes % (gib * gib) : 0);
+    reader.next(items.emplace_back(), ref != refs.end() ? &elsewhere : nullptr);
+    if (ref != refs.end()) items.back().payload = {};
+  }
+
+  DatasetSummary dataset;
+  dataset.lane = lane;
+  dataset.sliced = is_slice(items.front().kind);
+  const std::vector<std::string> keys = tensor_keys(items);
+  for (const Item& item : items) {
+    if (item.role == Role::name) dataset.name = truncate_utf8(as_text(item.payload), longest_key);
+    if (item.role != Role::tensor) continue;
+    dataset.tensors.push_back({keys[dataset.tensors.size()], item.dtype, item.shape});
+  }
+  return dataset;
+}
+
+std::optional<DatasetSummary> read_dataset(const SegmentFile& file, std::uint32_t lane,
+                                           std::uint64_t entry) {
+  try {
+    const std::optional<SlotBody> body = read_entry(file, lane, entry);
+    if (!body || body->kind != ring::Entry::Kind::record) return std::nullopt;
+    DatasetSummary dataset = summarise(file, lane, *body);
+    if (dataset.sliced && dataset.tensors.empty()) return std::nullopt;
+    return dataset;
+  } catch (const Error&) {
+    return std::nullopt;  // It is a bare ring's, or was overwritten while it was read.
+  }
+}
+
+}  // namespace
+
+std::vector<DatasetSummary> read_datasets(const SegmentFile& file, const LaneReading& lane) {
+  std::vector<DatasetSummary> datasets;
+  for (std::uint64_t ahead = 0; ahead < std::min(lane.head - lane.tail, entries_searched);
+       ++ahead) {
+    if (auto dataset = read_dataset(file, lane.index, lane.tail + ahead)) {
+      datasets.push_back(std::move(*dataset));
+      if (datasets.size() == datasets_shown || datasets.back().sliced) break;
+    }
+  }
+  if (lane.waiting_datasets != 0) return datasets;
+  for (std::uint64_t back = 1; datasets.empty() && back <= std::min(lane.tail, entries_searched);
+       ++back) {
+    if (auto dataset = read_dataset(file, lane.index, lane.tail - back)) {
+      dataset->waiting = false;
+      datasets.push_back(std::move(*dataset));
+    }
+  }
+  return datasets;
+}
+
+std::vector<std::string> tensor_keys(std::span<const Item> items) {
+  std::vector<std::string> keys(
+      static_cast<std::size_t>(std::ranges::count(items, Role::tensor, &Item::role)));
+  const auto structure = std::ranges::find(items, Role::structure, &Item::role);
+  if (structure == items.end()) return keys;
+  try {
+    find_keys(Structure::parse(structure->payload, keys.size()), "", keys);
+  } catch (const FormatError&) {
+    // The tensors can be shown without.
+  }
+  return keys;
+}
+
+std::string describe_tensor(DType dtype, const Shape& shape) {
+  return format("{}[{}]", dtype_name(dtype), join_dims(shape));
+}
+
+}  // namespace ringfeed::tools

@@ -1,0 +1,173 @@
+// The fields are documented and stable: add to them, and never rename one.
+#include <nlohmann/json.hpp>
+
+#include "explain.hpp"
+#include "views.hpp"
+
+namespace ringfeed::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int json_version = 1;
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Range, class Convert>
+Json array_of(const Range& range, Convert convert) {
+  Json array = Json::array();
+  for (const auto& each : range) array.push_back(convert(each));
+  return array;
+}
+
+Json dims_of(const Shape& shape) {
+  return array_of(shape, [](std::int64_t dim) { return dim; });
+}
+
+// All in ASCII, so that no terminal acts on it.
+std::string serialise(const Json& json, bool one_line) {
+  return json.dump(one_line ? -1 : 2, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+void add_party(Json& json, const PartyReading& party, const Activity& activity) {
+  json["state"] = name_of(party.state);
+  json["pid"] = party.pid != 0 ? Json(party.pid) : Json();
+  json["command"] = or_null(party.command);
+  json["datasets_per_second"] = activity.datasets_per_second;
+  json["bytes_per_second"] = activity.bytes_per_second;
+  json["wait_share"] = activity.wait_share;
+  json["waited_seconds"] = party.waited;
+  json["waiting_seconds"] = or_null(party.waiting_for);
+}
+
+Json seat_json(const SeatReport& seat, std::ptrdiff_t index) {
+  Json json;
+  json["seat"] = index;
+  add_party(json, seat.receiver, seat);
+  json["datasets"] = seat.datasets;
+  json["bytes"] = seat.bytes;
+  json["copied_bytes"] = seat.copied_bytes;
+  Json& drain = json["drain"];
+  if (seat.device.empty()) return json;
+  drain["device"] = seat.device;
+  drain["cpu"] = or_null(seat.drain_cpu);
+  drain["bytes"] = seat.device_bytes;
+  drain["bytes_per_second"] = seat.device_bytes_per_second;
+  return json;
+}
+
+Json lane_json(const LaneReport& lane) {
+  Json json;
+  json["lane"] = lane.index;
+  add_party(json, lane.sender, lane);
+  json["reason"] = or_null(lane.reason);
+  json["datasets"] = lane.datasets;
+  json["bytes"] = lane.bytes;
+  json["fill"] = lane.fill;
+  json["waiting_datasets"] = lane.waiting_datasets;
+  json["waiting_bytes"] = lane.waiting_bytes;
+  json["kept_bytes"] = lane.kept_bytes;
+  json["reserved_seconds"] = or_null(lane.reserved_for);
+  return json;
+}
+
+Json dataset_json(const DatasetSummary& dataset) {
+  Json json;
+  json["lane"] = dataset.lane;
+  json["waiting"] = dataset.waiting;
+  json["sliced"] = dataset.sliced;
+  json["name"] = or_null(dataset.name);
+  json["tensors"] = array_of(dataset.tensors, [](const TensorSummary& tensor) {
+    Json each;
+    each["key"] = or_null(tensor.key);
+    each["dtype"] = std::string(dtype_name(tensor.dtype));
+    each["shape"] = dims_of(tensor.shape);
+    return each;
+  });
+  return json;
+}
+
+Json verdict_json(const Report& report) {
+  const Verdict& verdict = report.verdict;
+  Json json;
+  json["code"] = verdict.code;
+  json["lanes"] = verdict.lanes;
+  json["healthy"] = verdict.healthy();
+  json["stalled"] = verdict.stalled;
+  json["headline"] = verdict.headline;
+  json["evidence"] = verdict.evidence;
+  json["advice"] = verdict.advice;
+  json["notes"] = report.notes;
+  return json;
+}
+
+Json channel_json(const Report& report) {
+  const Geometry& geometry = report.geometry;
+  Json json;
+  json["name"] = or_null(report.name);
+  json["path"] = report.path;
+  json["feeds"] = or_null(report.feeds);
+  json["senders"] = geometry.fixed_senders != 0 ? Json(geometry.lanes) : Json();
+  json["ordered"] = geometry.ordered != 0;
+  json["depth"] = geometry.depth != 0 ? Json(geometry.depth) : Json();
+  json["capacity_bytes"] = geometry.capacity;
+  json["memory_bytes"] = report.memory_bytes;
+  json["interval_seconds"] = report.interval;
+  json["quiet_seconds"] = report.quiet_for;
+  json["receivers"] = array_of(report.seats, [&](const SeatReport& seat) {
+    return seat_json(seat, &seat - report.seats.data());
+  });
+  json["lanes"] = array_of(report.lanes, lane_json);
+  json["next"] = array_of(report.datasets, dataset_json);
+  json["verdict"] = verdict_json(report);
+  return json;
+}
+
+Json item_json(const Item& item, Bytes message) {
+  const bool is_tensor = item.role == Role::tensor && !is_marker(item.kind);
+  const bool is_text = item.role == Role::name || item.kind == ItemKind::abnormal;
+  Json json;
+  json["item"] = item.index;
+  json["offset"] = item.offset;
+  json["kind"] = role_of(item);
+  json["dtype"] = is_tensor ? Json(std::string(dtype_name(item.dtype))) : Json();
+  json["shape"] = is_tensor ? dims_of(item.shape) : Json();
+  json["text"] = is_text ? Json(std::string(as_text(item.payload))) : Json();
+  json["slice"] = item.slice;
+  json["slices"] = item.slices;
+  json["payload_offset"] = item.payload.data() - message.data();
+  json["payload_bytes"] = item.payload.size();
+  return json;
+}
+
+}  // namespace
+
+std::string json_view(const Survey& survey, bool one_line) {
+  Json json;
+  json["version"] = json_version;
+  json["channels"] = array_of(survey.reports, channel_json);
+  json["errors"] = survey.errors;
+  return serialise(json, one_line);
+}
+
+std::string json_view(const Explanation& explanation) {
+  Json json;
+  json["version"] = json_version;
+  json["items"] = array_of(explanation.items,
+                           [&](const Item& item) { return item_json(item, explanation.message); });
+  Json& fault = json["fault"];
+  if (explanation.fault) {
+    fault["item"] = explanation.fault->item;
+    fault["field"] = explanation.fault->field;
+    fault["offset"] = explanation.fault->offset;
+    fault["message"] = explanation.fault->text;
+  }
+  return serialise(json, false);
+}
+
+}  // namespace ringfeed::tools
