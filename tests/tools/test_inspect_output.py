@@ -96,12 +96,13 @@ def test_the_live_view_fits_and_keeps_its_verdict(rig):
     rig.party("receive", "训练", senders=12, ordered=1, depth=2)
     for lane in range(12):
         rig.party("send", "训练", lane=lane, count=0 if lane == 11 else 2)
+    rig.verdict("lane_holds_up", "训练", lanes=[11])
     with Terminal(rig, "inspect-ring", "训练", "--watch", *QUICKLY) as terminal:
         for columns, rows in [(120, 40), (60, 24), (34, 18)]:
             terminal.resize(columns, rows)
             frame = eventually(
                 lambda: last_frame(terminal),
-                lambda f, rows=rows: len(f) == rows and "Measuring" not in f[0],
+                lambda f, rows=rows: len(f) == rows and "holds up" in "".join(f),
             )
             assert max(map(cells, frame)) <= columns
             assert any(line.startswith("Try:") for line in frame)

@@ -210,8 +210,11 @@ class Judge {
   // A receiver that waits though some lanes have plenty is taking them in an order.
   std::optional<Verdict> held_by_a_lane() const {
     if (!receiver_waits_) return std::nullopt;
-    const Lanes ahead =
-        lanes_where([](const LaneReport& lane) { return lane.ahead_share >= mostly; });
+    // One dataset in a lane may be chance, unless an ordered channel has come to a halt.
+    const bool halted = !moved_ && report_.geometry.ordered != 0;
+    const Lanes ahead = lanes_where([&](const LaneReport& lane) {
+      return (halted ? 1 - lane.empty_share : lane.ahead_share) >= mostly;
+    });
     Lanes behind = lanes_where([](const LaneReport& lane) {
       return lane.sender.present && !lane.epoch_finished && lane.empty_share >= mostly;
     });
@@ -226,8 +229,7 @@ class Judge {
                             ahead.empty() ? "" : ", which holds up the others,"),
                      lane->sender.pid, {index});
     }
-    // If most are behind, they are simply slow; unless all else has come to a halt.
-    const bool halted = !moved_ && report_.geometry.ordered != 0;
+    // If most are behind, they are simply slow.
     if (ahead.empty() || behind.empty() || (behind.size() > ahead.size() && !halted)) {
       return std::nullopt;
     }
