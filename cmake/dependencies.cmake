@@ -5,7 +5,8 @@ find_package(Threads REQUIRED)
 function(ringfeed_find_header variable header debian_package)
   find_path(${variable} ${header} PATH_SUFFIXES ${ARGN})
   if(NOT ${variable})
-    message(FATAL_ERROR "ringfeed needs <${header}>. On Debian or Ubuntu, run "
+    # Not fatal at once, so that one run names all that are missing.
+    message(SEND_ERROR "ringfeed needs <${header}>. On Debian or Ubuntu, run "
       "`apt-get install ${debian_package}`; elsewhere, set ${variable} to its directory.")
   endif()
 endfunction()

@@ -1,0 +1,25 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ringfeed ${sources})
+# nanobind's own sources are not ours to merge or to lint.
+get_target_property(libraries _native LINK_LIBRARIES)
+list(FILTER libraries INCLUDE REGEX "^nanobind")
+set_target_properties(${libraries} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+
+ringfeed_set_options(_native)
+ringfeed_use_internals(_native base codec ring channel)
+target_compile_definitions(_native PRIVATE RINGFEED_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE ringfeed::ringfeed Python::NumPy)
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _native LIBRARY DESTINATION ringfeed COMPONENT python)
+  install(TARGETS inspect-ring ringfeed_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+else()
+  # Beside the package's sources, so that PYTHONPATH=python runs the checkout as it is.
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/ringfeed)
+endif()

@@ -1,0 +1,25 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <ringfeed/device.hpp>
+#include <ringfeed/size.hpp>
+
+#include "python.hpp"
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace ringfeed::python;
+  // Batches and daemon threads may rightly outlive the interpreter.
+  nb::set_leak_warnings(false);
+  bind_errors();
+  bind_arrays(module);
+  bind_codec(module);
+  bind_device_tensor(module);
+  bind_receiver(module);
+  bind_sender(module);
+  bind_watchdog(module);
+  module.attr("version") = RINGFEED_VERSION;
+  module.def("parse_size", &ringfeed::parse_size, "text"_a);
+  module.def("list_devices", &ringfeed::list_devices,
+             "The names of the devices that are present, the best first.");
+}

@@ -1,0 +1,37 @@
+// What every file of the module needs.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+#include "bytes.hpp"
+#include "fail.hpp"
+#include "scope_exit.hpp"
+
+namespace ringfeed::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using detail::fail;
+
+/// Owns the result of a call to the C API, or throws its error.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// Bytes that are not UTF-8 become escapes, so that no message or name fails to convert.
+inline nb::object to_str(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+void bind_arrays(nb::module_& module);
+void bind_codec(nb::module_& module);
+void bind_device_tensor(nb::module_& module);
+void bind_errors();
+void bind_receiver(nb::module_& module);
+void bind_sender(nb::module_& module);
+void bind_watchdog(nb::module_& module);
+
+}  // namespace ringfeed::python

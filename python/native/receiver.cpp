@@ -1,0 +1,245 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "endpoint.hpp"
+#include "receiving.hpp"
+#include "stacker.hpp"
+
+namespace ringfeed::python {
+namespace {
+
+using LaneChoice = std::optional<std::uint32_t>;
+
+class PyReceiver {
+ public:
+  using Turn = Endpoint<Receiving>::Turn;
+
+  PyReceiver(std::string_view name, const ReceiverOptions& options,
+             std::optional<std::string_view> device, const DrainOptions& drain_options,
+             nb::object restorer)
+      : endpoint_(name, options, device, drain_options),
+        restorer_(std::move(restorer)),
+        handle_(endpoint_.any_thread().visit([](auto& source) { return source.handle(); })),
+        writable_(options.receivers == 1) {}
+
+  nb::object receive(Seconds timeout, LaneChoice lane) {
+    detail::Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    require(await(turn, lane, deadline));
+    return unpack(*turn);
+  }
+
+  // For a loop that expects to time out: appends the lane and the value to `inbox`, where an
+  // interruption cannot lose them, or returns false. What unpacking raises takes the value's place.
+  bool receive_into(nb::handle inbox, Seconds timeout, LaneChoice lane) {
+    detail::Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    const Status status = await(turn, lane, deadline);
+    if (status == Status::empty) return false;
+    require(status);
+    const auto append = [&](nb::handle value) {
+      inbox.attr("append")(nb::make_tuple(last_lane_, value));
+    };
+    try {
+      append(unpack(*turn));
+    } catch (const nb::python_error& error) {
+      append(error.value());
+      if (!error.matches(PyExc_Exception)) throw;
+    }
+    return true;
+  }
+
+  nb::tuple receive_many(std::int64_t most, Seconds timeout, std::int64_t at_least) {
+    if (at_least < 1 || at_least > most) {
+      fail(Errc::invalid_argument, "n is {} and at_least is {}; make 1 <= at_least <= n", most,
+           at_least);
+    }
+    detail::Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    turn->on_host("receive_many");
+    require(await(turn, std::nullopt, deadline));
+
+    // Datasets keep their memory from one call to the next.
+    std::int64_t count = 0;
+    const auto taken = [&] { return std::span(gathered_).first(static_cast<std::size_t>(count)); };
+    const detail::ScopeExit let_go([&] { std::ranges::for_each(taken(), &Dataset::clear); });
+    detail::Deadline at_once(no_wait);
+    do {
+      if (count == std::ssize(gathered_)) gathered_.emplace_back();
+      std::swap(gathered_[static_cast<std::size_t>(count++)], turn->dataset);
+    } while (count < most && await_alike(turn, count < at_least ? deadline : at_once));
+
+    const nb::object lanes = numpy_empty(DType::int64, {&count, 1});
+    std::ranges::transform(taken(), reinterpret_cast<std::int64_t*>(numpy_data(lanes)),
+                           &Dataset::lane);
+    note(taken().back());
+    return nb::make_tuple(stack(taken(), restorer_), lanes);
+  }
+
+  template <auto method>
+  auto in_turn() {
+    detail::Deadline never(forever);
+    return (*Turn(endpoint_, never).*method)();
+  }
+
+  void stop() const {
+    if (Receiving* const receiving = endpoint_.peek())
+      receiving->visit([](auto& source) { source.stop(); });
+  }
+
+  void close() {
+    final_stats_ = stats();
+    endpoint_.close();
+  }
+
+  nb::dict stats() const {
+    Receiving* const receiving = endpoint_.peek();
+    if (receiving == nullptr) return nb::borrow<nb::dict>(final_stats_.attr("copy")());
+    const auto totals =
+        receiving->visit([](auto& source) -> ReceiverStats { return source.stats(); });
+    nb::dict result;
+    result["datasets"] = totals.datasets;
+    result["ring_bytes"] = totals.ring_bytes;
+    result["copied_bytes"] = totals.copied_bytes;
+    if (const Drain* const drain = receiving->drain()) {
+      result["device_bytes"] = drain->stats().device_bytes;
+      result["device_copies"] = drain->stats().device_copies;
+    }
+    return result;
+  }
+
+  std::optional<std::string> device() const {
+    const Drain* const drain = endpoint_.any_thread().drain();
+    return drain != nullptr ? std::optional(drain->device().name()) : std::nullopt;
+  }
+
+  const std::string& handle() const { return handle_; }
+  bool closed() const { return endpoint_.peek() == nullptr; }
+  LaneChoice last_lane() const { return last_lane_; }
+  std::optional<std::uint64_t> last_sequence() const { return last_sequence_; }
+  nb::object last_name() const { return last_name_.empty() ? nb::none() : to_str(last_name_); }
+
+ private:
+  // What is there already is taken without giving up the GIL, which could take long to get back.
+  static Status await(const Turn& turn, LaneChoice lane, detail::Deadline& deadline) {
+    const Status status = turn->receive(lane, no_wait);
+    if (status != Status::empty || !deadline.may_wait()) return status;
+    const WithoutGil waiting = turn.without_gil();
+    return turn->receive(lane, time_left(deadline));
+  }
+
+  // Whatever else comes is kept for the next call, even Ctrl-C, so that nothing gathered is lost.
+  bool await_alike(const Turn& turn, detail::Deadline& deadline) {
+    try {
+      const Status status = await(turn, std::nullopt, deadline);
+      if (status == Status::ok && can_stack(gathered_.front(), turn->dataset)) return true;
+      if (status != Status::empty) turn->put_back(status);
+    } catch (const std::exception&) {
+      turn->put_back(Status::end, std::current_exception());
+    }
+    return false;
+  }
+
+  static void require(Status status) {
+    if (status == Status::empty) raise_timeout("nothing arrived in time");
+    if (status != Status::end) return;
+    PyErr_SetString(nb::module_::import_("ringfeed._errors").attr("EndOfSequence").ptr(),
+                    "the epoch has ended");
+    throw nb::python_error();
+  }
+
+  nb::object unpack(Receiving& receiving) {
+    return receiving.drain() != nullptr ? unpack(receiving.device_dataset)
+                                        : unpack(receiving.dataset);
+  }
+
+  template <class AnyDataset>
+  nb::object unpack(AnyDataset& dataset) {
+    const detail::ScopeExit let_go([&] { dataset.clear(); });
+    note(dataset);
+    return Unpacker(restorer_, writable_).unpack(dataset, dataset.structure());
+  }
+
+  template <class AnyDataset>
+  void note(const AnyDataset& dataset) {
+    last_lane_ = dataset.lane();
+    last_sequence_ = dataset.sequence();
+    last_name_ = dataset.name();
+  }
+
+  Endpoint<Receiving> endpoint_;
+  nb::object restorer_;
+  std::string handle_;
+  bool writable_;
+  std::vector<Dataset> gathered_;
+  LaneChoice last_lane_;
+  std::optional<std::uint64_t> last_sequence_;
+  std::string last_name_;
+  nb::dict final_stats_;
+};
+
+}  // namespace
+
+void bind_receiver(nb::module_& module) {
+  [[maybe_unused]] const nb::class_<Tensor> base_of_arrays(module, "ReceivedMemory");
+
+  nb::class_<ReceiverOptions>(module, "ReceiverOptions")
+      .def(nb::init<>())
+      .def_rw("senders", &ReceiverOptions::senders)
+      .def_rw("depth", &ReceiverOptions::depth)
+      .def_rw("capacity", &ReceiverOptions::capacity)
+      .def_rw("ordered", &ReceiverOptions::ordered)
+      .def_rw("max_dataset", &ReceiverOptions::max_dataset)
+      .def_rw("max_senders", &ReceiverOptions::max_senders)
+      .def_rw("mode", &ReceiverOptions::mode)
+      .def_rw("receivers", &ReceiverOptions::receivers)
+      .def_rw("take_over", &ReceiverOptions::take_over);
+
+  nb::class_<DrainOptions>(module, "DrainOptions")
+      .def(nb::init<>())
+      .def_rw("pin", &DrainOptions::pin)
+      .def_rw("cpu", &DrainOptions::cpu)
+      .def_rw("prefetch", &DrainOptions::prefetch)
+      .def_rw("device_memory", &DrainOptions::device_memory);
+
+  nb::class_<PyReceiver>(module, "Receiver", nb::is_weak_referenceable())
+      .def(nb::init<std::string_view, const ReceiverOptions&, std::optional<std::string_view>,
+                    const DrainOptions&, nb::object>(),
+           "name"_a, "options"_a, "device"_a.none(), "drain_options"_a, "restorer"_a)
+      .def(
+          "receive", &PyReceiver::receive, "timeout"_a = nb::none(), nb::kw_only(),
+          "lane"_a = nb::none(),
+          "The next dataset, of any lane or of `lane`, in the structure that it was sent in.\n\n"
+          "Raises TimeoutError after `timeout` seconds, and EndOfSequence at the end of an epoch.\n"
+          "After SenderAborted, SenderDied or FormatError, receiving goes on.")
+      .def("receive_many", &PyReceiver::receive_many, "n"_a, "timeout"_a = nb::none(),
+           nb::kw_only(), "at_least"_a = 1,
+           "Up to `n` datasets stacked along a new first axis, and an array of their lanes.\n\n"
+           "It waits for `at_least` of them, or until `timeout` if it has any, and adds those that "
+           "are\n"
+           "there already. An ending, or a dataset of another shape, is left for the next call.")
+      .def("fileno", &PyReceiver::in_turn<&Receiving::fileno>,
+           "A descriptor that polls as readable when receive(timeout=0) is worth calling.")
+      .def("size", &PyReceiver::in_turn<&Receiving::size>, "The datasets that wait in all lanes.")
+      .def("clear", &PyReceiver::in_turn<&Receiving::clear>,
+           "Drops the datasets that wait, up to any ending, and returns how many.")
+      .def("stop", &PyReceiver::stop,
+           "Makes every sender raise Stopped, and receive() too once it has given all that was "
+           "sent.")
+      .def_prop_ro("handle", &PyReceiver::handle,
+                   "What a Sender in any process opens this channel by.")
+      .def_prop_ro("device", &PyReceiver::device,
+                   "The name of the device that datasets go to, if any.")
+      .def_prop_ro("closed", &PyReceiver::closed)
+      .def_prop_ro("last_lane", &PyReceiver::last_lane, "The lane of the last dataset received.")
+      .def_prop_ro("last_sequence", &PyReceiver::last_sequence,
+                   "How many went before it in its lane.")
+      .def_prop_ro("last_name", &PyReceiver::last_name, "The name that it was sent with, if any.")
+      .def("_receive_into", &PyReceiver::receive_into, "inbox"_a, "timeout"_a.none(),
+           "lane"_a.none())
+      .def("_stats", &PyReceiver::stats)
+      .def("_close", &PyReceiver::close);
+}
+
+}  // namespace ringfeed::python

@@ -1,0 +1,195 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "drafts.hpp"
+#include "endpoint.hpp"
+#include "outbox.hpp"
+
+namespace ringfeed::python {
+namespace {
+
+using detail::Deadline;
+using Name = std::optional<std::string_view>;
+
+// So little is tried with the GIL held, as getting that back could take far longer.
+constexpr std::size_t quick_bytes = 16 * detail::kib;
+constexpr std::size_t quick_tensors = 12;
+
+struct Sending {
+  static constexpr const char* noun = "sender";
+
+  Sending(std::string_view channel, const SenderOptions& options) : outbox(channel, options) {}
+  Sending(const Sending&) = delete;
+  Sending& operator=(const Sending&) = delete;
+  ~Sending() {
+    if (reason) outbox.abort(*reason);
+  }
+
+  detail::Outbox outbox;
+  Drafts drafts;
+  std::optional<std::string> reason;  // Of an abort, which waits for a call that is under way.
+  std::size_t copied_bytes = 0;
+};
+
+class PySender {
+ public:
+  using Turn = Endpoint<Sending>::Turn;
+
+  PySender(std::string_view channel, std::optional<std::uint32_t> lane, Seconds timeout,
+           Seconds await_restart, nb::object reducer)
+      : endpoint_(channel, SenderOptions{.lane = lane,
+                                         .timeout = timeout_of(timeout),
+                                         .await_restart = timeout_of(await_restart)}),
+        reducer_(std::move(reducer)),
+        lane_(endpoint_.any_thread().outbox.writer().lane()) {}
+
+  void send(nb::object value, Seconds timeout, Name name) {
+    send_last_reference(std::move(value), timeout, name, false);
+  }
+
+  // `holder` is a list of one value, which is taken out of it.
+  void give(const nb::list& holder, Seconds timeout, Name name, bool counted) {
+    send_last_reference(holder.attr("pop")(), timeout, name, counted);
+  }
+
+  // Bytes in the lane, or None if they are better on the heap or there is no room. It never waits.
+  nb::object draft(std::size_t size) {
+    if (size < detail::large_tensor || !endpoint_.is_free()) return nb::none();
+    Deadline at_once(no_wait);
+    const Turn turn(endpoint_, at_once);
+    std::unique_ptr<detail::Draft> block;
+    try {
+      block = turn->outbox.writer().draft(size);
+    } catch (const Error& error) {
+      if (error.code() != Errc::out_of_shared_memory && error.code() != Errc::system) throw;
+    }
+    return block ? turn->drafts.lend(std::move(block), size) : nb::none();
+  }
+
+  // Waits until the lane could take tensors of these sizes.
+  void await_room(const std::vector<std::int64_t>& sizes, Seconds timeout) {
+    std::vector<TensorSpec> specs;
+    specs.reserve(sizes.size());
+    for (const std::int64_t size : sizes) specs.push_back({DType::uint8, {size}});
+    Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    if (wait(turn, [&] { return turn->outbox.reserve(specs, deadline); }) == Status::full)
+      time_out();
+    turn->outbox.discard();
+  }
+
+  void finish(Seconds timeout) {
+    Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    if (wait(turn, [&] { return turn->outbox.finish(deadline); }) == Status::full) time_out();
+    finished_ = true;
+  }
+
+  void abort(const nb::bytes& reason) {
+    if (Sending* const sending = endpoint_.peek())
+      sending->reason.emplace(reason.c_str(), reason.size());
+    endpoint_.close();
+  }
+
+  void close() { endpoint_.close(); }
+  void stop() const {
+    if (Sending* const sending = endpoint_.peek()) sending->outbox.writer().stop();
+  }
+
+  std::size_t size() const {
+    Deadline never(forever);
+    return Turn(endpoint_, never)->outbox.writer().waiting_records();
+  }
+
+  std::uint32_t lane() const { return lane_; }
+  bool closed() const { return endpoint_.peek() == nullptr; }
+  bool finished() const { return finished_; }
+  std::size_t copied_bytes() const { return endpoint_.any_thread().copied_bytes; }
+
+ private:
+  // What lies in drafts that no one refers to once `value` is dropped is not copied. With
+  // `counted`, the value goes in a pair with the number of bytes that were.
+  void send_last_reference(nb::object value, Seconds timeout, Name name, bool counted) {
+    // Packing runs Python code, which may come back here, so the packer is taken out for the call.
+    std::unique_ptr<Packer> packer =
+        spare_packer_ ? std::move(spare_packer_) : std::make_unique<Packer>();
+    const detail::ScopeExit put_back([&] {
+      packer->clear();
+      spare_packer_ = std::move(packer);
+    });
+    counted ? packer->pack_in_pair(value, reducer_) : packer->pack(value, reducer_);
+
+    Deadline deadline(timeout_of(timeout));
+    const Turn turn(endpoint_, deadline);
+    bool sent = false;
+    const detail::ScopeExit settle([&] { turn->drafts.settle(sent); });
+    turn->drafts.claim(*packer);
+    value.reset();
+    const auto spent = turn->drafts.spent();
+    const std::size_t copied = packer->tensor_bytes() - turn->drafts.spent_bytes(*packer);
+    if (counted) packer->structure().integer(static_cast<std::int64_t>(copied));
+
+    finished_ = false;
+    const DatasetView dataset = packer->view(name.value_or(""));
+    const bool is_quick =
+        dataset.tensors.size() <= quick_tensors &&
+        packer->tensor_bytes() + dataset.structure.size() + dataset.name.size() <= quick_bytes;
+    Deadline at_once(no_wait);
+    sent = (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
+           wait(turn, [&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
+    if (!sent) time_out();
+    turn->copied_bytes += copied;
+  }
+
+  template <class Call>
+  static Status wait(const Turn& turn, Call call) {
+    const WithoutGil waiting = turn.without_gil();
+    return call();
+  }
+
+  [[noreturn]] static void time_out() { raise_timeout("the lane stayed full; nothing was sent"); }
+
+  Endpoint<Sending> endpoint_;
+  nb::object reducer_;
+  std::unique_ptr<Packer> spare_packer_;
+  std::uint32_t lane_;
+  bool finished_ = false;
+};
+
+bool seal_array(nb::handle array) {
+  const nb::handle owner = seal(array);
+  if (!owner.is_valid() || !nb::isinstance<LaneMemoryOwner>(owner)) return false;
+  return nb::cast<LaneMemoryOwner&>(owner).memory->sealed = true;
+}
+
+}  // namespace
+
+void bind_sender(nb::module_& module) {
+  [[maybe_unused]] const nb::class_<LaneMemoryOwner> base_of_arrays(module, "LaneMemory");
+  module.def("seal", &seal_array, "array"_a);
+
+  nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable())
+      .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object>(),
+           "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a)
+      .def("send", &PySender::send, "value"_a.none(), "timeout"_a = nb::none(), nb::kw_only(),
+           "name"_a = nb::none(),
+           "Copies in one dataset: an array, or lists, tuples and dicts of arrays and plain "
+           "values.\n\n"
+           "Raises TimeoutError, with nothing sent, if the lane stays full for `timeout` seconds.")
+      .def("finish", &PySender::finish, "timeout"_a = nb::none(),
+           "Ends this lane's epoch. The sender may go on with the next.")
+      .def("stop", &PySender::stop, "Makes this sender's calls, waiting or later, raise Stopped.")
+      .def("close", &PySender::close, "Leaves the lane. That is an abort unless it has finished.")
+      .def("size", &PySender::size, "The datasets in this lane that have not been received.")
+      .def_prop_ro("lane", &PySender::lane, "The lane that it sends in.")
+      .def_prop_ro("closed", &PySender::closed)
+      .def("_give", &PySender::give, "holder"_a, "timeout"_a.none(), "name"_a.none(), "counted"_a)
+      .def("_draft", &PySender::draft, "size"_a)
+      .def("_await_room", &PySender::await_room, "sizes"_a, "timeout"_a.none())
+      .def("_abort", &PySender::abort, "reason"_a)
+      .def_prop_ro("_finished", &PySender::finished)
+      .def_prop_ro("_copied_bytes", &PySender::copied_bytes);
+}
+
+}  // namespace ringfeed::python

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "deadline.hpp"
+#include "python.hpp"
+#include "wait_hook.hpp"
+
+namespace ringfeed::python {
+
+/// Python's way to give a timeout: seconds, or None for no limit.
+using Seconds = std::optional<double>;
+
+Timeout timeout_of(Seconds seconds);
+/// What is left of a deadline that several calls share.
+Timeout time_left(detail::Deadline& deadline);
+[[noreturn]] void raise_timeout(const char* message);
+
+/// Lets other Python threads run while it lasts. A wait within it answers Ctrl-C, and throws
+/// Stopped once `closed` is true; that flag is only used under the GIL.
+class WithoutGil {
+ public:
+  explicit WithoutGil(const bool* closed = nullptr);
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  static void look_up();
+  void take_gil() const noexcept;
+
+  static thread_local WithoutGil* innermost;
+  WithoutGil* outer_;
+  const bool* closed_;
+  detail::WaitHook hook_;
+  PyThreadState* thread_;
+};
+
+}  // namespace ringfeed::python

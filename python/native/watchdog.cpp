@@ -1,0 +1,42 @@
+#include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <thread>
+
+#include "python.hpp"
+#include "signals.hpp"
+
+namespace ringfeed::python {
+namespace {
+
+void await_exit(pid_t pid) {
+  pollfd process{
+      .fd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0)), .events = POLLIN, .revents = 0};
+  if (process.fd >= 0) {
+    while (poll(&process, 1, -1) < 0) {
+    }
+    return;
+  }
+  // Before Linux 5.3. Our parent changes at once, but may be a fork server.
+  const pid_t parent = getppid();
+  while (getppid() == parent && (kill(pid, 0) == 0 || errno != ESRCH)) usleep(100'000);
+}
+
+// It takes no GIL, so it works whatever the worker is stuck in. PR_SET_PDEATHSIG would also fire
+// when the thread that started the worker ends.
+void exit_after(pid_t pid) {
+  std::thread([pid] {
+    detail::block_signals();
+    await_exit(pid);
+    usleep(300'000);  // A worker that is not busy leaves in good order meanwhile.
+    _exit(1);
+  }).detach();
+}
+
+}  // namespace
+
+void bind_watchdog(nb::module_& module) { module.def("exit_after", &exit_after, "pid"_a); }
+
+}  // namespace ringfeed::python

@@ -1,0 +1,54 @@
+"""Carries tensors between processes, and on to a device, through lock-free shared memory.
+
+A `Receiver` creates a channel, and each `Sender` takes one lane of it. For PyTorch, see
+`ringfeed.torch.DataLoader`.
+"""
+
+from ._arrays import PackedTensor
+from ._codec import Message, decode, encode
+from ._device_tensor import DeviceTensor
+from ._errors import (
+    DatasetLost,
+    EndOfSequence,
+    Error,
+    FormatError,
+    LaneError,
+    ReceiverGone,
+    SenderAborted,
+    SenderDied,
+    Stopped,
+)
+from ._loader import Loader
+from ._loading.numpy_job import collate
+from ._native import list_devices
+from ._native import version as __version__
+from ._receiver import Receiver
+from ._sender import Sender
+
+__all__ = [
+    "DatasetLost",
+    "DeviceTensor",
+    "EndOfSequence",
+    "Error",
+    "FormatError",
+    "LaneError",
+    "Loader",
+    "Message",
+    "PackedTensor",
+    "Receiver",
+    "ReceiverGone",
+    "Sender",
+    "SenderAborted",
+    "SenderDied",
+    "Stopped",
+    "__version__",
+    "collate",
+    "decode",
+    "encode",
+    "list_devices",
+]
+
+# So that tracebacks and pickles use the public names.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

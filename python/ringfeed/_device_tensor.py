@@ -1,0 +1,90 @@
+"""A tensor that has passed through a drain."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _native
+from ._arrays import Array, PackedTensor, Shape
+
+# DLPack's numbers.
+_HOST = (1, 0)
+_CUDA = 2
+_NO_STREAM = -1
+_LEGACY_STREAM = 1
+
+
+class DeviceTensor:
+    """A tensor on a device. Give it to `torch.from_dlpack` or the like, or copy it back."""
+
+    def __init__(self, memory: _native.DeviceMemory) -> None:
+        self._memory = memory
+
+    @property
+    def shape(self) -> Shape:
+        return self._memory.shape
+
+    @property
+    def dtype(self) -> str:
+        """Its name in the wire format, like "float32"."""
+        return self._memory.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._memory.nbytes
+
+    @property
+    def device(self) -> str:
+        return self._memory.device
+
+    def numpy(self) -> Array | PackedTensor:
+        """A copy in host memory."""
+        return _arrays.from_raw(self.dtype, self.shape, self._memory.read())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a device tensor becomes a NumPy array only by a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def record_stream(self, stream: Any) -> None:
+        """Keeps the memory from reuse until what is queued on `stream` at its release has run.
+
+        DLPack does this for the stream that imports the tensor; call it for any other that uses
+        it. `stream` is a handle, or a torch or CuPy stream.
+        """
+        self._memory.record_stream(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+
+    def jax(self) -> Any:
+        """A JAX array. It is a copy on the same device, as JAX does not say when it has done with
+        the memory of another library."""
+        import jax
+
+        return jax.numpy.array(jax.dlpack.from_dlpack(self), copy=True).block_until_ready()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self._memory.dlpack_device
+        if device is None:
+            raise BufferError(f"DLPack has no type for {self.device}; use numpy()")
+        return device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        here = self.__dlpack_device__()
+        if dl_device == _HOST != here or (copy and here == _HOST):
+            if copy is False:
+                raise BufferError("a tensor on a device reaches the host only by a copy")
+            return np.asarray(self).__dlpack__()
+        # The copy to the device has finished, so the stream need not wait for anything.
+        if stream != _NO_STREAM and (stream is not None or here[0] == _CUDA):
+            self.record_stream(_LEGACY_STREAM if stream is None else stream)
+        exporter = self._memory.export_dlpack()
+        return exporter.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r})"

@@ -1,0 +1,103 @@
+"""The exceptions."""
+
+from typing import Any
+
+
+class Error(Exception):
+    """The base of all that ringfeed raises, but for a plain TimeoutError."""
+
+    code: str = "error"
+    """The cause in one word, like "seat_taken"."""
+
+
+class EndOfSequence(Error):
+    """Every sender has finished: the epoch is over."""
+
+    code = "end_of_sequence"
+
+
+class FormatError(Error):
+    """Bytes that are not a message in the wire format."""
+
+    code = "malformed_message"
+
+
+class ReceiverGone(Error):
+    """The receiver closed or died, so nothing more can be sent."""
+
+    code = "receiver_gone"
+
+
+class Stopped(Error):
+    """Someone called stop(), or closed this end during the call."""
+
+    code = "stopped"
+
+
+class LaneError(Error):
+    """One lane failed. Receiving goes on with the others."""
+
+    lane: int
+    ends_epoch: bool
+    """Whether this repeats an earlier failure, in place of the epoch's clean end."""
+
+
+class SenderDied(LaneError):
+    """A sender's process ended while it held its lane."""
+
+    code = "sender_died"
+
+
+class SenderAborted(LaneError):
+    """A sender called abort(), or was closed before it finished."""
+
+    code = "sender_aborted"
+    reason: str
+
+
+class DatasetLost(LaneError):
+    """The receiver before this one died with part of a sliced dataset."""
+
+    code = "dataset_lost"
+    sequence: int
+
+
+# These are also what Python's own functions would raise, so either name catches them.
+
+
+class BadValue(Error, ValueError):
+    code = "invalid_argument"
+
+
+class BadType(Error, TypeError):
+    code = "invalid_argument"
+
+
+class NoChannel(Error, TimeoutError):
+    code = "no_channel"
+
+
+class WorkerFailed(Error, RuntimeError):
+    code = "worker_failed"
+
+
+_CLASSES: dict[str, type[Error]] = {
+    each.code: each
+    for each in (
+        FormatError,
+        ReceiverGone,
+        Stopped,
+        SenderDied,
+        SenderAborted,
+        DatasetLost,
+        BadValue,
+        NoChannel,
+    )
+} | {"bad_name": BadValue, "too_large": BadValue}
+
+
+def make_error(code: str, message: str, **fields: Any) -> Error:
+    """The exception for one of the C++ library's."""
+    error = _CLASSES.get(code, LaneError if "lane" in fields else Error)(message)
+    vars(error).update(fields, code=code)
+    return error

@@ -1,0 +1,130 @@
+"""The receiving end of a channel."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from . import _native
+from ._errors import BadType, BadValue, EndOfSequence
+from ._options import count_option, size_option
+from ._values import Restorer
+
+if TYPE_CHECKING:
+    from ._async import Readable
+
+_Self = TypeVar("_Self", bound="Receiver")
+
+
+class Receiver(_native.Receiver):
+    """Creates the channel `name`, or an unnamed one that senders open by its `handle`.
+
+    Args:
+        senders: An epoch ends when this many have finished. None: they come and go, up to
+            `max_senders` at once, and it never ends.
+        depth: The most datasets that may wait in a lane. None: four, or more while they are small.
+        capacity: The most bytes of large tensors in a lane, like "1GiB". None: a share of the
+            memory. Pages are taken only when used, and a larger dataset goes in slices.
+        ordered: Takes the lanes strictly in turn, not as their datasets come.
+        device: "host", "cuda:0", "opencl:0" or "auto". Arrays then arrive as DeviceTensor.
+        allow_pickle: Accepts any Python object, and so lets senders run code here.
+        receivers: Above 1, that many Receivers open the channel, and each gets every dataset,
+            read-only.
+        max_dataset: The largest dataset that may be sliced and put together again.
+        mode: The permissions of the channel's file.
+        take_over: Goes on where a receiver of this name died, and does not start afresh.
+        cpu: With a device, the CPU to pin its drain to. True: one near the device. False: none.
+        device_memory: The most of the device's memory that its tensors may hold.
+    """
+
+    _restorer_class = Restorer
+
+    def __init__(
+        self,
+        name: str | None = None,
+        senders: int | None = None,
+        depth: int | None = None,
+        capacity: int | str | None = None,
+        ordered: bool = False,
+        device: str | None = None,
+        *,
+        allow_pickle: bool = False,
+        receivers: int = 1,
+        max_senders: int = 256,
+        max_dataset: int | str = "16GiB",
+        mode: int = 0o600,
+        take_over: bool = False,
+        cpu: int | bool = True,
+        device_memory: int | str | None = None,
+    ) -> None:
+        if name == "":
+            raise BadValue("the channel's name is empty; give None for an unnamed channel")
+        options = _native.ReceiverOptions()
+        options.ordered = bool(ordered)
+        options.take_over = bool(take_over)
+        for option, value in {
+            "senders": count_option("senders", senders),
+            "depth": count_option("depth", depth),
+            "capacity": size_option("capacity", capacity),
+            "receivers": count_option("receivers", receivers),
+            "max_senders": count_option("max_senders", max_senders),
+            "max_dataset": size_option("max_dataset", max_dataset),
+            "mode": count_option("mode", mode),
+        }.items():
+            if value is not None:
+                setattr(options, option, value)
+        drain = _native.DrainOptions()
+        drain.pin = cpu is not False
+        if device_memory is not None:
+            drain.device_memory = size_option("device_memory", device_memory)
+        if not isinstance(cpu, bool):
+            drain.cpu = count_option("cpu", cpu, 31)
+
+        self._restorer = self._restorer_class(allow_pickle=allow_pickle)
+        self._readable: Readable | None = None
+        super().__init__(name or "", options, device and str(device), drain, self._restorer)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The datasets of one epoch."""
+        while True:
+            try:
+                yield self.receive()
+            except EndOfSequence:
+                return
+
+    async def receive_async(self) -> Any:
+        """As receive(), for asyncio. Cancelling it loses nothing."""
+        from ._async import Readable
+
+        while True:
+            try:
+                return self.receive(0)
+            except TimeoutError:
+                pass
+            self._readable = self._readable or Readable(self.fileno())
+            await self._readable.wait()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        while True:
+            try:
+                yield await self.receive_async()
+            except EndOfSequence:
+                return
+
+    def stats(self) -> dict[str, int]:
+        """Totals: `datasets`; `ring_bytes` of tensors, of which `copied_bytes` were copied here;
+        `pickled_bytes`; and with a device, `device_bytes` and `device_copies`."""
+        return self._stats() | {"pickled_bytes": self._restorer.pickled_bytes}
+
+    def close(self) -> None:
+        """Ends the channel. What has been received stays valid."""
+        if self._readable is not None:
+            self._readable.close()
+        self._close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise BadType("a Receiver cannot go to another process; pass its handle to a Sender there")

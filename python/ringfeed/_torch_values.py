@@ -1,0 +1,104 @@
+"""torch tensors that the native packer cannot take as they are. Imported when one is met."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils.dlpack
+
+from . import _arrays, _native
+from ._arrays import Allocate, Array, Shape
+from ._errors import BadType
+
+_native.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch.from_numpy)
+
+_DTYPES: dict[str, torch.dtype] = {
+    wire: getattr(torch, name)
+    for name, wire in {**_arrays.WIRE_NAMES, "complex32": "complex32"}.items()
+    if hasattr(torch, name)
+}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def is_carried(tensor: torch.Tensor) -> bool:
+    """Whether its elements are a tensor of the wire format, whatever its class and strides."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and tensor.dtype in _NAMES
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+
+
+def reduce(tensor: torch.Tensor, exact: bool, allocate: Allocate | None) -> tuple[str, Any] | None:
+    if not exact and not tensor.is_cpu:
+        raise BadType(f"a tensor on {tensor.device} cannot be sent; call .cpu() on it first")
+    if not is_carried(tensor) or (exact and type(tensor) is not torch.Tensor):
+        return None
+    if exact and tensor.requires_grad:
+        if not tensor.is_leaf:
+            raise BadType(
+                "a tensor that is part of an autograd graph cannot go to another process; call "
+                "detach() on it first"
+            )
+        return "torch.requires_grad", tensor.detach()
+    tensor = _plain(tensor)
+
+    strides = tensor.stride()
+    order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
+    if exact and not tensor.is_contiguous() and 0 not in strides and order != sorted(order):
+        return "torch.permuted", (tensor.permute(order), sorted(order, key=order.__getitem__))
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        tensor = empty(tensor.shape, tensor.dtype, allocate).copy_(tensor)
+    return "torch", _native.RawTensor(_NAMES[tensor.dtype], tensor.shape, _bytes_of(tensor))
+
+
+def reduce_subclass(tensor: torch.Tensor) -> Any:
+    """For pickle: a subclass around a plain tensor, where torch would write its whole storage."""
+    reduced = tensor.__reduce_ex__(5)
+    rebuild, arguments = reduced[:2]
+    if rebuild is not torch._tensor._rebuild_from_type_v2 or not is_carried(tensor):
+        return reduced
+    _, subclass, _, state = arguments
+    plain = _plain(tensor).requires_grad_(tensor.requires_grad)
+    return _as_subclass, (plain, subclass, state)
+
+
+def _as_subclass(plain: torch.Tensor, subclass: type[torch.Tensor], state: Any) -> Any:
+    def make() -> torch.Tensor:
+        return torch.Tensor._make_subclass(subclass, plain.detach(), plain.requires_grad)
+
+    return torch._tensor._rebuild_from_type_v2(make, subclass, (), state)
+
+
+def empty(shape: Shape, dtype: torch.dtype, allocate: Allocate | None) -> torch.Tensor:
+    """In the lane if there is room, and otherwise on the heap."""
+    memory = allocate(math.prod(shape) * dtype.itemsize) if allocate else None
+    if memory is None:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return _view(memory, dtype, shape)
+
+
+def from_raw(name: str, shape: Shape, data: Array) -> torch.Tensor | None:
+    dtype = _DTYPES.get(name)
+    if dtype is None:
+        return None
+    return _view(data, dtype, shape) if data.size else torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def _view(data: Array, dtype: torch.dtype, shape: Shape) -> torch.Tensor:
+    return torch.from_numpy(data).view(dtype).view(shape).detach()
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.detach().as_subclass(torch.Tensor)
+
+
+def _bytes_of(tensor: torch.Tensor) -> Array:
+    # Not numpy(), which would make the caller's tensor refuse resize_() from then on.
+    if tensor.numel() == 0:
+        return np.empty(0, np.uint8)
+    return np.from_dlpack(tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8))

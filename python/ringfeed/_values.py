@@ -1,0 +1,172 @@
+"""The Python values that a structure has no kind for, to and from tagged ones that it has.
+
+docs/python.md lists the tags. The native packer deals with the common values, and asks here about
+the rest.
+"""
+
+import collections
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _native, _pickling
+from ._arrays import Allocate, Array, PackedTensor, Shape
+from ._device_tensor import DeviceTensor
+from ._errors import BadValue, Error
+
+Reduced = tuple[str, Any]
+"""A tag, or "" for none, and a simpler value."""
+
+
+class Reducer:
+    """With `exact`, as in a loader, every type and layout comes back as it was, by pickle if need
+    be. Without, whatever is an array goes as a plain one, which a program in C++ can read too."""
+
+    def __init__(self, *, exact: bool = False, allocate: Allocate | None = None) -> None:
+        self.exact = exact
+        self.allocate = allocate
+
+    def reduce(self, value: Any) -> Reduced:
+        return self.reduce_array(value) or self._reduce_other(value) or self._pickle(value)
+
+    def reduce_deep(self, value: Any) -> Reduced:
+        if not self.exact:
+            raise BadValue("the value is nested over 60 deep, or contains itself; flatten it")
+        return self._pickle(value)
+
+    def reduce_array(self, value: Any) -> Reduced | None:
+        """Nothing if it is not an array that the wire format can carry."""
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(value, torch.Tensor):
+            from . import _torch_values
+
+            return _torch_values.reduce(value, self.exact, self.allocate)
+        if isinstance(value, np.ndarray):
+            is_plain = type(value) is np.ndarray or (not self.exact and type(value) is np.memmap)
+            return self._reduce_numpy(np.asarray(value)) if is_plain else None
+        if type(value) is np.bytes_:
+            return "", _arrays.strings_to_raw((), [bytes(value)])
+        if isinstance(value, np.generic):
+            array = np.asarray(value)
+            return ("numpy.scalar", array) if self._reduce_numpy(array) else None
+        if type(value) is PackedTensor:
+            return "", _native.RawTensor(value.dtype, value.shape, np.ascontiguousarray(value.data))
+        if self.exact or isinstance(value, bytes):
+            return None
+        if type(value) is DeviceTensor:
+            return "", value.numpy()
+        foreign = _arrays.foreign_array(value, self.allocate)
+        return None if foreign is None else ("", foreign)
+
+    def _reduce_numpy(self, array: Array) -> Reduced | None:
+        name = _arrays.wire_name(array.dtype)
+        if name is None:
+            if self.exact or not _arrays.holds_strings(array):
+                return None
+            tag = "" if array.dtype.kind == "O" else f"numpy.strings {array.dtype.str}"
+            return tag, _arrays.strings_to_raw(array.shape, array.ravel().tolist())
+        if self.exact and not array.dtype.isnative:
+            return None
+        if self.exact and array.flags.f_contiguous and not array.flags.c_contiguous:
+            return "numpy.transposed", array.T
+        return "", _arrays.to_raw(array, name, self.allocate)
+
+    def _reduce_other(self, value: Any) -> Reduced | None:
+        kind = type(value)
+        if kind is int:
+            return "int", hex(value)
+        if kind is str:
+            return "str", value.encode("utf-8", "surrogatepass")
+        if kind is collections.OrderedDict and not vars(value):
+            return "ordered_dict", dict(value)
+        if not self.exact and isinstance(value, tuple) and hasattr(kind, "_fields"):
+            return " ".join(("namedtuple", kind.__module__, kind.__name__, *kind._fields)), (
+                *value,
+            )
+        return None
+
+    def _pickle(self, value: Any) -> Reduced:
+        return "pickle", _pickling.dumps(value)
+
+
+class Restorer:
+    def __init__(self, *, allow_pickle: bool = False) -> None:
+        self.allow_pickle = allow_pickle
+        self.pickled_bytes = 0
+
+    def restore(self, tag: str, value: Any) -> Any:
+        kind, _, details = tag.partition(" ")
+        match kind:
+            case "pickle":
+                return self._unpickle(*value)
+            case "ordered_dict":
+                return collections.OrderedDict(value)
+            case "namedtuple":
+                return tuple.__new__(_namedtuple_class(details), value)
+            case "int":
+                return int(value, 16)
+            case "str":
+                return value.decode("utf-8", "surrogatepass")
+            case "numpy.scalar":
+                return np.asarray(value)[()]
+            case "numpy.transposed":
+                return value.T
+            case "numpy.strings":
+                return _typed_strings(value, np.dtype(details))
+            case "torch.permuted":
+                return value[0].permute(value[1]).detach()
+            case "torch.requires_grad":
+                return value.detach().requires_grad_()
+        return value
+
+    def restore_raw(self, dtype: str, shape: Shape, data: Array, as_torch: bool) -> Any:
+        if as_torch and (torch_values := _torch_values_if_installed()):
+            tensor = torch_values.from_raw(dtype, shape, data)
+            if tensor is not None:
+                return tensor
+        return _arrays.from_raw(dtype, shape, data)
+
+    def restore_strings(self, shape: Shape, strings: list[bytes]) -> Any:
+        return _arrays.strings_from_list(shape, strings)
+
+    def restore_device(self, memory: _native.DeviceMemory, as_torch: bool) -> Any:
+        return DeviceTensor(memory)
+
+    def _unpickle(self, data: bytes, arrays: list[Any]) -> Any:
+        if not self.allow_pickle:
+            raise Error(
+                "a dataset holds a pickled object, and was dropped; send only arrays, containers "
+                "and plain values, or make the Receiver with allow_pickle=True if you trust its "
+                "senders"
+            )
+        self.pickled_bytes += len(data)
+        return _pickling.loads(data, arrays)
+
+
+@functools.cache
+def _torch_values_if_installed() -> Any:
+    try:
+        from . import _torch_values
+    except ImportError:
+        return None
+    return _torch_values
+
+
+@functools.lru_cache(maxsize=256)
+def _namedtuple_class(details: str) -> type[tuple[Any, ...]]:
+    """The class if it has been imported, or else a lookalike. None of the sender's code runs."""
+    module, name, *fields = details.split(" ")
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    is_tuple = isinstance(found, type) and issubclass(found, tuple)
+    if is_tuple and getattr(found, "_fields", None) == tuple(fields):
+        return found  # type: ignore[return-value]
+    return collections.namedtuple(name, fields, rename=True)
+
+
+def _typed_strings(strings: Any, dtype: np.dtype[Any]) -> Array:
+    texts = [bytes(strings)] if isinstance(strings, bytes) else strings.ravel().tolist()
+    if dtype.kind == "U":
+        texts = [text.decode("utf-8", "surrogatepass") for text in texts]
+    return np.array(texts, dtype).reshape(strings.shape)

@@ -1,0 +1,9 @@
+"""A drop-in replacement for `torch.utils.data.DataLoader`."""
+
+from ._collate import empty
+from ._install import install, stats, uninstall
+from ._loader import DataLoader
+
+__all__ = ["DataLoader", "empty", "install", "stats", "uninstall"]
+
+DataLoader.__module__ = __name__

@@ -1,0 +1,38 @@
+"""Makes a worker's batches in its lane, where torch would make a new shared file for each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate
+
+from .. import _torch_values
+from .._loading import worker
+
+
+def empty(*size: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """As `torch.empty`. In a loader's worker it lies in shared memory, if there is room, so that a
+    `collate_fn` which fills it and returns it causes no copy."""
+    dims = size[0] if len(size) == 1 and isinstance(size[0], Sequence) else size
+    shape = torch.Size(dims)  # type: ignore[arg-type]
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the size {tuple(shape)} has a negative dimension")
+    return _torch_values.empty(shape, dtype or torch.get_default_dtype(), worker.allocate)
+
+
+def hook_default_collate() -> None:
+    if collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn:
+        collate.default_collate_fn_map[torch.Tensor] = _stack_tensors
+
+
+def _stack_tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
+    first = batch[0]
+    if first.is_nested or first.layout is not torch.strided:
+        return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+    shape = (len(batch), *first.shape)
+    # As in torch's workers, the result has the first sample's dtype and class.
+    if type(first) is torch.Tensor and first.is_cpu and not first.is_quantized:
+        out = _torch_values.empty(shape, first.dtype, worker.allocate)
+    else:
+        out = first.new(0).resize_(shape)
+    return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]

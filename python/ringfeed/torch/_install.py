@@ -1,0 +1,56 @@
+"""Switches torch's own DataLoader, for the loaders that libraries build themselves."""
+
+import contextlib
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from .._loading import stats as loader_stats
+from .._options import check_loader_options
+from ._iterators import Extras, WorkersIterator
+
+_torch_get_iterator = DataLoader._get_iterator
+
+
+def install(
+    *, warn_after: float | None = 60.0, restart_workers: int = 0
+) -> contextlib.AbstractContextManager[Any]:
+    """Makes every torch DataLoader with workers use ringfeed, from its next iter() on.
+
+    That lasts until `uninstall()`, or in a `with` statement until its end. The options are those
+    of `ringfeed.torch.DataLoader`; `restart_workers` is for the loaders that it can serve.
+    """
+    check_loader_options(warn_after, restart_workers, None, None)
+
+    def get_iterator(loader: DataLoader[Any]) -> Any:
+        if loader.num_workers == 0:
+            return _torch_get_iterator(loader)
+        loader.check_worker_number_rationality()
+        restarts = 0 if isinstance(loader.dataset, IterableDataset) else restart_workers
+        return WorkersIterator(loader, Extras(None, warn_after, restarts, 1 if restarts else None))
+
+    undo = _Undo(DataLoader._get_iterator)
+    _switch(get_iterator)
+    return undo
+
+
+def uninstall() -> None:
+    """Undoes `install()`. Iterators that exist, and persistent workers, go on as they are."""
+    _switch(_torch_get_iterator)
+
+
+def stats(loader: Any = None) -> dict[str, Any]:
+    """As `DataLoader.stats()`, for any loader, or for all in the process together."""
+    return (loader_stats.PROCESS if loader is None else loader_stats.of(loader)).report()
+
+
+def _switch(get_iterator: Any) -> None:
+    DataLoader._get_iterator = get_iterator  # type: ignore[method-assign]
+
+
+class _Undo(contextlib.AbstractContextManager[None]):
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+
+    def __exit__(self, *exception: object) -> None:
+        _switch(self._previous)

@@ -1,0 +1,63 @@
+"""What a worker does for a DataLoader: the same as one of torch's own."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterDataPipe, _DatasetKind, graph_settings
+from torch.utils.data._utils import signal_handling
+from torch.utils.data._utils import worker as torch_worker
+
+from .._loading.protocol import Fetcher
+from . import _collate, _random
+
+
+@dataclass
+class TorchJob:
+    dataset: Any
+    iterable: bool
+    auto_collation: bool
+    collate_fn: Any
+    drop_last: bool
+    num_workers: int
+    base_seed: int
+    worker_init_fn: Any
+    shared_seed: int | None
+
+    def start(self, worker: int) -> None:
+        signal_handling._set_worker_signal_handlers()
+        torch.set_num_threads(1)
+        seed = self.base_seed + worker
+        random.seed(seed)
+        torch.manual_seed(seed)
+        np.random.seed(torch_worker._generate_state(self.base_seed, worker))
+        self._seed_datapipe(self.shared_seed)
+        torch_worker._worker_info = torch_worker.WorkerInfo(
+            id=worker, num_workers=self.num_workers, seed=seed, dataset=self.dataset
+        )
+        _collate.hook_default_collate()
+        if self.worker_init_fn is not None:
+            self.worker_init_fn(worker)
+
+    def make_fetcher(self, shared_seed: int | None) -> Fetcher:
+        self._seed_datapipe(shared_seed)
+        kind = _DatasetKind.Iterable if self.iterable else _DatasetKind.Map
+        fetcher: Fetcher = _DatasetKind.create_fetcher(
+            kind, self.dataset, self.auto_collation, self.collate_fn, self.drop_last
+        )
+        return fetcher
+
+    def get_random(self) -> Any:
+        # With no workers, the generators are the trainer's.
+        return _random.get_global() if self.num_workers else None
+
+    def set_random(self, state: Any) -> None:
+        if state is not None:
+            _random.set_global(state)
+
+    def _seed_datapipe(self, seed: int | None) -> None:
+        if seed is not None and isinstance(self.dataset, IterDataPipe):
+            generator = torch.Generator().manual_seed(seed)
+            self.dataset = graph_settings.apply_random_seed(self.dataset, generator)

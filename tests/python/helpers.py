@@ -1,0 +1,71 @@
+"""What several test files need, and no more than NumPy."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import ringfeed
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RINGFEED_BUILD_DIR", ROOT / "build/release"))
+PATIENCE = 60
+"""Seconds for a wait that must succeed."""
+FORK = multiprocessing.get_context("fork")
+
+
+def round_trip(value, **options):
+    with ringfeed.Receiver(senders=1, **options) as rx, ringfeed.Sender(rx.handle) as tx:
+        tx.send(value)
+        return rx.receive(PATIENCE)
+
+
+def python_command(code):
+    return [sys.executable, "-c", textwrap.dedent(code)]
+
+
+def environment(**extra):
+    """So that a child imports this ringfeed, and the tests' own modules."""
+    folders = [Path(ringfeed.__file__).parents[1], Path(__file__).parent]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))} | extra
+
+
+def run_python(code, *, prefix=(), **extra):
+    done = subprocess.run(
+        [*prefix, *python_command(code)],
+        env=environment(**extra),
+        capture_output=True,
+        text=True,
+        timeout=150,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def start_python(code):
+    """In a process group of its own, as a terminal would."""
+    return subprocess.Popen(
+        python_command(code),
+        env=environment(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True

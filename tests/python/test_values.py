@@ -1,0 +1,201 @@
+"""What is sent comes back."""
+
+import array
+import collections
+import dataclasses
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from helpers import round_trip, run_python
+from torch_helpers import assert_same
+
+import ringfeed
+
+Step = collections.namedtuple("Step", "observation reward")
+NUMPY_DTYPES = [
+    *"?bBhHiIlLqQefdFD",
+    ml_dtypes.bfloat16,
+    ml_dtypes.float8_e4m3fn,
+    ml_dtypes.float8_e5m2,
+]
+TORCH_DTYPES = [
+    getattr(torch, name)
+    for name in "bool uint8 int8 int16 uint16 int32 int64 float16 float32 float64 complex64 "
+    "complex128 bfloat16 float8_e4m3fn float8_e5m2".split()
+]
+
+
+@dataclasses.dataclass
+class Box:
+    contents: object
+
+
+def layouts(values):
+    return [
+        values,
+        values[1],
+        values[:, ::2],
+        values.swapaxes(0, 2),
+        values[:0],
+        values[1, 2, 3, ...],
+    ]
+
+
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES)
+@pytest.mark.parametrize("last", [5, 5000])
+def test_numpy_arrays_of_any_dtype_and_layout(dtype, last):
+    values = np.random.default_rng(0).integers(0, 9, (3, 4, last)).astype(dtype)
+    sent = [*layouts(values), values[::-1], np.broadcast_to(values[0], (2, 4, last))]
+    got = round_trip(sent)
+    assert_same(got, sent)
+    assert all(each.flags.writeable and each.flags.c_contiguous for each in got)
+
+
+@pytest.mark.parametrize("dtype", TORCH_DTYPES, ids=str)
+@pytest.mark.parametrize("last", [5, 5000])
+def test_torch_tensors_of_any_dtype_and_layout(dtype, last):
+    sent = layouts(torch.randint(0, 9, (3, 4, last)).to(dtype))
+    assert_same(round_trip(sent), sent)
+
+
+def test_lazy_torch_views_arrive_with_their_values():
+    numbers = torch.tensor([1 + 2j])
+    assert round_trip(numbers.conj()).tolist() == [1 - 2j]
+    assert round_trip(numbers.conj().imag).tolist() == [-2]
+    assert_same(round_trip(torch.nn.Parameter(torch.ones(2))), torch.ones(2))
+
+
+def test_sending_leaves_a_tensor_resizable():
+    for tensor in (torch.ones(4), torch.ones(4).to(torch.float8_e5m2)):
+        round_trip(tensor)
+        assert tensor.resize_(1000).shape == (1000,)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        [],
+        {},
+        (),
+        np.arange(3),
+        (np.arange(3),),
+        [np.arange(3), None],
+        [[np.arange(3)]],
+        {"image": np.ones((2, 3)), "ids": [1, 2], "path": "a.jpg", 4: {(1, 2): b"\0", "t": True}},
+        [2**63, -(2**63), -(2**200), 1.5, float("inf"), "é\0", "file\udcff"],
+        [np.float32(1.5), np.int64(2), np.bool_(True), np.str_("é"), np.bytes_(b"a")],
+        [np.array(["a", "éé", ""]), np.array([[b"x"], [b"yz"]]), np.array([b"\0"], dtype=object)],
+        collections.OrderedDict(b=np.ones(1), a=2),
+        Step(np.ones(2), 1.0),
+    ],
+    ids=repr,
+)
+def test_structures_need_no_pickle(value):
+    assert_same(round_trip(value), value)
+
+
+def test_other_arrays_arrive_as_numpy():
+    class OnlyDlpack:
+        def __init__(self, tensor):
+            self.__dlpack__ = tensor.__dlpack__
+            self.__dlpack_device__ = tensor.__dlpack_device__
+
+    class OnlyDlpackByClass:
+        tensor = torch.arange(6).reshape(2, 3).T.to(torch.bfloat16)
+
+        def __dlpack__(self, **options):
+            return self.tensor.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.tensor.__dlpack_device__()
+
+    got = round_trip(
+        [
+            OnlyDlpack(torch.arange(4)[::2]),
+            OnlyDlpackByClass(),
+            array.array("h", [1, 2]),
+            memoryview(b"abcd")[::2],
+            np.array([1, 2], ">i4"),
+        ]
+    )
+    expected = [
+        np.array([0, 2]),
+        np.array([[0, 3], [1, 4], [2, 5]], ml_dtypes.bfloat16),
+        np.array([1, 2], np.int16),
+        np.array([97, 99], np.uint8),
+        np.array([1, 2], np.int32),
+    ]
+    assert_same(got, expected)
+
+
+def test_dtypes_that_numpy_lacks_stay_packed():
+    got = round_trip(ringfeed.PackedTensor("int4", (2, 3), np.array([1, 2, 3], np.uint8)))
+    assert (got.dtype, got.shape, got.data.tolist()) == ("int4", (2, 3), [1, 2, 3])
+    with pytest.raises(ValueError, match="bytes"):
+        round_trip(ringfeed.PackedTensor("int4", (2, 3), np.zeros(9, np.uint8)))
+
+
+def test_numpy_is_the_only_import():
+    code = """
+        import sys, numpy as np, ringfeed, helpers
+        sys.modules["ml_dtypes"] = None
+        packed = ringfeed.PackedTensor("bfloat16", (1,), np.zeros(2, np.uint8))
+        assert helpers.round_trip({"a": packed})["a"].dtype == "bfloat16"
+        print(*{"torch", "jax", "ray", "asyncio"} & set(sys.modules))
+    """
+    assert run_python(code).strip() == ""
+
+
+def test_nothing_is_unpickled_unless_allowed(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return (tmp_path / "touched").touch, ()
+
+    with ringfeed.Receiver(senders=1) as rx, ringfeed.Sender(rx.handle) as tx:
+        tx.send([Touch()])
+        tx.send(1)
+        with pytest.raises(ringfeed.Error, match="allow_pickle=True"):
+            rx.receive()
+        assert rx.receive() == 1
+    with pytest.raises(ringfeed.Error, match="allow_pickle=True"):
+        ringfeed.decode(ringfeed.encode({"a": Touch()}))
+    assert not (tmp_path / "touched").exists()
+
+
+def test_arrays_inside_a_pickle_travel_beside_it():
+    sent = Box([np.arange(100_000), torch.ones(100_000), {1, 2}, np.array(["2026"], "M8[D]")])
+    with ringfeed.Receiver(senders=1, allow_pickle=True) as rx, ringfeed.Sender(rx.handle) as tx:
+        tx.send(sent)
+        assert_same(rx.receive(), sent)
+        assert 0 < rx.stats()["pickled_bytes"] < 1000
+        assert rx.stats()["copied_bytes"] == 0
+
+
+def test_what_cannot_be_sent_is_refused_and_the_lane_goes_on():
+    cycle = []
+    cycle += [cycle, cycle]
+    with ringfeed.Receiver(senders=1) as rx, ringfeed.Sender(rx.handle) as tx:
+        with pytest.raises(TypeError, match="cannot be pickled"):
+            tx.send({"a": lambda: 0})
+        with pytest.raises(ValueError, match="contains itself"):
+            tx.send(cycle)
+        with pytest.raises(TypeError, match=r"\.cpu\(\)"):
+            tx.send(torch.ones(1, device="meta"))
+        tx.send("next")
+        assert rx.receive() == "next"
+        for end in (rx, tx):
+            with pytest.raises(TypeError, match="handle"):
+                pickle.dumps(end)
+
+
+def test_the_stated_depth_is_the_limit():
+    value = torch.ones(1)
+    for _ in range(60):
+        value = [value]
+    assert_same(round_trip(value), value)
+    with pytest.raises(ValueError, match="over 60 deep"):
+        round_trip([[[[value]]]])
