@@ -6,3 +6,7 @@ ringfeed_add_layer(device USES base codec ring channel
 target_include_directories(ringfeed_device SYSTEM PRIVATE
   ${RINGFEED_BOOST_INCLUDE} ${RINGFEED_QUEUE_INCLUDE})
 target_link_libraries(ringfeed_device PRIVATE ${CMAKE_DL_LIBS})
+# GCC warns that ThreadSanitizer cannot follow ConcurrentQueue's fences; see tests/support/tsan.supp.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  target_compile_options(ringfeed_device PRIVATE -Wno-tsan)
+endif()

@@ -22,8 +22,6 @@ constexpr Timeout turn_patience = std::chrono::seconds(1);
 struct Span {
   std::size_t start;
   std::size_t end;
-
-  auto operator<=>(const Span&) const = default;
 };
 
 }  // namespace
@@ -86,26 +84,35 @@ void Queue::announce() noexcept {
 }
 
 // After the newest message, if those pages exist and are free; else in the first gap. So pages are
-// reused, and the file grows only when no gap will do.
+// reused, and the file grows only when it is full or no gap will do.
 std::size_t Queue::find_room(std::size_t size) const {
   const std::uint64_t head = header_.head.load();
   const std::size_t waiting = this->size();
+  if (waiting == 0) return first_message_offset;
+  const auto span_of = [&](std::uint64_t message) {
+    const QueueHeader::Place& place = header_.places[message % max_capacity];
+    const std::size_t offset = place.offset.load();
+    return Span{offset, offset + place.size.load()};
+  };
+  std::size_t start = span_of(head - 1).end;
+  // The messages run from one end of the file to the other, as while a queue fills.
+  if (span_of(head - waiting).start == first_message_offset && start >= first_message_offset &&
+      start == header_.extent.load()) {
+    return start;
+  }
+
   std::vector<Span> taken;
   taken.reserve(waiting);
   for (std::uint64_t message = head - waiting; message != head; ++message) {
-    const QueueHeader::Place& place = header_.places[message % max_capacity];
-    const std::size_t start = place.offset.load();
-    taken.push_back({start, start + place.size.load()});
+    taken.push_back(span_of(message));
   }
-  if (taken.empty()) return first_message_offset;
-
-  std::size_t start = taken.back().end;
   const auto overlaps = [&](const Span& span) {
     return start < span.end && span.start < start + size;
   };
   if (start < first_message_offset || start + size > header_.extent.load() ||
       std::ranges::any_of(taken, overlaps)) {
-    if (!std::ranges::is_sorted(taken)) std::ranges::sort(taken);
+    if (!std::ranges::is_sorted(taken, {}, &Span::start))
+      std::ranges::sort(taken, {}, &Span::start);
     start = first_message_offset;
     for (const Span& span : taken) {
       if (overlaps(span)) start = span.end;

@@ -89,8 +89,7 @@ class Drain::State {
   void abandon() const { inbox.reader().seat().abandoned.store(1, std::memory_order_relaxed); }
 
   void describe(detail::Seat& seat) const {
-    seat.drain_cpu.store(static_cast<std::uint64_t>(cpu.value_or(-1) + 1),
-                         std::memory_order_relaxed);
+    seat.drain_cpu.store(cpu ? static_cast<std::uint64_t>(*cpu) + 1 : 0, std::memory_order_relaxed);
     device->name().copy(seat.device_name.data(), seat.device_name.size() - 1);
   }
 

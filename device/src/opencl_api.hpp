@@ -29,12 +29,12 @@ inline constexpr Uint device_name = 0x102b;
 inline constexpr Uint context_platform = 0x1084;
 inline constexpr Uint event_status = 0x11d3;
 
-using Platform = struct OpaquePlatform*;
-using DeviceId = struct OpaqueDevice*;
-using Context = struct OpaqueContext*;
-using Queue = struct OpaqueQueue*;
-using Memory = struct OpaqueMemory*;
-using Event = struct OpaqueEvent*;
+using Platform = struct ClPlatform*;
+using DeviceId = struct ClDevice*;
+using Context = struct ClContext*;
+using Queue = struct ClQueue*;
+using Memory = struct ClMemory*;
+using Event = struct ClEvent*;
 using Notify = void (*)(const char*, const void*, std::size_t, void*);
 
 // X(result, member, symbol, parameters...)
