@@ -17,10 +17,10 @@ constexpr bool alike() {
 }
 
 template <class Ours, class Theirs>
-constexpr bool same_signature = false;
+inline constexpr bool same_signature = false;
 
 template <class OurResult, class... Ours, class TheirResult, class... Theirs>
-constexpr bool same_signature<OurResult (*)(Ours...), TheirResult (*)(Theirs...)> =
+inline constexpr bool same_signature<OurResult (*)(Ours...), TheirResult (*)(Theirs...)> =
     alike<OurResult, TheirResult>() && (alike<Ours, Theirs>() && ...);
 
 }  // namespace test
