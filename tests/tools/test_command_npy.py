@@ -22,7 +22,7 @@ def npy_bytes(array, version=None):
 
 def save(rig, arrays, version=None):
     paths = [rig.folder / f"{nth}.npy" for nth in range(len(arrays))]
-    for path, array in zip(paths, arrays):
+    for path, array in zip(paths, arrays, strict=True):
         path.write_bytes(npy_bytes(array, version))
     return paths
 
@@ -47,7 +47,8 @@ def every_kind_of_array():
     arrays += [array.astype(array.dtype.newbyteorder(">")) for array in arrays]
     arrays += [np.asfortranarray(array) for array in arrays]
     arrays += [np.array(scalar) for scalar in (2.5, True, "é", b"x", "", 1j)]
-    return arrays + [np.zeros(0), np.zeros((3, 0, 2), "i2"), np.zeros(0, "U3"), np.ones((1,) * 32)]
+    arrays += [np.zeros(0), np.zeros((3, 0, 2), "i2"), np.zeros(0, "U3"), np.ones((1,) * 32)]
+    return arrays
 
 
 @pytest.mark.parametrize(
