@@ -41,7 +41,12 @@ class Endpoint {
 
     State* operator->() const { return &shared_->state; }
     State& operator*() const { return shared_->state; }
-    WithoutGil without_gil() const { return WithoutGil(&shared_->closed); }
+
+    template <class Call>
+    auto without_gil(Call call) const {
+      const WithoutGil waiting(&shared_->closed);
+      return call();
+    }
 
    private:
     void await(detail::Deadline& deadline) {
@@ -56,7 +61,7 @@ class Endpoint {
 
     bool lock_within(detail::Deadline& deadline) {
       constexpr detail::Nanoseconds a_while = std::chrono::milliseconds(100);
-      const WithoutGil waiting = without_gil();
+      const WithoutGil waiting(&shared_->closed);
       while (!shared_->mutex.try_lock_for(std::min(time_left(deadline).duration(), a_while))) {
         if (time_left(deadline) == no_wait) return false;
         detail::WaitHook::call();

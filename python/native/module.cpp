@@ -15,6 +15,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_arrays(module);
   bind_codec(module);
   bind_device_tensor(module);
+  bind_dataflow(module);
+  bind_outfeed(module);
   bind_receiver(module);
   bind_sender(module);
   bind_watchdog(module);

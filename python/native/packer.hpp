@@ -28,6 +28,7 @@ class Packer {
   std::size_t tensor_bytes() const { return tensor_bytes_; }
   DatasetView view(std::string_view name) const;
 
+  nb::handle owner(std::size_t tensor) const { return owners_[tensor]; }
   /// For a tensor whose memory the caller keeps alive.
   void disown(std::size_t tensor) { owners_[tensor].reset(); }
 

@@ -125,8 +125,7 @@ class PyReceiver {
   static Status await(const Turn& turn, LaneChoice lane, detail::Deadline& deadline) {
     const Status status = turn->receive(lane, no_wait);
     if (status != Status::empty || !deadline.may_wait()) return status;
-    const WithoutGil waiting = turn.without_gil();
-    return turn->receive(lane, time_left(deadline));
+    return turn.without_gil([&] { return turn->receive(lane, time_left(deadline)); });
   }
 
   // Whatever else comes is kept for the next call, even Ctrl-C, so that nothing gathered is lost.

@@ -29,7 +29,6 @@ struct Sending {
   detail::Outbox outbox;
   Drafts drafts;
   std::optional<std::string> reason;  // Of an abort, which waits for a call that is under way.
-  std::size_t copied_bytes = 0;
 };
 
 class PySender {
@@ -74,15 +73,16 @@ class PySender {
     for (const std::int64_t size : sizes) specs.push_back({DType::uint8, {size}});
     Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    if (wait(turn, [&] { return turn->outbox.reserve(specs, deadline); }) == Status::full)
-      time_out();
+    if (turn.without_gil([&] { return turn->outbox.reserve(specs, deadline); }) == Status::full)
+      raise_full();
     turn->outbox.discard();
   }
 
   void finish(Seconds timeout) {
     Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    if (wait(turn, [&] { return turn->outbox.finish(deadline); }) == Status::full) time_out();
+    if (turn.without_gil([&] { return turn->outbox.finish(deadline); }) == Status::full)
+      raise_full();
     finished_ = true;
   }
 
@@ -102,10 +102,19 @@ class PySender {
     return Turn(endpoint_, never)->outbox.writer().waiting_records();
   }
 
+  nb::list receivers() const {
+    constexpr std::array states{"awaited", "reading", "closed", "died"};
+    Deadline never(forever);
+    nb::list result;
+    for (const ReceiverStatus& each : Turn(endpoint_, never)->outbox.receivers()) {
+      result.append(nb::make_tuple(states[static_cast<std::size_t>(each.state)], each.pid));
+    }
+    return result;
+  }
+
   std::uint32_t lane() const { return lane_; }
   bool closed() const { return endpoint_.peek() == nullptr; }
   bool finished() const { return finished_; }
-  std::size_t copied_bytes() const { return endpoint_.any_thread().copied_bytes; }
 
  private:
   // What lies in drafts that no one refers to once `value` is dropped is not copied. With
@@ -136,19 +145,11 @@ class PySender {
         dataset.tensors.size() <= quick_tensors &&
         packer->tensor_bytes() + dataset.structure.size() + dataset.name.size() <= quick_bytes;
     Deadline at_once(no_wait);
-    sent = (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
-           wait(turn, [&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
-    if (!sent) time_out();
-    turn->copied_bytes += copied;
+    sent =
+        (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
+        turn.without_gil([&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
+    if (!sent) raise_full();
   }
-
-  template <class Call>
-  static Status wait(const Turn& turn, Call call) {
-    const WithoutGil waiting = turn.without_gil();
-    return call();
-  }
-
-  [[noreturn]] static void time_out() { raise_timeout("the lane stayed full; nothing was sent"); }
 
   Endpoint<Sending> endpoint_;
   nb::object reducer_;
@@ -182,14 +183,16 @@ void bind_sender(nb::module_& module) {
       .def("stop", &PySender::stop, "Makes this sender's calls, waiting or later, raise Stopped.")
       .def("close", &PySender::close, "Leaves the lane. That is an abort unless it has finished.")
       .def("size", &PySender::size, "The datasets in this lane that have not been received.")
+      .def("receivers", &PySender::receivers,
+           "For each receiver, one of \"awaited\", \"reading\", \"closed\" or \"died\", and its "
+           "pid.")
       .def_prop_ro("lane", &PySender::lane, "The lane that it sends in.")
       .def_prop_ro("closed", &PySender::closed)
       .def("_give", &PySender::give, "holder"_a, "timeout"_a.none(), "name"_a.none(), "counted"_a)
       .def("_draft", &PySender::draft, "size"_a)
       .def("_await_room", &PySender::await_room, "sizes"_a, "timeout"_a.none())
       .def("_abort", &PySender::abort, "reason"_a)
-      .def_prop_ro("_finished", &PySender::finished)
-      .def_prop_ro("_copied_bytes", &PySender::copied_bytes);
+      .def_prop_ro("_finished", &PySender::finished);
 }
 
 }  // namespace ringfeed::python

@@ -57,6 +57,13 @@ Structure Unpacker::inside_tag(const Structure& node) {
   return detail::StructureAccess::view({detail::as_bytes(tag).data() + tag.size(), 1});
 }
 
+void Unpacker::require_hashable(nb::handle key) {
+  if (PyObject_Hash(key.ptr()) != -1) return;
+  PyErr_Clear();
+  fail(Errc::malformed_message, "a dict has a {} as a key, which Python cannot; send text keys",
+       Py_TYPE(key.ptr())->tp_name);
+}
+
 nb::object Unpacker::plain(const Structure& node) {
   switch (node.kind()) {
     case Structure::Kind::boolean: return nb::bool_(node.boolean());

@@ -62,6 +62,7 @@ class Unpacker {
       nb::dict dict;
       for (std::size_t nth = 0; nth < count; nth += 2) {
         const nb::object key = child(nth);
+        require_hashable(key);
         dict[key] = child(nth + 1);
       }
       return dict;
@@ -94,6 +95,7 @@ class Unpacker {
     bool as_torch = false;
   };
 
+  static void require_hashable(nb::handle key);
   static nb::object plain(const Structure& node);
 
   nb::handle restorer_;

@@ -4,8 +4,6 @@
 
 #include <cmath>
 
-#include "scope_exit.hpp"
-
 namespace ringfeed::python {
 
 Timeout timeout_of(Seconds seconds) {
@@ -47,10 +45,8 @@ void WithoutGil::take_gil() const noexcept {
 }
 
 void WithoutGil::look_up() {
-  WithoutGil& self = *innermost;
-  self.take_gil();
-  const detail::ScopeExit let_go([] { PyEval_SaveThread(); });
-  const detail::WaitHook none_in_handlers(nullptr);
+  const WithoutGil& self = *innermost;
+  const Interlude with_gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
   if (self.closed_ != nullptr && *self.closed_)
     fail(Errc::stopped, "it was closed during the call");

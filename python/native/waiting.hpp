@@ -15,6 +15,7 @@ Timeout timeout_of(Seconds seconds);
 /// What is left of a deadline that several calls share.
 Timeout time_left(detail::Deadline& deadline);
 [[noreturn]] void raise_timeout(const char* message);
+[[noreturn]] inline void raise_full() { raise_timeout("the lane stayed full; nothing was sent"); }
 
 /// Lets other Python threads run while it lasts. A wait within it answers Ctrl-C, and throws
 /// Stopped once `closed` is true; that flag is only used under the GIL.
@@ -24,6 +25,18 @@ class WithoutGil {
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil();
+
+  /// Takes the GIL back for a while, within the innermost of these.
+  class Interlude {
+   public:
+    Interlude() { innermost->take_gil(); }
+    Interlude(const Interlude&) = delete;
+    Interlude& operator=(const Interlude&) = delete;
+    ~Interlude() { PyEval_SaveThread(); }
+
+   private:
+    detail::WaitHook no_hook_{nullptr};
+  };
 
  private:
   static void look_up();

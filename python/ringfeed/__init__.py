@@ -22,7 +22,8 @@ from ._loader import Loader
 from ._loading.numpy_job import collate
 from ._native import list_devices
 from ._native import version as __version__
-from ._receiver import Receiver
+from ._outfeed import Outfeed
+from ._receiver import Receiver, broadcast
 from ._sender import Sender
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "LaneError",
     "Loader",
     "Message",
+    "Outfeed",
     "PackedTensor",
     "Receiver",
     "ReceiverGone",
@@ -42,6 +44,7 @@ __all__ = [
     "SenderDied",
     "Stopped",
     "__version__",
+    "broadcast",
     "collate",
     "decode",
     "encode",

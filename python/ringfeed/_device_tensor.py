@@ -9,9 +9,9 @@ from ._arrays import Array, PackedTensor, Shape
 
 # DLPack's numbers.
 _HOST = (1, 0)
-_CUDA = 2
+CUDA = 2
 _NO_STREAM = -1
-_LEGACY_STREAM = 1
+LEGACY_STREAM = 1
 
 
 class DeviceTensor:
@@ -81,8 +81,8 @@ class DeviceTensor:
                 raise BufferError("a tensor on a device reaches the host only by a copy")
             return np.asarray(self).__dlpack__()
         # The copy to the device has finished, so the stream need not wait for anything.
-        if stream != _NO_STREAM and (stream is not None or here[0] == _CUDA):
-            self.record_stream(_LEGACY_STREAM if stream is None else stream)
+        if stream != _NO_STREAM and (stream is not None or here[0] == CUDA):
+            self.record_stream(LEGACY_STREAM if stream is None else stream)
         exporter = self._memory.export_dlpack()
         return exporter.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
 

@@ -1,5 +1,6 @@
 """The exceptions."""
 
+import traceback
 from typing import Any
 
 
@@ -101,3 +102,9 @@ def make_error(code: str, message: str, **fields: Any) -> Error:
     error = _CLASSES.get(code, LaneError if "lane" in fields else Error)(message)
     vars(error).update(fields, code=code)
     return error
+
+
+def describe(error: BaseException) -> str:
+    """An exception as the reason for an abort."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    return text.encode("utf-8", "backslashreplace").decode()

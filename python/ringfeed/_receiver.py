@@ -1,6 +1,7 @@
 """The receiving end of a channel."""
 
-from collections.abc import AsyncIterator, Iterator
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from . import _native
@@ -128,3 +129,17 @@ class Receiver(_native.Receiver):
 
     def __reduce__(self) -> NoReturn:
         raise BadType("a Receiver cannot go to another process; pass its handle to a Sender there")
+
+
+def broadcast(name: str | None, devices: Sequence[str | None], **options: Any) -> list[Receiver]:
+    """A Receiver for each device, all on one channel. Each gets every dataset from the one host
+    copy, and the slowest sets the pace. Set `receivers` higher to leave seats for other processes.
+    """
+    options.setdefault("receivers", len(devices))
+    made: list[Receiver] = []
+    with contextlib.ExitStack() as undo:
+        for device in devices:
+            channel = made[0].handle if made else name
+            made.append(undo.enter_context(Receiver(channel, device=device, **options)))
+        undo.pop_all()
+    return made

@@ -3,27 +3,62 @@
 import contextlib
 import math
 import operator
-import traceback
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
 from . import _arrays, _native
 from ._arrays import Shape
-from ._errors import BadType, BadValue
+from ._errors import BadType, BadValue, describe
 from ._options import count_option
 from ._values import Reducer
 
 Spec = tuple[Sequence[int] | int, Any]
 """The shape and dtype of a tensor."""
 
-_Self = TypeVar("_Self", bound="Sender")
+_Self = TypeVar("_Self", bound="Leaving")
 
 
-class Sender(_native.Sender):
+class Leaving:
+    """The ways in which a sender leaves its lane."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def closed(self) -> bool: ...
+        @property
+        def _finished(self) -> bool: ...
+        def finish(self, timeout: float | None = None) -> None: ...
+        def close(self) -> None: ...
+        def _abort(self, reason: bytes) -> None: ...
+
+    def abort(self, reason: str = "") -> None:
+        """Leaves the lane at once. The receiver raises SenderAborted, with this reason."""
+        self._abort(str(reason).encode("utf-8", "backslashreplace"))
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is not None:
+            self.abort(describe(error))
+        with contextlib.closing(self):
+            if not self.closed and not self._finished:
+                self.finish()
+
+    def __reduce__(self) -> NoReturn:
+        raise BadType("a sender cannot go to another process; pass the channel's name or handle")
+
+
+class Sender(Leaving, _native.Sender):
     """One lane of a channel, given by its name or by its Receiver's `handle`.
 
     It waits up to `timeout` seconds for the channel to be created, and takes a free lane unless
@@ -76,28 +111,6 @@ class Sender(_native.Sender):
         for value in batch.values() if isinstance(batch, dict) else batch:
             _native.seal(value)
         self.send(batch, timeout, name=name)
-
-    def abort(self, reason: str = "") -> None:
-        """Leaves the lane at once. The receiver raises SenderAborted, with this reason."""
-        self._abort(str(reason).encode("utf-8", "backslashreplace"))
-
-    def __enter__(self: _Self) -> _Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        if error is not None:
-            self.abort("".join(traceback.format_exception_only(error)).strip())
-        with contextlib.closing(self):
-            if not self.closed and not self._finished:
-                self.finish()
-
-    def __reduce__(self) -> NoReturn:
-        raise BadType("a Sender cannot go to another process; pass the channel's name or handle")
 
 
 def _checked(spec: Spec) -> tuple[Shape, np.dtype[Any]]:

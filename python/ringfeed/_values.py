@@ -14,7 +14,7 @@ import numpy as np
 from . import _arrays, _native, _pickling
 from ._arrays import Allocate, Array, PackedTensor, Shape
 from ._device_tensor import DeviceTensor
-from ._errors import BadValue, Error
+from ._errors import BadValue, Error, FormatError
 
 Reduced = tuple[str, Any]
 """A tag, or "" for none, and a simpler value."""
@@ -97,29 +97,19 @@ class Restorer:
         self.pickled_bytes = 0
 
     def restore(self, tag: str, value: Any) -> Any:
-        kind, _, details = tag.partition(" ")
-        match kind:
-            case "pickle":
-                return self._unpickle(*value)
-            case "ordered_dict":
-                return collections.OrderedDict(value)
-            case "namedtuple":
-                return tuple.__new__(_namedtuple_class(details), value)
-            case "int":
-                return int(value, 16)
-            case "str":
-                return value.decode("utf-8", "surrogatepass")
-            case "numpy.scalar":
-                return np.asarray(value)[()]
-            case "numpy.transposed":
-                return value.T
-            case "numpy.strings":
-                return _typed_strings(value, np.dtype(details))
-            case "torch.permuted":
-                return value[0].permute(value[1]).detach()
-            case "torch.requires_grad":
-                return value.detach().requires_grad_()
-        return value
+        if tag == "pickle":
+            return self._unpickle(value)
+        try:
+            return _restore_tagged(tag, value)
+        except (
+            AttributeError,
+            LookupError,
+            RuntimeError,
+            SyntaxError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise FormatError(f"the value under the tag {tag!r} is malformed: {error!r}") from error
 
     def restore_raw(self, dtype: str, shape: Shape, data: Array, as_torch: bool) -> Any:
         if as_torch and (torch_values := _torch_values_if_installed()):
@@ -134,15 +124,40 @@ class Restorer:
     def restore_device(self, memory: _native.DeviceMemory, as_torch: bool) -> Any:
         return DeviceTensor(memory)
 
-    def _unpickle(self, data: bytes, arrays: list[Any]) -> Any:
+    def _unpickle(self, value: tuple[bytes, list[Any]]) -> Any:
         if not self.allow_pickle:
             raise Error(
                 "a dataset holds a pickled object, and was dropped; send only arrays, containers "
                 "and plain values, or make the Receiver with allow_pickle=True if you trust its "
                 "senders"
             )
+        data, arrays = value
         self.pickled_bytes += len(data)
         return _pickling.loads(data, arrays)
+
+
+def _restore_tagged(tag: str, value: Any) -> Any:
+    kind, _, details = tag.partition(" ")
+    match kind:
+        case "ordered_dict":
+            return collections.OrderedDict(value)
+        case "namedtuple":
+            return tuple.__new__(_namedtuple_class(details), value)
+        case "int":
+            return int(value, 16)
+        case "str":
+            return value.decode("utf-8", "surrogatepass")
+        case "numpy.scalar":
+            return np.asarray(value)[()]
+        case "numpy.transposed":
+            return value.T
+        case "numpy.strings":
+            return _typed_strings(value, np.dtype(details))
+        case "torch.permuted":
+            return value[0].permute(value[1]).detach()
+        case "torch.requires_grad":
+            return value.detach().requires_grad_()
+    return value
 
 
 @functools.cache
@@ -166,6 +181,8 @@ def _namedtuple_class(details: str) -> type[tuple[Any, ...]]:
 
 
 def _typed_strings(strings: Any, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind not in "SU":
+        raise TypeError(f"{dtype} is not a dtype of strings")
     texts = [bytes(strings)] if isinstance(strings, bytes) else strings.ravel().tolist()
     if dtype.kind == "U":
         texts = [text.decode("utf-8", "surrogatepass") for text in texts]

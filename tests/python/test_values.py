@@ -23,8 +23,7 @@ NUMPY_DTYPES = [
 ]
 TORCH_DTYPES = [
     getattr(torch, name)
-    for name in "bool uint8 int8 int16 uint16 int32 int64 float16 float32 float64 complex64 "
-    "complex128 bfloat16 float8_e4m3fn float8_e5m2".split()
+    for name in ["bool", "uint8", "int8", "int16", "uint16", "int32", "int64", "float16", "float32", "float64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 ]
 
 

@@ -35,7 +35,7 @@ def assert_same(got, expected):
 
 
 def _bits(tensor):
-    tensor = tensor.detach().as_subclass(torch.Tensor) if not tensor.is_sparse else tensor
+    tensor = tensor.detach().as_subclass(torch.Tensor) if tensor.layout is torch.strided else tensor
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
     return dense.reshape(-1).view(torch.uint8) if dense.numel() else torch.empty(0)

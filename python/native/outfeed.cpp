@@ -1,0 +1,129 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <ringfeed/outfeed.hpp>
+
+#include "dlpack_types.hpp"
+#include "endpoint.hpp"
+#include "packer.hpp"
+
+namespace ringfeed::python {
+namespace {
+
+/// The owner of a packed tensor whose bytes are on a device.
+struct OnDevice {
+  DeviceView view;
+  nb::ndarray<nb::ro, nb::c_contig> foreign;
+  std::optional<DeviceTensor> own;
+};
+
+HeldTensor hold_on_device(const TensorSpec& spec, OnDevice place) {
+  // The packer only counts these bytes.
+  const detail::Bytes unread(static_cast<const std::byte*>(nullptr), size_bytes(spec));
+  return {{detail::Checked{}, spec.dtype, spec.shape, unread}, nb::cast(std::move(place))};
+}
+
+HeldTensor hold_own(const DeviceTensor& tensor) {
+  return hold_on_device({tensor.dtype(), tensor.shape()}, {tensor, {}, tensor});
+}
+
+HeldTensor hold_foreign(const nb::ndarray<nb::ro, nb::c_contig>& array) {
+  const std::optional<DType> dtype = from_dlpack_type(array.dtype());
+  if (!dtype) throw nb::type_error("the wire format has no such dtype");
+  const TensorSpec spec{*dtype, Shape({array.shape_ptr(), array.ndim()})};
+  return hold_on_device(
+      spec, {{spec.dtype, spec.shape, array.data_handle(), array.byte_offset()}, array, {}});
+}
+
+struct Outfeeding {
+  static constexpr const char* noun = "outfeed";
+
+  Outfeeding(std::string_view channel, std::string_view device_name, const SenderOptions& options)
+      : device(open_device(device_name)), outfeed(channel, device, options) {}
+  Outfeeding(const Outfeeding&) = delete;
+  Outfeeding& operator=(const Outfeeding&) = delete;
+  ~Outfeeding() {
+    if (reason) outfeed.abort(*reason);
+  }
+
+  std::shared_ptr<Device> device;
+  Outfeed outfeed;
+  std::optional<std::string> reason;
+};
+
+class PyOutfeed {
+ public:
+  PyOutfeed(std::string_view channel, std::string_view device, std::optional<std::uint32_t> lane,
+            Seconds timeout)
+      : endpoint_(channel, device, SenderOptions{.lane = lane, .timeout = timeout_of(timeout)}) {}
+
+  void send(nb::handle value, nb::handle reducer, Seconds timeout, std::string_view name,
+            std::optional<std::uintptr_t> stream) {
+    Packer packer;
+    packer.pack(value, reducer);
+    const DatasetView packed = packer.view(name);
+    std::vector<DeviceView> tensors;
+    for (std::size_t index = 0; index < packed.tensors.size(); ++index) {
+      const nb::handle owner = packer.owner(index);
+      tensors.push_back(nb::isinstance<OnDevice>(owner) ? nb::cast<const OnDevice&>(owner).view
+                                                        : DeviceView(packed.tensors[index]));
+    }
+    finished_ = false;
+    call(timeout, [&](Outfeed& outfeed, Timeout left) {
+      if (stream) outfeed.await_stream(*stream);
+      return outfeed.send(DeviceDatasetView{tensors, packed.name, packed.structure}, left);
+    });
+  }
+
+  void finish(Seconds timeout) {
+    call(timeout, [](Outfeed& outfeed, Timeout left) { return outfeed.finish(left); });
+    finished_ = true;
+  }
+
+  void abort(const nb::bytes& reason) {
+    if (Outfeeding* const state = endpoint_.peek())
+      state->reason.emplace(reason.c_str(), reason.size());
+    close();
+  }
+
+  void close() { endpoint_.close(); }
+  bool closed() const { return endpoint_.peek() == nullptr; }
+  bool finished() const { return finished_; }
+  std::uint32_t lane() const { return endpoint_.any_thread().outfeed.lane(); }
+  nb::object device() const { return to_str(endpoint_.any_thread().device->name()); }
+
+ private:
+  template <class Call>
+  void call(Seconds timeout, Call call) {
+    detail::Deadline deadline(timeout_of(timeout));
+    const Endpoint<Outfeeding>::Turn turn(endpoint_, deadline);
+    if (turn.without_gil([&] { return call(turn->outfeed, time_left(deadline)); }) == Status::full)
+      raise_full();
+  }
+
+  Endpoint<Outfeeding> endpoint_;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+void bind_outfeed(nb::module_& module) {
+  [[maybe_unused]] const nb::class_<OnDevice> owner(module, "OnDevice");
+  module.def("hold_own", &hold_own, "memory"_a);
+  module.def("hold_foreign", &hold_foreign, "capsule"_a.noconvert());
+  nb::class_<PyOutfeed>(module, "Outfeed")
+      .def(nb::init<std::string_view, std::string_view, std::optional<std::uint32_t>, Seconds>(),
+           "channel"_a, "device"_a, "lane"_a.none(), "timeout"_a.none())
+      .def("finish", &PyOutfeed::finish, "timeout"_a = nb::none(), "Ends this lane's epoch.")
+      .def("close", &PyOutfeed::close, "Leaves the lane. That is an abort unless it has finished.")
+      .def_prop_ro("lane", &PyOutfeed::lane)
+      .def_prop_ro("device", &PyOutfeed::device)
+      .def_prop_ro("closed", &PyOutfeed::closed)
+      .def("_send", &PyOutfeed::send, "value"_a.none(), "reducer"_a, "timeout"_a.none(), "name"_a,
+           "stream"_a.none())
+      .def("_abort", &PyOutfeed::abort, "reason"_a)
+      .def_prop_ro("_finished", &PyOutfeed::finished);
+}
+
+}  // namespace ringfeed::python
