@@ -105,7 +105,7 @@ void send(const std::string& channel) {
   Sender sender(batches, {.lane = lane});
   dprintf(handles, "%s", indices.handle().c_str());
   for (Dataset index; indices.receive(index) == Status::ok;) {
-    nap(lane == maybe("slow_worker") ? 400 : number("work"));
+    nap(lane == maybe("slow_worker") ? 150 : number("work"));
     reserve_batch(sender).commit();
   }
   hang();
@@ -123,12 +123,21 @@ void load() {
     if (fork() == 0) work(batches.handle(), lane, ends[1]);
     if (read(ends[0], handle.data(), handle.size() - 1) <= 0) std::abort();
     indices.emplace_back(handle.data());
-    for (int ahead = 0; ahead < 2; ++ahead) indices.back().send({TensorView(index)});
+    for (std::uint32_t ahead = 0; ahead < number("prefetch", 2); ++ahead) {
+      indices.back().send({TensorView(index)});
+    }
   }
   announce(batches.handle());
   Dataset batch;
-  for (std::uint32_t lane = 0; batches.receive_from(lane, batch) == Status::ok;
-       lane = (lane + 1) % workers) {
+  std::vector<std::uint32_t> taken(workers);
+  for (std::uint32_t lane = 0;; lane = (lane + 1) % workers) {
+    // An eager loader takes batches as they come, and puts them in order itself.
+    for (; taken[lane] == 0; ++taken[batch.lane()]) {
+      const bool eager = number("eager") != 0;
+      if ((eager ? batches.receive(batch) : batches.receive_from(lane, batch)) != Status::ok)
+        return;
+    }
+    --taken[lane];
     indices[lane].send({TensorView(index)});
     nap(number("step"));
   }

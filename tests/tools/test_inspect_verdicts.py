@@ -212,12 +212,14 @@ def test_drain(rig):
         ({"workers": 1, "step": 30}, "receiver_slow", []),
         ({"workers": 3, "work": 40}, "senders_slow", []),
         ({"workers": 3, "slow_worker": 1}, "lane_holds_up", [1]),
+        ({"workers": 3, "slow_worker": 2, "prefetch": 1, "eager": 1}, "lane_holds_up", [2]),
     ],
 )
 def test_loader(rig, options, code, lanes):
     loader = rig.party("loader", **options)
     report = rig.verdict(code, "--pid", loader.pid, lanes=lanes)
     assert report["receivers"][0]["pid"] == loader.pid
+    rig.verdict(code, report["path"], lanes=lanes)
     assert all(lane["waited_seconds"] == 0 for lane in report["lanes"])
     channels = json.loads(rig.inspect("--pid", loader.pid, "--json").stdout)["channels"]
     assert [each["feeds"] for each in channels].count(report["path"]) == options["workers"]

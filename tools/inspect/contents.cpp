@@ -30,6 +30,18 @@ void find_keys(const Structure& value, const std::string& key, std::vector<std::
   }
 }
 
+// A loader wraps each batch in tuples of its own, which its user has never seen.
+void drop_wrapping(std::vector<std::string>& keys) {
+  while (!keys.empty()) {
+    const std::size_t dot = keys[0].find_first_not_of("0123456789");
+    if (dot == std::string::npos || keys[0][dot] != '.') return;
+    const std::string index = keys[0].substr(0, dot + 1);
+    const auto is_inside = [&](const std::string& key) { return key.starts_with(index); };
+    if (!std::ranges::all_of(keys, is_inside)) return;
+    for (std::string& key : keys) key.erase(0, index.size());
+  }
+}
+
 // Empty if the block is not there, or too large to be worth reading.
 std::vector<std::byte> read_record_block(const SegmentFile& file, std::uint32_t lane,
                                          const BlockRef& ref) {
@@ -66,7 +78,8 @@ DatasetSummary summarise(const SegmentFile& file, std::uint32_t lane, const Slot
   DatasetSummary dataset;
   dataset.lane = lane;
   dataset.sliced = is_slice(items.front().kind);
-  const std::vector<std::string> keys = tensor_keys(items);
+  std::vector<std::string> keys = tensor_keys(items);
+  drop_wrapping(keys);
   for (const Item& item : items) {
     if (item.role == Role::name) dataset.name = truncate_utf8(as_text(item.payload), longest_key);
     if (item.role != Role::tensor) continue;

@@ -134,6 +134,13 @@ Discovery discover(const InspectArguments& arguments) {
     Openings openings = find_openings();
     Discovery found;
     found.channels.push_back(open_requested(*arguments.channel, openings));
+    const Channel& requested = found.channels[0];
+    if (requested.name || requested.openings.empty()) return found;
+    const Identity identity = requested.identity;
+    Discovery nearby = Search(best_opening(requested.openings).pid).run();
+    for (Channel& other : nearby.channels) {
+      if (!other.name && other.identity != identity) found.channels.push_back(std::move(other));
+    }
     return found;
   }
   if (arguments.pid && access(format("/proc/{}/fd", *arguments.pid).c_str(), R_OK) != 0) {

@@ -112,6 +112,19 @@ bool feeds_a_sender_of(const Report& feeder, const Report& fed) {
          (!worker.present && fed.seats[0].receiver.present);
 }
 
+void link_loaders(std::vector<Report>& reports) {
+  for (Report& feeder : reports) {
+    for (Report& fed : reports) {
+      if (!feeds_a_sender_of(feeder, fed)) continue;
+      feeder.feeds = fed.path;
+      for (LaneReport& lane : fed.lanes) {
+        const SeatReport& worker = feeder.seats[0];
+        if (lane.sender.pid == worker.receiver.pid) lane.idle_share = worker.wait_share;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 const SeatReport& Report::slowest_seat() const {
@@ -140,7 +153,7 @@ Survey Observer::survey(const Pause& pause) {
       try {
         readings[nth].push_back(read_channel(channels[nth]));
       } catch (const Error& error) {
-        if (arguments_.channel) throw;
+        if (arguments_.channel && nth == 0) throw;
         found.errors.emplace_back(error.what());
         channels.erase(channels.begin() + static_cast<std::ptrdiff_t>(nth));
         readings.erase(readings.begin() + static_cast<std::ptrdiff_t>(nth));
@@ -163,13 +176,13 @@ Survey Observer::survey(const Pause& pause) {
     const Identity& identity = channels[nth].identity;
     Report& report = survey.reports.emplace_back(report_channel(channels[nth], readings[nth]));
     recall(report, readings[nth], memories_[identity] = std::move(earlier[identity]));
-    judge(report, arguments_.stall_after);
   }
-  for (Report& feeder : survey.reports) {
-    for (const Report& fed : survey.reports) {
-      if (feeds_a_sender_of(feeder, fed)) feeder.feeds = fed.path;
-    }
+  link_loaders(survey.reports);
+  if (arguments_.channel) {  // The others were only for its verdict.
+    survey.reports.resize(1);
+    survey.reports[0].feeds.reset();
   }
+  for (Report& report : survey.reports) judge(report, arguments_.stall_after);
   return survey;
 }
 

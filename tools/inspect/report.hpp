@@ -25,6 +25,8 @@ struct SeatReport : SeatReading, Activity {
 struct LaneReport : LaneReading, Activity {
   double empty_share = 0;  // Of the readings, those in which the receiver could take nothing.
   double ahead_share = 0;  // Those in which it could take several datasets, or the lane was full.
+  /// For a loader's worker, the share of the time that it waited for indices.
+  std::optional<double> idle_share{};
 };
 
 struct Verdict {

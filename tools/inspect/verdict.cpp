@@ -11,6 +11,7 @@ namespace {
 
 // Shares of the time.
 constexpr double noticeably = 0.1;
+constexpr double seldom = 0.25;
 constexpr double mostly = 0.6;
 
 using Lanes = std::vector<std::uint32_t>;
@@ -210,13 +211,17 @@ class Judge {
   // A receiver that waits though some lanes have plenty is taking them in an order.
   std::optional<Verdict> held_by_a_lane() const {
     if (!receiver_waits_) return std::nullopt;
-    // One dataset in a lane may be chance, unless an ordered channel has come to a halt.
+    // One dataset in a lane may be chance, unless it is so at every turn or all has come to a halt.
     const bool halted = !moved_ && report_.geometry.ordered != 0;
     const Lanes ahead = lanes_where([&](const LaneReport& lane) {
-      return (halted ? 1 - lane.empty_share : lane.ahead_share) >= mostly;
+      // A loader takes early batches out of their lanes, but their workers then have nothing to do.
+      if (lane.idle_share) return *lane.idle_share >= mostly && lane.sender.state == State::alive;
+      const bool takes_turns = lane.datasets_per_second > 0;
+      return lane.ahead_share >= mostly || ((halted || takes_turns) && lane.empty_share <= seldom);
     });
-    Lanes behind = lanes_where([](const LaneReport& lane) {
-      return lane.sender.present && !lane.epoch_finished && lane.empty_share >= mostly;
+    Lanes behind = lanes_where([&](const LaneReport& lane) {
+      return lane.sender.present && !lane.epoch_finished && lane.empty_share >= mostly &&
+             std::ranges::find(ahead, lane.index) == ahead.end();
     });
     for (const std::uint32_t lane : missing_lanes()) behind.push_back(lane);
 
@@ -239,8 +244,9 @@ class Judge {
         "lane_holds_up",
         format("{} hold{} up an ordered channel", list_lanes(behind),
                behind.size() == 1 ? "s" : ""),
-        format("{}, though datasets are ready in {}.{}", receiver_waiting(), list_lanes(ahead),
-               reservation()),
+        format("{}, though {} in {}.{}", receiver_waiting(),
+               find(ahead[0])->idle_share ? "workers are idle" : "datasets are ready",
+               list_lanes(ahead), reservation()),
         has_sender ? format("See what process {} is doing, spread the work more evenly, or take "
                             "datasets as they come.",
                             first->sender.pid)
