@@ -1,49 +1,95 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
-.PHONY: demo test sanitize lint format bench gpu-check gpu-headers configure
+.PHONY: demo demo-torch test test-slow test-frameworks test-oldest sanitize verify soak lint format \
+        bench bench-loader gpu-check gpu-headers configure python
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp')
+VENV = build/venv
+PYTEST = $(VENV)/bin/pytest
+export PYTHONPATH := $(CURDIR)/python
+# Without bytecode, each import of torch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: configure
 	@cmake --build --preset release --target ringfeed_demo
 	@build/release/examples/ringfeed_demo $(ARGS)
 
-test: configure
+demo-torch: python
+	@$(VENV)/bin/python examples/python/train_fashion_mnist.py $(ARGS)
+
+test: python
 	cmake --build --preset release
-	ctest --preset release
+	ctest --preset release --parallel $(JOBS)
+	$(PYTEST) --numprocesses 3 -m 'not slow' tests/python tests/tools
+
+test-slow: python
+	cmake --build --preset release
+	RINGFEED_TEST_HUGE=1 ctest --preset release -R '^channel$$'
+	RINGFEED_TEST_SEEDS=300 $(PYTEST) -k 'any_arguments or slow' tests/python tests/tools
+
+test-frameworks: python
+	@scripts/python-env $(VENV) frameworks
+	$(PYTEST) tests/frameworks $(ARGS)
+
+test-oldest: python
+	@scripts/python-env $(VENV)-oldest oldest
+	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py
 
 sanitize:
 	@scripts/install-packages build
 	for preset in asan tsan; do \
-	  cmake --preset $$preset && cmake --build --preset $$preset && ctest --preset $$preset || exit; \
+	  cmake --preset $$preset && cmake --build --preset $$preset && \
+	  ctest --preset $$preset --parallel $(JOBS) || exit; \
 	done
 
-lint: configure
+verify soak: configure
+	scripts/$@ $(ARGS)
+
+lint: python
 	@scripts/install-packages lint
 	clang-format --dry-run --Werror $(SOURCES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
 	run-clang-tidy -quiet -j $(JOBS) -p build/release
 
-format:
+format: python
 	@scripts/install-packages lint
 	clang-format -i $(SOURCES)
+	$(VENV)/bin/ruff format
 
 bench: configure
 	cmake --build --preset release --target ringfeed_bench
 	build/release/bench/ringfeed_bench $(ARGS)
 
-# Fails without a GPU. Needs no network if `make gpu-headers` has been run and .carried/ is here.
+bench-loader: python
+	@scripts/python-env $(VENV) peers
+	$(VENV)/bin/python bench/loaders/run.py $(ARGS)
+
+# Fails without a GPU, and needs a python3 that has torch. It needs no network if `make gpu-headers`
+# has been run and .carried/ is here.
+gpu-check: export PYTHONPATH := $(PYTHONPATH):$(CURDIR)/.carried/python
 gpu-check:
-	@test -d .carried || scripts/install-packages build
-	cmake --preset gpu
+	@test -d .carried || $(MAKE) gpu-headers
+	cmake --preset gpu -DPython_EXECUTABLE=$$(command -v python3)
 	cmake --build --preset gpu --parallel $(JOBS)
 	ctest --preset gpu --verbose
+	RINGFEED_REQUIRE_GPU=1 python3 -m pytest tests/python/test_gpu.py
 	LD_LIBRARY_PATH=.carried/lib:$$LD_LIBRARY_PATH build/gpu/bench/ringfeed_bench $(ARGS)
+	python3 bench/loaders/run.py --gpu --workers 8 --rounds 3 float32 uint8
 
 gpu-headers:
-	@scripts/install-packages build
+	@scripts/install-packages build python
 	scripts/carry-headers .carried
 
 configure:
 	@scripts/install-packages build
 	@cmake --preset release --log-level=WARNING >/dev/null
+
+python:
+	@scripts/install-packages build python
+	@scripts/python-env $(VENV) dev
+	@cmake --preset release --log-level=WARNING -DRINGFEED_BUILD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python >/dev/null
+	@cmake --build --preset release --target _native

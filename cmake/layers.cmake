@@ -2,6 +2,8 @@
 function(ringfeed_set_options target)
   target_include_directories(${target} SYSTEM PRIVATE ${RINGFEED_FMT_INCLUDE})
   target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
+  # One translation unit builds and lints in half the time, and lets the hot paths inline.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   if(RINGFEED_STRICT)
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
   endif()

@@ -5,10 +5,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ringfeed ${sources})
-# nanobind's own sources are not ours to merge or to lint.
+# nanobind's own sources are not ours to lint.
 get_target_property(libraries _native LINK_LIBRARIES)
 list(FILTER libraries INCLUDE REGEX "^nanobind")
-set_target_properties(${libraries} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(${libraries} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 ringfeed_set_options(_native)
 ringfeed_use_internals(_native base codec ring channel)

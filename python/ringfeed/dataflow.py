@@ -32,7 +32,7 @@ class Pump:
         self._iterator: Iterator[Any] = iter(())
 
     def run(self, source: Iterable[Any], count: int = 0) -> bool:
-        """Sends `count` elements, or with 0 all, going on where the last run of this source stopped.
+        """Sends `count` elements, or with 0 all, from where the last run of this source stopped.
 
         If the source runs out, it ends every device's epoch and returns True. Any error aborts
         every device with its text, and is raised.

@@ -164,7 +164,7 @@ def test_closed_ends():
     with pytest.raises(ringfeed.ReceiverGone):
         tx.send(1)
     tx.close()
-    for call in (rx.receive, lambda: tx.send(1)):
+    for call in (rx.receive, tx.finish):
         with pytest.raises(ValueError, match="closed"):
             call()
     assert rx.stats()["ring_bytes"] == 800_000

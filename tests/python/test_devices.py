@@ -76,7 +76,8 @@ THERE_AND_BACK = """
         tx.send(sent)
         there = rx.receive(60)
     assert all(np.array_equal(a.numpy(), b) for a, b in zip(there, sent))
-    print(there[2].__dlpack_device__(), "dltensor_versioned" in repr(there[2].__dlpack__(max_version=(1, 0))))
+    capsule = there[2].__dlpack__(max_version=(1, 0))
+    print(there[2].__dlpack_device__(), "dltensor_versioned" in repr(capsule))
 
     if device.startswith("cuda"):
         there[1] = Foreign(there[1])

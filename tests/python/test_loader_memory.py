@@ -103,7 +103,8 @@ def test_a_small_dev_shm_and_few_descriptors_do_not_matter():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         large = Samples(64 * 6, lambda index: torch.full((3, 224, 224), float(index)))
         print(*(int(batch[-1].max()) for batch in DataLoader(large, 64, num_workers=2)))
-        kept = list(DataLoader(Samples(5000, lambda n: torch.full((9000,), n * 1.0)), num_workers=2))
+        many = Samples(5000, lambda index: torch.full((9000,), float(index)))
+        kept = list(DataLoader(many, num_workers=2))
         print(all(batch.min() == n == batch.max() for n, batch in enumerate(kept)), len(kept))
     """
     assert run_python(code, prefix=shrink) == "63 127 191 255 319 383\nTrue 5000\n"

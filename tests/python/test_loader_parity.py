@@ -276,7 +276,8 @@ def test_an_exception_has_its_type_and_traceback_and_the_epoch_goes_on(kind):
     assert next(batches) == 0
     with pytest.raises(
         kind,
-        match=rf"(?s)^Caught {kind.__name__} in DataLoader worker process 1\.\nOriginal Traceback.*in faulty.*bad sample",
+        match=rf"(?s)^Caught {kind.__name__} in DataLoader worker process 1\.\n"
+        "Original Traceback.*in faulty.*bad sample",
     ):
         next(batches)
     assert list(batches) == [2, 3]
@@ -306,6 +307,7 @@ def test_a_script_can_be_run_with_ringfeed_installed(tmp_path):
     )
     code = f"""
         import os, sys
-        os.execv(sys.executable, [sys.executable, "-m", "ringfeed.torch", "{tmp_path}/train.py", "-x"])
+        script = "{tmp_path}/train.py"
+        os.execv(sys.executable, [sys.executable, "-m", "ringfeed.torch", script, "-x"])
     """
     assert run_python(code) == "__main__ ['-x'] 12\n"

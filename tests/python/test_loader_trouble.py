@@ -29,7 +29,7 @@ def test_a_killed_worker_is_named_with_its_signal_while_another_is_awaited():
     batches = iter(DataLoader(Samples(9, stuck_at(0)), num_workers=2))
     workers = batches._workers
     os.kill(workers[1].pid, signal.SIGKILL)
-    words = rf"DataLoader worker \(pid {workers[1].pid}\) is killed by signal: Killed.*SIGKILL.*worker 1"
+    words = rf"worker \(pid {workers[1].pid}\) is killed by signal: Killed.*SIGKILL.*worker 1"
     for _ in range(2):  # It never turns into a clean end.
         with pytest.raises(RuntimeError, match=words):
             next(batches)

@@ -22,8 +22,9 @@ NUMPY_DTYPES = [
     ml_dtypes.float8_e5m2,
 ]
 TORCH_DTYPES = [
-    getattr(torch, name)
-    for name in ["bool", "uint8", "int8", "int16", "uint16", "int32", "int64", "float16", "float32", "float64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64),
+    *(torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128),
+    *(torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2),
 ]
 
 

@@ -1,0 +1,94 @@
+"""What the loaders are asked to load. Samples are in memory, but for the JPEGs' decoding."""
+
+import gzip
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
+
+
+@dataclass
+class Workload:
+    make_sample: Callable[[int], Any]
+    batch_size: int
+    batches: int
+    """In one measurement: about a second's worth for the stock loader."""
+    collate: Callable[[Any], Any] = default_collate
+    length: int = 60_000
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Any:
+        return self.make_sample(index)
+
+    def load(self, indices: list[int]) -> Any:
+        return self.collate([self.make_sample(index) for index in indices])
+
+
+class Images:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.images = list(torch.randint(0, 256, (64, 3, 224, 224), dtype=torch.uint8).to(dtype))
+
+    def __call__(self, index: int) -> Any:
+        return self.images[index % 64], index
+
+
+class Tokens:
+    def __init__(self) -> None:
+        self.rows = [list(torch.randint(0, 50_000, (256, 1024))) for _ in range(3)]
+
+    def __call__(self, index: int) -> Any:
+        ids, mask, labels = (rows[index % 256] for rows in self.rows)
+        return {"input_ids": ids, "attention_mask": mask, "labels": labels}
+
+
+class Fashion:
+    def __init__(self) -> None:
+        with gzip.open(FASHION.format("images-idx3")) as file:
+            pixels = np.frombuffer(file.read(), np.uint8, offset=16)
+        with gzip.open(FASHION.format("labels-idx1")) as file:
+            self.labels = list(file.read()[8:])
+        self.images = torch.from_numpy(pixels.reshape(-1, 1, 28, 28) / np.float32(255))
+
+    def __call__(self, index: int) -> Any:
+        return self.images[index], self.labels[index]
+
+
+class Jpegs:
+    def __init__(self) -> None:
+        from PIL import Image
+
+        self.files = []
+        for coarse in np.random.default_rng(0).integers(0, 256, (16, 56, 56, 3), np.uint8):
+            file = io.BytesIO()
+            Image.fromarray(coarse).resize((224, 224)).save(file, "JPEG", quality=90)
+            self.files.append(file.getvalue())
+
+    def __call__(self, index: int) -> Any:
+        from PIL import Image
+
+        pixels = np.array(Image.open(io.BytesIO(self.files[index % 16])))
+        return torch.from_numpy(pixels).permute(2, 0, 1), index
+
+
+def mix_up(samples: list[Any]) -> Any:
+    images, labels = default_collate(samples)
+    # As torchvision's MixUp does it.
+    return images.roll(1, 0).mul_(0.3).add_(images.mul(0.7)), labels
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "float32": lambda: Workload(Images(torch.float32), 64, 24),
+    "uint8": lambda: Workload(Images(torch.uint8), 64, 80),
+    "tokens": lambda: Workload(Tokens(), 8, 600),
+    "fashion": lambda: Workload(Fashion(), 64, 600),
+    "mixup": lambda: Workload(Images(torch.float32), 64, 12, mix_up),
+    "jpeg": lambda: Workload(Jpegs(), 64, 24),
+}

@@ -1,0 +1,39 @@
+"""Every ```python block in the docs is a whole program, and so is each example."""
+
+import re
+import runpy
+import sys
+
+import pytest
+from helpers import FORK, ROOT
+
+BLOCKS = {
+    f"{page.name}:{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"\n```python\n(.*?)```", page.read_text(), re.S), 1)
+}
+
+
+def run_as_main(path, *arguments):
+    """In a fork, which need not import torch again."""
+
+    def run():
+        sys.argv = [str(path), *arguments]
+        runpy.run_path(str(path), run_name="__main__")
+
+    child = FORK.Process(target=run)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_docs_examples(block, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text(BLOCKS[block])
+    run_as_main(tmp_path / "example.py")
+
+
+def test_training_reaches_the_same_loss_with_either_loader(capfd):
+    run_as_main(ROOT / "examples/python/train_fashion_mnist.py", "--samples", "2000")
+    assert "The losses are equal. 12,576,000 bytes" in capfd.readouterr().out
