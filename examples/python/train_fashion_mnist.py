@@ -73,9 +73,8 @@ def main() -> None:
     }
     if len(losses) != 1:
         sys.exit("The losses differ.")
-    print(
-        f"The losses are equal. {ringfeed.torch.stats()['ring_bytes']:,} bytes went through the ring."
-    )
+    moved = ringfeed.torch.stats()["ring_bytes"]
+    print(f"The losses are equal. {moved:,} bytes went through the ring.")
 
 
 if __name__ == "__main__":

@@ -39,8 +39,6 @@ if(RINGFEED_OPENCL_INCLUDE AND RINGFEED_OPENCL_LIBRARY)
   target_include_directories(opencl_test SYSTEM PRIVATE ${RINGFEED_OPENCL_INCLUDE})
   target_compile_definitions(opencl_test PRIVATE CL_TARGET_OPENCL_VERSION=120)
   target_link_libraries(opencl_test PRIVATE ${RINGFEED_OPENCL_LIBRARY})
-  # The gpu preset builds only the conformance suite, and runs this too.
-  add_dependencies(conformance_test opencl_test)
   ringfeed_test(opencl LABEL gpu COMMAND opencl_test)
 else()
   ringfeed_test(opencl COMMAND sh -c "echo skipped: OpenCL is not installed && exit 77")

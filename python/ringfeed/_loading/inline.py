@@ -1,5 +1,6 @@
 """A feed with no workers."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,26 +29,33 @@ class InlineFeed:
         self._finish = finish
         self.closed = False
         self._source = Source(job, None)
-        self._iterable = job.iterable
+        self._job = job
         self._position = Position()
         self._sampler: Iterator[Any] = iter(())
         self.finished = False
 
     def begin(self, sampler: Iterator[Any], argument: Any, state: Any = None) -> None:
-        self._position = Position() if state is None else Position.from_state(state["workers"][0])
-        self._source.begin(argument, self._position)
+        if state is None:
+            self._position = Position(pickle.dumps({"random": self._job.get_random()}))
+            self._source.begin(argument, Position())
+        else:
+            # The generators are the caller's own, and only borrowed for the replay.
+            random = self._job.get_random()
+            self._position = Position.from_state(state["workers"][0])
+            self._source.begin(argument, self._position)
+            self._job.set_random(random)
         self._sampler = sampler
         self.finished = False
 
     def state(self) -> dict[str, Any]:
         if self._source.is_stateful:
-            self._position.advance(None, self._source.snapshot(), self._iterable)
+            self._position.advance(None, self._source.snapshot(), self._job.iterable)
         return {"workers": [self._position.to_state()]}
 
     def take(self) -> Any:
         try:
             indices = next(self._sampler)
-            if self._iterable:
+            if self._job.iterable:
                 self._position.advance(indices, REPLAY, True)
             batch = self._source.fetcher.fetch(indices)
         except StopIteration:

@@ -95,12 +95,10 @@ class NumpyJob:
         return (self.collate_fn or collate)(samples)
 
     def get_random(self) -> Any:
-        # With no workers, the generators are the caller's.
-        return get_plain_random() if self.num_workers else None
+        return get_plain_random()
 
     def set_random(self, state: Any) -> None:
-        if state is not None:
-            set_plain_random(state)
+        set_plain_random(state)
 
 
 @dataclass

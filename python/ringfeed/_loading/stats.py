@@ -1,6 +1,7 @@
 """What a loader has moved, and which side has waited for which."""
 
 import collections
+import os
 import weakref
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -33,6 +34,10 @@ class Stats:
         self._ended: collections.Counter[str] = collections.Counter()
         self._running: weakref.WeakSet[Counted] = weakref.WeakSet()
 
+    def reset(self) -> None:
+        self._ended.clear()
+        self._running.clear()
+
     def add(self, pool: Counted) -> None:
         self._running.add(pool)
         if self._parent is not None:
@@ -55,6 +60,7 @@ class Stats:
 
 
 PROCESS = Stats()
+os.register_at_fork(after_in_child=PROCESS.reset)
 _of_loaders: weakref.WeakKeyDictionary[Any, Stats] = weakref.WeakKeyDictionary()
 
 

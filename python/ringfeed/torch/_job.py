@@ -50,12 +50,10 @@ class TorchJob:
         return fetcher
 
     def get_random(self) -> Any:
-        # With no workers, the generators are the trainer's.
-        return _random.get_global() if self.num_workers else None
+        return _random.get_global()
 
     def set_random(self, state: Any) -> None:
-        if state is not None:
-            _random.set_global(state)
+        _random.set_global(state)
 
     def _seed_datapipe(self, seed: int | None) -> None:
         if seed is not None and isinstance(self.dataset, IterDataPipe):

@@ -25,7 +25,8 @@ class Sampling:
         self._stateful: Any = next(filter(is_stateful, chain), None)
         generators = (getattr(each, "generator", None) for each in (loader, *chain))
         self._generators = [each for each in generators if isinstance(each, torch.Generator)]
-        self._start = {"global": _random.get_global(), "generators": self._get_generators()}
+        # A sampler may shuffle in iter() or in its first next(), and others draw in between.
+        self._at_iter = self._at_first = self._get_random()
         self._is_endless = isinstance(loader.dataset, torch.utils.data.IterableDataset)
         self._drawn = 0
         self._exhausted = False
@@ -35,6 +36,8 @@ class Sampling:
         return self
 
     def __next__(self) -> Any:
+        if self._drawn == 0:
+            self._at_first = self._get_random()
         indices = next(self.iterator, _NOTHING)
         if indices is _NOTHING:
             self._exhausted = True
@@ -44,7 +47,8 @@ class Sampling:
 
     def state(self) -> dict[str, Any]:
         state = {
-            "start": self._start,
+            "at_iter": self._at_iter,
+            "at_first": self._at_first,
             "generators": self._get_generators(),
             "drawn": self._drawn,
             "exhausted": self._exhausted,
@@ -55,11 +59,10 @@ class Sampling:
         return state
 
     def resume(self, state: dict[str, Any]) -> None:
-        self._start, self._drawn = state["start"], state["drawn"]
-        self._exhausted = state["exhausted"]
+        self._at_iter, self._at_first = state["at_iter"], state["at_first"]
+        self._drawn, self._exhausted = state["drawn"], state["exhausted"]
         with _random.global_preserved():
-            _random.set_global(self._start["global"])
-            self._set_generators(self._start["generators"])
+            self._set_random(self._at_iter)
             if self._exhausted:
                 self._restore_at_end(state)
             else:
@@ -68,6 +71,7 @@ class Sampling:
 
     def _restore_midway(self, state: dict[str, Any]) -> None:
         self.iterator = self._load(state)
+        self._set_random(self._at_first)
         if "sampler" in state or "iterator" in state or self._is_endless:
             return
         for _ in range(self._drawn):
@@ -91,6 +95,13 @@ class Sampling:
         if "iterator" in state:
             iterator.load_state_dict(copy.deepcopy(state["iterator"]))
         return iterator  # type: ignore[no-any-return]
+
+    def _get_random(self) -> dict[str, Any]:
+        return {"global": _random.get_global(), "generators": self._get_generators()}
+
+    def _set_random(self, state: dict[str, Any]) -> None:
+        _random.set_global(state["global"])
+        self._set_generators(state["generators"])
 
     def _get_generators(self) -> list[bytes]:
         return [_random.get_generator(each) for each in self._generators]
