@@ -1,0 +1,30 @@
+import pytest
+from frameworks_rig import through_ringfeed, with_stock_loader
+
+pytest.importorskip("accelerate", reason="Accelerate is not installed")
+
+import train_accelerate as example
+from toy_data import Images
+
+import ringfeed.torch
+
+
+def carrying(steps):
+    return through_ringfeed(steps, steps * 16 * Images.SAMPLE_BYTES)
+
+
+def test_install_gives_the_stock_losses_also_when_resumed(tmp_path):
+    folder = str(tmp_path)
+    for step in (0, 2):
+        expected = with_stock_loader(example.train, folder, step)
+        assert len(expected) == 8 - step
+        with carrying(8 - step):
+            assert example.main(folder, str(step)) == expected
+
+
+@pytest.mark.slow
+def test_dispatched_batches_are_the_stock_ones(tmp_path):
+    for step in (0, 5):
+        expected = with_stock_loader(example.train, str(tmp_path), step, dispatch_batches=True)
+        with carrying(8 - step), ringfeed.torch.install():
+            assert example.train(str(tmp_path), step, dispatch_batches=True) == expected

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import pytest
+from frameworks_rig import through_ringfeed, torchrun, with_stock_loader
+
+pytest.importorskip("lightning", reason="Lightning is not installed")
+
+import train_lightning as example
+from toy_data import Images
+
+pytestmark = pytest.mark.timeout(600)
+
+STEPS = 12
+# In mid-epoch, after an epoch's last batch, and at an epoch's end; and the steps done by then.
+CHECKPOINTS = {"step=2": 2, "step=6": 6, "step=4": 4, "epoch=0": 4, "epoch=1": 8}
+
+
+def carrying(steps):
+    return through_ringfeed(steps, steps * 16 * Images.SAMPLE_BYTES)
+
+
+def test_install_gives_the_stock_losses_also_when_resumed(tmp_path):
+    expected = with_stock_loader(example.train, tmp_path / "stock")
+    assert len(expected) == STEPS
+    with carrying(STEPS):
+        assert example.main(["--folder", str(tmp_path)]) == expected
+
+    checkpoint = tmp_path / "step=6.ckpt"
+    expected = with_stock_loader(example.train, tmp_path / "stock", checkpoint)
+    with carrying(STEPS - 6):
+        assert example.main(["--resume", str(checkpoint)]) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}], ids=str)
+def test_our_loader_resumes_as_an_unbroken_run(tmp_path, options):
+    unbroken = with_stock_loader(example.train, tmp_path / "stock", **options)
+    with carrying(STEPS):
+        assert example.train(tmp_path, resumable=True, **options) == unbroken
+    for name, done in CHECKPOINTS.items():
+        with carrying(STEPS - done):
+            resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True, **options)
+        assert resumed == unbroken[done:], name
+
+
+@pytest.mark.slow
+def test_one_process_resumes_in_mid_epoch_without_the_callback(tmp_path, monkeypatch):
+    monkeypatch.setattr("ringfeed.lightning.ResumeLoaders", example.lightning.Callback)
+    unbroken = example.train(tmp_path, resumable=True)
+    with carrying(STEPS - 6):
+        assert example.train(tmp_path / "again", tmp_path / "step=6.ckpt", True) == unbroken[6:]
+
+
+@pytest.mark.slow
+def test_two_ranks_rebuild_our_loader_and_each_resumes_its_own(tmp_path):
+    torchrun(Path(__file__).with_name("lightning_rank.py"), tmp_path, *CHECKPOINTS)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    first_epoch = [index for runs in ranks for step, _ in runs["unbroken"][:4] for index in step]
+    assert sorted(first_epoch) == list(range(64))
+    for runs in ranks:
+        assert runs["unbroken"] == runs["stock"]
+        assert runs["ring_bytes"] >= STEPS * 8 * Images.SAMPLE_BYTES
+        for name, done in CHECKPOINTS.items():
+            assert runs[name] == runs["unbroken"][done:], name
+
+    with pytest.raises(ValueError, match="loaders of 2 ranks, and this job has 1"):
+        example.train(tmp_path / "alone", tmp_path / "step=2.ckpt", True)
