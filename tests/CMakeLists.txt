@@ -46,7 +46,7 @@ ringfeed_test_program(channel_test USES base codec ring channel
   SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
           channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp
           channel/polling_test.cpp channel/restart_test.cpp channel/slices_test.cpp
-          channel/stress_test.cpp)
+          channel/stress_test.cpp channel/surroundings_test.cpp)
 ringfeed_test(channel COMMAND channel_test)
 
 add_subdirectory(device)
@@ -56,6 +56,12 @@ if(RINGFEED_BUILD_CAPI)
 endif()
 if(RINGFEED_BUILD_TOOLS)
   add_subdirectory(tools)
+endif()
+
+# scripts/verify sets this, in build folders of its own.
+set(RINGFEED_VERIFY "" CACHE STRING "A check with a build of its own: orders or fuzz")
+if(RINGFEED_VERIFY)
+  add_subdirectory(verify/${RINGFEED_VERIFY})
 endif()
 
 # These run what users build, so once is enough: the sanitizer builds leave them out.

@@ -180,6 +180,7 @@ TEST_CASE("a handle whose receiver has gone never leads to another channel") {
 
 TEST_CASE("RINGFEED_DIR chooses the directory, with O_TMPFILE or without") {
   for (const bool has_tmpfile : {true, false}) {
+    if (!has_tmpfile && lacks_seccomp()) return;
     const fs::path directory = fs::temp_directory_path() / unique_name();
     CHECK(Child([&] {
             setenv("RINGFEED_DIR", directory.c_str(), 1);

@@ -11,12 +11,6 @@
 
 namespace {
 
-void fill_shm() {
-  std::ofstream filler("/dev/shm/filler");
-  while (filler << std::string(4096, 'x') << std::flush) {
-  }
-}
-
 template <class Action>
 void expect_no_room(Action action) {
   expect(fails(Errc::out_of_shared_memory, "--shm-size", action), "the remedy is named");
@@ -118,8 +112,8 @@ TEST_CASE("running out of descriptors is an error that names the remedy") {
 }
 
 TEST_CASE("a record that cannot be mapped stays until it can") {
-  if (sanitized) {
-    MESSAGE("skipped: a sanitizer cannot run with its address space limited");
+  if (sanitized || emulated()) {
+    MESSAGE("skipped: a sanitizer or an emulator cannot run with its address space limited");
     return;
   }
   CHECK(Child([] {
@@ -140,6 +134,7 @@ TEST_CASE("a record that cannot be mapped stays until it can") {
 }
 
 TEST_CASE("a kernel that cannot pre-fault still works") {
+  if (lacks_seccomp()) return;
   CHECK(Child([] {
           refuse_system_call(SYS_madvise, EINVAL, 2, 2);  // 22 and 23, but not MADV_DONTDUMP.
           Reader reader("");

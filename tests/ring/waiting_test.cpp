@@ -51,6 +51,7 @@ std::uint32_t state_of(const detail::Bell& bell) { return bell.state.load(); }
 TEST_CASE("no wake-up is lost") { CHECK_NOTHROW(ring_at_every_moment()); }
 
 TEST_CASE("no wake-up is lost where membarrier is refused") {
+  if (lacks_seccomp()) return;
   CHECK(Child([] {
           refuse_system_call(SYS_membarrier, EPERM);
           ring_at_every_moment();

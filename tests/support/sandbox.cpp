@@ -49,6 +49,12 @@ void with_small_shm(const std::string& size, const std::function<void()>& body) 
   }
 }
 
+void fill_shm() {
+  std::ofstream filler("/dev/shm/filler");
+  while (filler << std::string(4096, 'x') << std::flush) {
+  }
+}
+
 void refuse_system_call(long number, int error, unsigned argument, std::uint32_t bits) {
   const auto argument_offset =
       static_cast<std::uint32_t>(offsetof(seccomp_data, args) + 8UL * argument);
@@ -64,6 +70,11 @@ void refuse_system_call(long number, int error, unsigned argument, std::uint32_t
   expect(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
          "a seccomp filter can be set");
+}
+
+bool lacks_seccomp() {
+  if (emulated()) MESSAGE("skipped: the emulator has no seccomp");
+  return emulated();
 }
 
 void pin_to_one_cpu() {

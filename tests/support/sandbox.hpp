@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <string>
 
@@ -11,11 +12,20 @@ namespace test {
 /// Where the system allows no mount namespace, it says so and skips.
 void with_small_shm(const std::string& size, const std::function<void()>& body);
 
+/// For such a body: fills its /dev/shm with a file called filler.
+void fill_shm();
+
 /// Makes a system call fail with `error` in this process: always, or if its `argument` (counted
 /// from 0) has any of `bits`.
 void refuse_system_call(long number, int error, unsigned argument = 0, std::uint32_t bits = 0);
 
+/// If refuse_system_call() cannot work here, says that the test is skipped.
+bool lacks_seccomp();
+
 void pin_to_one_cpu();
+
+/// Whether this runs under qemu-user, which has no seccomp and keeps threads of its own.
+inline bool emulated() { return std::getenv("RINGFEED_TEST_EMULATED") != nullptr; }
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 inline constexpr bool sanitized = true;

@@ -1,0 +1,15 @@
+# For clang, with the whole build under -fsanitize=fuzzer-no-link,address,undefined.
+add_library(fuzz_loads OBJECT loads.cpp)
+target_compile_options(fuzz_loads PRIVATE -fno-sanitize=all)
+
+foreach(fuzzer decoder structure segment)
+  add_executable(fuzz_${fuzzer} ${fuzzer}.cpp)
+  target_link_libraries(fuzz_${fuzzer} PRIVATE fuzz_loads ringfeed_codec)
+  target_link_options(fuzz_${fuzzer} PRIVATE -fsanitize=fuzzer)
+endforeach()
+
+ringfeed_use_internals(fuzz_segment base ring)
+target_link_libraries(fuzz_segment PRIVATE ringfeed_channel)
+foreach(layer codec ring channel)
+  target_compile_options(ringfeed_${layer} PRIVATE -fsanitize-coverage=trace-loads)
+endforeach()

@@ -1,0 +1,310 @@
+// Small programs over the real ring, for Relacy to run in many orders: as they are, and with
+// faults.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "hooks.hpp"
+#include "lane_writer.hpp"
+#include "model.hpp"
+#include "seat_reader.hpp"
+
+namespace {
+
+using namespace ringfeed;
+using namespace ringfeed::detail;
+using hooks::Fault;
+using Kind = ring::Entry::Kind;
+
+enum class Target { nothing, stamp, tail, holders, bookmark, flags };
+Target target = Target::nothing;
+
+/// A party that may sleep makes the other fence, which would hide a weak order. One that polls,
+/// with its bell clear, does not.
+enum class Waiting { polls, sleeps, sleeps_without_membarrier };
+Waiting waiting = Waiting::polls;
+
+template <class Attempt>
+auto* await(Attempt attempt) {
+  for (Deadline deadline(waiting == Waiting::polls ? no_wait : forever);; model::yield()) {
+    if (auto* const result = attempt(deadline)) return result;
+  }
+}
+
+/// One lane with the least room, so that memory is soon used again.
+class Case {
+ public:
+  explicit Case(std::string_view name = "", Succession succession = Succession::none)
+      : reader_(name, {.options = {.senders = 1, .capacity = 64 * kib}, .succession = succession}),
+        writer_(reader_.handle(), {}) {
+    const Address address(reader_.handle());
+    const auto segment = address.open(address.find());
+    const Lane lane = segment->map_lane(0, Pages::expect);
+    Cursor& cursor = lane.control->cursors[0];
+    if (target == Target::stamp)
+      hooks::aim_at(&lane.slots->stamp, lane.slot_mask + 1, sizeof(Slot));
+    if (target == Target::holders) hooks::aim_at(&lane.blocks->holders, 8, sizeof(BlockSlot));
+    if (target == Target::tail) hooks::aim_at(&cursor.tail);
+    if (target == Target::bookmark) hooks::aim_at(&cursor.bookmark);
+    if (target == Target::flags) hooks::aim_at(&segment->header().seat_flags);
+    if (waiting == Waiting::polls) lane.sender_bell->state = reader_.seat().bell.state = 0;
+    model::require(peek().kind == Kind::joined);
+    reader_.pop();
+  }
+
+ protected:
+  void send(std::size_t size, int number) {
+    std::byte* const place =
+        await([&](Deadline& deadline) { return writer_.reserve(size, deadline); });
+    hooks::note_write(place);
+    place[0] = static_cast<std::byte>(number);
+    writer_.commit();
+  }
+
+  const FullEntry& peek() {
+    return *await([&](Deadline& deadline) { return reader_.peek(deadline); });
+  }
+
+  static void check(const std::byte* bytes, int number) {
+    hooks::note_read(bytes);
+    model::require(bytes[0] == static_cast<std::byte>(number));
+  }
+
+  SeatReader reader_;
+  LaneWriter writer_;
+};
+
+/// Records go round the ring, and each side waits for the other.
+struct Records : Case {
+  void thread(unsigned index) {
+    for (int number = 0; number < 6; ++number) {
+      if (index == 0) send(8 * kib, number);
+      if (index == 1) {
+        check(peek().bytes.data(), number);
+        reader_.pop();
+      }
+    }
+  }
+};
+
+/// The same through the quick paths, and with bells that are clear.
+struct Flood : Case {
+  Flood() {
+    for (int count = 0; count < 4200; ++count) {
+      send(64, 0);
+      peek();
+      reader_.pop();
+    }
+  }
+
+  void thread(unsigned index) {
+    for (int number = 1; number <= 4; ++number) {
+      if (index == 0) {
+        const std::array<std::byte, 64> record{static_cast<std::byte>(number)};
+        model::require(writer_.write_quickly(record));
+        writer_.ring_seats();
+      } else if (index == 1) {
+        const FullEntry* const quick = reader_.peek_quickly();
+        const FullEntry& entry = quick != nullptr ? *quick : peek();
+        model::require(entry.bytes[0] == static_cast<std::byte>(number));
+        if (!reader_.pop_quickly()) reader_.pop();
+      }
+    }
+  }
+};
+
+/// Blocks are lent, read and dropped on a third thread, and used again.
+struct Blocks : Case {
+  static constexpr int count = 4;
+  std::array<StorageRef, count> leases;
+  std::atomic<std::uint32_t> passed{0};
+
+  void thread(unsigned index) {
+    for (int number = 0; number < count; ++number) {
+      StorageRef& lease = leases[static_cast<std::size_t>(number)];
+      if (index == 0) {
+        send(32 * kib, number);
+      } else if (index == 1) {
+        const FullEntry& entry = peek();
+        lease = entry.record_lease;
+        passed.fetch_add(1, std::memory_order_release);
+        check(entry.bytes.data(), number);
+        reader_.pop();
+      } else {
+        while (static_cast<int>(passed.load(std::memory_order_acquire)) <= number) model::yield();
+        check(lease.bytes(), number);
+        lease = {};
+      }
+    }
+  }
+};
+
+/// A record is read again after the cursor has passed it, as by a successor.
+struct Bookmarks : Case {
+  Bookmarks() : Case("orders-" + std::to_string(getpid()), Succession::possible) {}
+
+  // The last overwrites the first, as soon as the bookmark has passed the second.
+  static constexpr std::array sizes{8 * kib, 8 * kib, 8 * kib, 7 * kib, 4 * kib};
+
+  void thread(unsigned index) {
+    const std::byte* first = nullptr;
+    for (int number = 0; const std::size_t size : sizes) {
+      if (index == 0) send(size, number);
+      if (index == 1) {
+        const std::byte* const bytes = peek().bytes.data();
+        check(bytes, number);
+        reader_.pop();
+        if (number == 0) first = bytes;
+        if (number == 1) check(first, 0);
+        if (number != 0) reader_.lane(0)->save(reader_.lane(0)->here(0));
+      }
+      ++number;
+    }
+  }
+};
+
+/// The receiver is stopped from another thread, after a commit that must still be delivered.
+struct Stop : Case {
+  void thread(unsigned index) {
+    if (index == 0) {
+      send(100, 1);
+      reader_.stop();
+    }
+    for (int looks = 0; index == 1 && looks < 30; ++looks) {
+      if (reader_.stopped()) return model::require(reader_.lane(0)->ready());
+    }
+  }
+};
+
+/// One bell alone, which has been clear.
+struct ClearBell {
+  Bell bell{};
+  Party party{};
+  Ringer ringer;
+  Sleeper sleeper{bell, party};
+  std::atomic<std::uint32_t> published{0};
+
+  void thread(unsigned index) {
+    for (std::uint32_t number = 1; number <= 2; ++number) {
+      if (index == 0) {
+        published.store(number, std::memory_order_release);
+        ringer.ring(bell);
+      } else if (index == 1) {
+        sleeper.note_progress();
+        sleeper.note_progress();
+        Deadline deadline(forever);
+        sleeper.wait([&] { return published.load(std::memory_order_acquire) >= number; }, deadline);
+      }
+    }
+  }
+};
+
+template <class Subject>
+constexpr model::Program program_of() {
+  static_assert(model::threads == 3);
+  struct Holder {
+    static Subject*& subject() {
+      static Subject* subject = nullptr;
+      return subject;
+    }
+  };
+  return {[] {
+            hooks::begin();
+            Holder::subject() = new Subject;
+          },
+          [](unsigned index) {
+            bool threw = false;
+            try {
+              Holder::subject()->thread(index);
+            } catch (const Error&) {
+              threw = true;
+            }
+            model::require(!threw);
+          },
+          [] {
+            delete Holder::subject();
+            hooks::end();
+          }};
+}
+
+struct Check {
+  const char* name;
+  model::Program program;
+  Waiting waiting;
+  std::uint64_t executions;
+  Fault fault = Fault::none;
+  Target target = Target::nothing;
+};
+
+using enum Waiting;
+using enum Fault;
+constexpr model::Program records = program_of<Records>();
+constexpr model::Program flood = program_of<Flood>();
+constexpr model::Program blocks = program_of<Blocks>();
+constexpr model::Program bookmarks = program_of<Bookmarks>();
+constexpr model::Program stop = program_of<Stop>();
+constexpr model::Program clear_bell = program_of<ClearBell>();
+
+const Check checks[] = {
+    {"stamp stored relaxed", records, polls, 1000, relaxed_writes, Target::stamp},
+    {"stamp loaded relaxed", records, polls, 1000, relaxed_reads, Target::stamp},
+    {"the same in a flood", flood, sleeps, 100, relaxed_reads, Target::stamp},
+    {"cursor stored relaxed", records, polls, 1000, relaxed_writes, Target::tail},
+    {"cursor loaded relaxed", records, polls, 1000, relaxed_reads, Target::tail},
+    {"holders cleared relaxed", blocks, polls, 1000, relaxed_writes, Target::holders},
+    {"holders loaded relaxed", blocks, polls, 1000, relaxed_reads, Target::holders},
+    {"bookmark stored relaxed", bookmarks, polls, 1000, relaxed_writes, Target::bookmark},
+    {"bookmark loaded relaxed", bookmarks, polls, 1000, relaxed_reads, Target::bookmark},
+    {"flags loaded relaxed", stop, polls, 1000, relaxed_reads, Target::flags},
+    {"no fence", clear_bell, sleeps, 500'000, no_fence},
+    {"no membarrier", clear_bell, sleeps, 100'000, no_membarrier},
+    {"no wake", records, sleeps, 1000, no_wake},
+
+    {"records, polling", records, polls, 3000},
+    {"records, sleeping", records, sleeps, 3000},
+    {"records, no membarrier", records, sleeps_without_membarrier, 3000},
+    {"flood", flood, sleeps, 200},
+    {"blocks, polling", blocks, polls, 3000},
+    {"blocks, sleeping", blocks, sleeps, 3000},
+    {"bookmarks, polling", bookmarks, polls, 3000},
+    {"bookmarks, sleeping", bookmarks, sleeps, 3000},
+    {"stop", stop, polls, 3000},
+    {"clear bell", clear_bell, sleeps, 500'000},
+};
+
+// In a process of its own, as Relacy abandons an execution that fails.
+bool is_as_expected(const Check& check) {
+  std::fflush(stdout);
+  if (fork() == 0) {
+    hooks::fault = check.fault;
+    hooks::membarrier_is_refused = check.waiting == Waiting::sleeps_without_membarrier;
+    waiting = check.waiting;
+    target = check.target;
+    std::uint64_t executions = check.executions;
+    const char* const finding = model::explore(check.program, executions);
+    const bool expected = (finding != nullptr) == (check.fault != Fault::none);
+    std::printf("%-28s %7lu executions: %s%s\n", check.name, executions,
+                finding != nullptr ? finding : "no fault found", expected ? "" : "  <-- WRONG");
+    std::fflush(stdout);
+    _exit(expected ? 0 : 1);
+  }
+  int status = 0;
+  wait(&status);
+  if (WIFSIGNALED(status)) std::printf("%-28s crashed\n", check.name);
+  return status == 0;
+}
+
+}  // namespace
+
+int main() {
+  // A case that fails leaves its name behind.
+  std::string directory = "/dev/shm/ringfeed-verify-XXXXXX";
+  if (mkdtemp(directory.data()) == nullptr) return 1;
+  setenv("RINGFEED_DIR", directory.c_str(), 1);
+  bool passed = true;
+  for (const Check& check : checks) passed &= is_as_expected(check);
+  std::filesystem::remove_all(directory);
+  return passed ? 0 : 1;
+}
