@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <ringfeed/detail/storage.hpp>
 #include <ringfeed/size.hpp>
 
 #include "deadline.hpp"
@@ -62,4 +63,18 @@ TEST_CASE("an object knows that it was inherited") {
           expect(!detail::Origin().inherited(), "the child's own is not");
         }).join() == 0);
   CHECK_FALSE(parents.inherited());
+}
+
+TEST_CASE_TEMPLATE("storage is let go by assigning nothing, in a template too", Unused, int) {
+  struct Counted final : detail::Storage {
+    void recycle() noexcept override { ++recycled; }
+    int recycled = 0;
+  } storage;
+  detail::StorageRef first(storage);
+  detail::StorageRef second;
+  second = first;
+  first = {};
+  CHECK(storage.recycled == 0);
+  second = {};
+  CHECK(storage.recycled == 1);
 }

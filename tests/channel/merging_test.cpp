@@ -1,6 +1,7 @@
 #include <set>
 
 #include "channel/channels.hpp"
+#include "support/sandbox.hpp"
 
 TEST_CASE("lanes with a backlog take turns, and a quiet one is not starved") {
   Receiver receiver("");
@@ -65,8 +66,10 @@ TEST_CASE("a receiver can name the lane") {
 }
 
 TEST_CASE("256 sender processes are served at once, and then 256 more") {
-  constexpr std::uint32_t senders = 256;
-  Receiver receiver("");
+  // A fork is slow under a sanitizer or an emulator.
+  const std::uint32_t senders = sanitized || emulated() ? 16 : 256;
+  Receiver receiver("",
+                    senders == 256 ? ReceiverOptions() : ReceiverOptions{.max_senders = senders});
   for (int wave = 0; wave < 2; ++wave) {
     const Gate leave;
     std::vector<Child> children;

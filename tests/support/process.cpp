@@ -78,9 +78,11 @@ void sleep_until_killed() {
 }
 
 void await_sleep(pid_t id) {
+  // Through task/, as qemu-user makes up a process's own stat file.
+  const std::string path = "/proc/" + std::to_string(id) + "/task/" + std::to_string(id) + "/stat";
   for (int asleep = 0; asleep < 3; usleep(1000)) {
     std::string line;
-    std::getline(std::ifstream("/proc/" + std::to_string(id) + "/stat"), line);
+    std::getline(std::ifstream(path), line);
     expect(!line.empty() && line[line.rfind(')') + 2] != 'Z', "the sleeper is alive");
     asleep = line[line.rfind(')') + 2] == 'S' ? asleep + 1 : 0;
   }

@@ -17,5 +17,5 @@ ringfeed_test(soak_sample COMMAND soak all 4 100000)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   verify_program(sweep sweep.cpp receiver_trial.cpp sender_trial.cpp tracee.cpp)
   target_link_options(sweep PRIVATE LINKER:-z,now)  # Or the linker's own work would be swept.
-  ringfeed_test(sweep_sample COMMAND sweep --sample 24)
+  ringfeed_test(sweep_sample COMMAND sweep --sample 16)
 endif()

@@ -42,8 +42,14 @@ class StorageRef {
     if (storage_ != nullptr) storage_->users_.fetch_add(1, std::memory_order_relaxed);
   }
   StorageRef(StorageRef&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
-  StorageRef& operator=(StorageRef other) noexcept {
-    std::swap(storage_, other.storage_);
+  // Not one operator that takes a value: in a template, clang 14 never destroys that in `x = {}`.
+  StorageRef& operator=(const StorageRef& other) noexcept {
+    if (this != &other) *this = StorageRef(other);
+    return *this;
+  }
+  StorageRef& operator=(StorageRef&& other) noexcept {
+    StorageRef old(std::move(other));
+    std::swap(storage_, old.storage_);
     return *this;
   }
   ~StorageRef() {
