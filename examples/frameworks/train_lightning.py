@@ -39,11 +39,13 @@ def train(
     resume: Path | None = None,
     resumable: bool = False,
     devices: int = 1,
-    **loader_options: Any,
+    persistent_workers: bool = False,
+    **trainer_options: Any,
 ) -> list[tuple[list[int], float]]:
     """Returns the samples and the loss of each step. An epoch has four."""
     lightning.seed_everything(0, verbose=False)
-    options = {"batch_size": 16 // devices, "shuffle": True, "num_workers": 2} | loader_options
+    options = {"batch_size": 16 // devices, "shuffle": True, "num_workers": 2}
+    options["persistent_workers"] = persistent_workers
     callbacks: list[lightning.Callback] = [
         ModelCheckpoint(folder, "{step}", every_n_train_steps=2, save_top_k=-1),
         ModelCheckpoint(folder, "{epoch}", every_n_epochs=1, save_top_k=-1),
@@ -61,6 +63,7 @@ def train(
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
+        **trainer_options,
     )
     model = Classifier()
     trainer.fit(model, loader, ckpt_path=resume)

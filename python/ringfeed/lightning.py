@@ -22,23 +22,25 @@ class ResumeLoaders(Callback):  # type: ignore[misc, unused-ignore]
 
     def __init__(self) -> None:
         self._loaded: list[dict[str, Any]] | None = None
+        self._epoch = 0  # That of the latest batch, and so of the loaders' states.
+
+    def on_train_batch_start(self, trainer: Any, *batch: Any, **named: Any) -> None:
+        self._epoch = _epoch_of(trainer)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         loaders = _training_loaders(trainer)
         if not loaders or "loops" not in checkpoint:
             return
         states = [loader.state_dict() for loader in loaders]
-        for state in states:
-            if trainer.is_last_batch and state["epoch"] is not None:
-                state["epoch"]["finished"] = True
-        checkpoint[_KEY] = [states] * trainer.world_size
+        ranks = [states] * trainer.world_size
         if trainer.world_size > 1:
-            torch.distributed.all_gather_object(checkpoint[_KEY], states)
+            torch.distributed.all_gather_object(ranks, states)
+        checkpoint[_KEY] = {"epoch": self._epoch, "ranks": ranks}
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit" or _KEY not in checkpoint:
             return
-        ranks = checkpoint[_KEY]
+        self._epoch, ranks = checkpoint[_KEY]["epoch"], checkpoint[_KEY]["ranks"]
         if len(ranks) != trainer.world_size:
             raise BadValue(
                 f"the checkpoint has loaders of {len(ranks)} ranks, and this job has "
@@ -49,6 +51,7 @@ class ResumeLoaders(Callback):  # type: ignore[misc, unused-ignore]
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         states, self._loaded = self._loaded, None
         if states is None:
+            self._epoch = _epoch_of(trainer)
             return
         loaders = _training_loaders(trainer)
         if len(loaders) != len(states):
@@ -56,11 +59,19 @@ class ResumeLoaders(Callback):  # type: ignore[misc, unused-ignore]
                 f"the checkpoint has {len(states)} ringfeed DataLoaders, and this job trains on "
                 f"{len(loaders)}; resume with the same ones"
             )
+        epoch = _epoch_of(trainer)
         for loader, state in zip(loaders, states, strict=True):
-            _set_epoch(loader, trainer.fit_loop.epoch_progress.current.processed)
+            if epoch > self._epoch and state["epoch"] is not None:
+                state = state | {"epoch": state["epoch"] | {"finished": True}}
+            _set_epoch(loader, epoch)
             loader.load_state_dict(state)
         # In place of the iterator that Lightning has made already.
         iter(trainer.fit_loop._data_fetcher)
+
+
+def _epoch_of(trainer: Any) -> int:
+    """The number that Lightning gives to samplers."""
+    return int(trainer.fit_loop.epoch_progress.current.processed)
 
 
 def _training_loaders(trainer: Any) -> list[DataLoader[Any]]:

@@ -6,6 +6,7 @@ from frameworks_rig import through_ringfeed, torchrun, with_stock_loader
 
 pytest.importorskip("lightning", reason="Lightning is not installed")
 
+import torch
 import train_lightning as example
 from toy_data import Images
 
@@ -42,6 +43,34 @@ def test_our_loader_resumes_as_an_unbroken_run(tmp_path, options):
         with carrying(STEPS - done):
             resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True, **options)
         assert resumed == unbroken[done:], name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "checkpoints"),
+    [
+        ({"val_check_interval": 1.0}, {"step=4": 4, "epoch=0": 4}),
+        ({"val_check_interval": 2}, {"step=4": 4, "step=6": 6, "epoch=0": 4}),
+        ({"limit_train_batches": 3, "limit_val_batches": 0}, {"step=4": 4, "epoch=0": 3}),
+    ],
+    ids=str,
+)
+def test_it_resumes_around_validation_and_short_epochs(tmp_path, monkeypatch, options, checkpoints):
+    # With a generator of its own, validating leaves the next epoch's shuffle alone.
+    validation = torch.utils.data.DataLoader(range(2), generator=torch.Generator())
+    monkeypatch.setattr(example.Classifier, "val_dataloader", lambda self: validation)
+    monkeypatch.setattr(example.Classifier, "validation_step", lambda self, batch: None)
+    unbroken = example.train(tmp_path, resumable=True, **options)
+    for name, done in checkpoints.items():
+        resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True, **options)
+        assert resumed == unbroken[done:], name
+
+
+@pytest.mark.slow
+def test_an_epoch_that_lightning_counts_as_ended_is_followed_by_a_whole_one(tmp_path):
+    example.train(tmp_path, resumable=True, max_steps=6)
+    resumed = example.train(tmp_path / "again", tmp_path / "epoch=1.ckpt", True)
+    assert sorted(index for step, _ in resumed for index in step) == list(range(64))
 
 
 @pytest.mark.slow
