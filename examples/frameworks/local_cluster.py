@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from unittest import mock
 
-import ray
+import ray.data
 from ray._private import node, ray_constants
 from ray.cluster_utils import Cluster
 
@@ -24,7 +24,6 @@ def two_nodes(trainers: int = 2, store_bytes: int = 200 << 20) -> Iterator[None]
             "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Or Ray would write one under ~/.ray.
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this means "loopback only".
-            "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
             "RAY_raylet_start_wait_time_s": "60",
             "RAY_worker_register_timeout_seconds": "300",
             "RAY_worker_niceness": "0",  # At Ray's 15, workers starve on a busy machine.
@@ -48,5 +47,6 @@ def two_nodes(trainers: int = 2, store_bytes: int = 200 << 20) -> Iterator[None]
         cluster.add_node(**head, **each)
         cluster.add_node(num_cpus=1, **each)
         stack.callback(ray.shutdown)
-        ray.init(address=cluster.address, _node_ip_address=LOOPBACK)
+        ray.init(address=cluster.address, _node_ip_address=LOOPBACK, log_to_driver=False)
+        ray.data.DataContext.get_current().enable_progress_bars = False
         yield
