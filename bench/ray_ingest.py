@@ -65,8 +65,8 @@ def report(ours: list[dict[str, float]], rays: list[dict[str, float]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--batches", type=int, default=100, help="in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", type=int, default=60, help="in each round")
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--step-ms", type=float, default=10)
     options = parser.parse_args()

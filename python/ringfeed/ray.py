@@ -120,7 +120,7 @@ class Batches:
         self._open_channel = open_channel
         self._start_timeout = start_timeout
         self._totals = collections.Counter(dict.fromkeys(_COUNTERS, 0))
-        self._epoch: weakref.ref[_Epoch] | None = None
+        self._epoch: Callable[[], _Epoch | None] = lambda: None  # A weak reference, later.
         # Now, so that it starts while the trainer builds its model.
         self._feeder = _FeederHandle(*self._source)
 
@@ -136,7 +136,7 @@ class Batches:
     def stats(self) -> dict[str, Any]:
         """As `Receiver.stats()` over all epochs so far, with `trainer_wait_seconds`."""
         totals = self._totals.copy()
-        epoch = self._epoch and self._epoch()
+        epoch = self._epoch()
         if epoch is not None and not epoch.receiver.closed:
             totals.update(epoch.receiver.stats())
         return dict(totals)
@@ -153,7 +153,7 @@ class Batches:
         self.close()
 
     def _leave_epoch(self, reason: str) -> None:
-        if epoch := self._epoch and self._epoch():
+        if epoch := self._epoch():
             epoch.end(Stopped(reason))
 
 
