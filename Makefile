@@ -43,8 +43,12 @@ sanitize:
 	  ctest --preset $$preset --parallel $(JOBS) || exit; \
 	done
 
-verify soak: configure
-	scripts/$@ $(ARGS)
+verify: configure
+	@scripts/install-packages verify
+	scripts/verify $(ARGS)
+
+soak: configure
+	scripts/soak $(ARGS)
 
 lint: python
 	@scripts/install-packages lint

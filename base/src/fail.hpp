@@ -10,10 +10,13 @@ namespace ringfeed::detail {
 
 std::string vformat(fmt::string_view pattern, fmt::format_args arguments);
 
-template <class... Arguments>
-std::string format(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
-  return detail::vformat(pattern, fmt::make_format_args(arguments...));
-}
+/// An object, so that an argument from namespace std cannot bring std::format into the call.
+inline constexpr struct Formatter {
+  template <class... Arguments>
+  std::string operator()(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) const {
+    return detail::vformat(pattern, fmt::make_format_args(arguments...));
+  }
+} format;
 
 /// Throws the class of Error that goes with `code`.
 [[noreturn]] void throw_error(Errc code, const std::string& message);

@@ -72,7 +72,9 @@ def isolated(function: Callable[..., Any], *arguments: Any, watch_memory: bool =
 
     def run() -> None:
         os.setpgid(0, 0)
-        outlet.send(function(*arguments))
+        result = function(*arguments)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Some peers complain as they are ended.
+        outlet.send(result)
 
     child = context.Process(target=run)
     child.start()

@@ -1,6 +1,7 @@
 """Times ringfeed's DataLoader beside the stock one and its peers, in interleaved rounds."""
 
 import argparse
+import importlib
 import statistics
 from collections.abc import Iterable
 
@@ -74,6 +75,8 @@ def main() -> None:
         parser.error(f"there is no workload {unknown.pop()!r}")
 
     torch.set_num_threads(1)
+    for peer in ("grain", "spdl.pipeline", "torchdata.nodes") if options.peers else ():
+        importlib.import_module(peer)  # So that it is no part of the time to the first batch.
     field = contenders.ON_GPU if options.gpu else contenders.BASIC
     print(f"torch {torch.__version__}, {options.workers} workers; median (least to most)")
     for name in options.workloads:

@@ -19,19 +19,10 @@ bool wants_block(const OutgoingItem& item) {
   return item.payload_bytes >= large_tensor && item.dtype != DType::string;
 }
 
-// While a channel has a receiver, its address leads to no other segment.
-std::shared_ptr<Segment> segment_of(std::string_view channel) {
-  const Address address(channel);
-  Descriptor file = address.find();
-  return file ? address.open(std::move(file)) : nullptr;
-}
-
 }  // namespace
 
 Outbox::Outbox(std::string_view channel, const SenderOptions& options)
-    : writer_(channel, options),
-      segment_(segment_of(channel)),
-      exceptions_at_start_(std::uncaught_exceptions()) {
+    : writer_(channel, options), exceptions_at_start_(std::uncaught_exceptions()) {
   blocks_.reserve(max_entry_blocks);
 }
 
@@ -292,9 +283,8 @@ void Outbox::abort(std::string_view reason) noexcept {
 std::vector<ReceiverStatus> Outbox::receivers() const {
   using State = ReceiverStatus::State;
   std::vector<ReceiverStatus> seats(writer_.geometry().seats, {.state = State::closed});
-  if (!segment_) return seats;
-  const Header& header = segment_->header();
-  const Presence visitor(segment_->file());
+  const Header& header = writer_.segment().header();
+  const Presence visitor(writer_.segment().file());
   for (std::uint32_t seat = 0; seat < seats.size(); ++seat) {
     // A receiver locks before it says that it is there, and says that it has closed before it
     // unlocks.

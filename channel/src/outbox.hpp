@@ -78,7 +78,6 @@ class Outbox {
   void require_idle() const;
 
   LaneWriter writer_;
-  std::shared_ptr<Segment> segment_;  // Null if its receivers went while the lane was being taken.
   int exceptions_at_start_;
   bool finished_ = false;
   std::array<std::byte, LaneWriter::max_farewell_bytes> farewell_room_{};

@@ -40,16 +40,6 @@ int numpy_type(DType dtype) {
   return found != numpy_types.end() ? found->second : NPY_NOTYPE;
 }
 
-// Never released: they last as long as torch does.
-struct {
-  nb::handle tensor_type;
-  nb::handle to_dlpack;
-  nb::handle from_numpy;
-  nb::handle requires_grad;
-  nb::handle is_neg;
-  nb::handle is_conj;
-} torch;
-
 PyArrayObject* as_array(nb::handle object) {
   return reinterpret_cast<PyArrayObject*>(object.ptr());
 }
@@ -57,18 +47,6 @@ PyArrayObject* as_array(nb::handle object) {
 detail::Bytes bytes_of(PyArrayObject* array) {
   return {static_cast<const std::byte*>(PyArray_DATA(array)),
           static_cast<std::size_t>(PyArray_NBYTES(array))};
-}
-
-bool is_true(PyObject* result) { return checked(result).is(Py_True); }
-
-// Of an array that is dense; the stride of an axis of one element means nothing.
-bool is_row_major(const nb::dlpack::dltensor& tensor) {
-  std::int64_t step = 1;
-  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; --axis) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != step) return false;
-    step *= tensor.shape[axis];
-  }
-  return true;
 }
 
 HeldTensor make_raw(std::string_view dtype, const std::vector<std::int64_t>& dims,
@@ -108,33 +86,6 @@ std::optional<HeldTensor> hold_numpy(nb::handle object) {
   return HeldTensor{{detail::Checked{}, found->first, shape, bytes_of(array)}, nb::borrow(object)};
 }
 
-std::optional<HeldTensor> hold_torch(nb::handle object) {
-  if (!object.type().is(torch.tensor_type) ||
-      is_true(PyObject_GetAttr(object.ptr(), torch.requires_grad.ptr())) ||
-      is_true(PyObject_CallMethodNoArgs(object.ptr(), torch.is_neg.ptr())) ||
-      is_true(PyObject_CallMethodNoArgs(object.ptr(), torch.is_conj.ptr()))) {
-    return std::nullopt;
-  }
-  // It refuses sparse, nested and quantized tensors, and in older releases some dtypes.
-  nb::object capsule = nb::steal(PyObject_CallOneArg(torch.to_dlpack.ptr(), object.ptr()));
-  const auto* const tensor = static_cast<const nb::dlpack::dltensor*>(
-      capsule.is_valid() ? PyCapsule_GetPointer(capsule.ptr(), "dltensor") : nullptr);
-  if (tensor == nullptr) {
-    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
-    PyErr_Clear();
-    return std::nullopt;
-  }
-  const std::optional<DType> dtype = from_dlpack_type(tensor->dtype);
-  if (!dtype || tensor->device.device_type != nb::device::cpu::value || tensor->data == nullptr ||
-      !is_row_major(*tensor)) {
-    return std::nullopt;
-  }
-  const TensorSpec spec{*dtype, Shape({tensor->shape, static_cast<std::size_t>(tensor->ndim)})};
-  const detail::Bytes bytes(static_cast<const std::byte*>(tensor->data) + tensor->byte_offset,
-                            size_bytes(spec));
-  return HeldTensor{{detail::Checked{}, spec.dtype, spec.shape, bytes}, std::move(capsule)};
-}
-
 std::optional<HeldTensor> hold_raw(nb::handle object) {
   if (!nb::isinstance<HeldTensor>(object)) return std::nullopt;
   return nb::cast<const HeldTensor&>(object);
@@ -169,9 +120,12 @@ nb::handle seal(nb::handle view) {
   return PyArray_BASE(as_array(first));
 }
 
-std::optional<nb::object> torch_view(DType dtype, nb::handle array) {
-  if (!torch.from_numpy.is_valid() || !numpy_has(dtype)) return std::nullopt;
-  return checked(PyObject_CallOneArg(torch.from_numpy.ptr(), array.ptr()));
+Shape with_rows(const Shape& shape, std::size_t rows) {
+  Shape result;
+  std::int64_t* const dims = result.resize(shape.size() + 1);
+  dims[0] = static_cast<std::int64_t>(rows);
+  std::ranges::copy(shape, dims + 1);
+  return result;
 }
 
 nb::object to_tuple(std::span<const std::int64_t> dims) {
@@ -190,17 +144,6 @@ void bind_arrays(nb::module_& module) {
              nb::object data) { new (self) HeldTensor(make_raw(dtype, shape, std::move(data))); },
           "dtype"_a, "shape"_a, "data"_a);
   module.def("import_dlpack", &import_dlpack, "source"_a);
-  module.def(
-      "use_torch",
-      [](nb::object tensor_type, nb::object to_dlpack, nb::object from_numpy) {
-        torch = {tensor_type.release(),
-                 to_dlpack.release(),
-                 from_numpy.release(),
-                 PyUnicode_InternFromString("requires_grad"),
-                 PyUnicode_InternFromString("is_neg"),
-                 PyUnicode_InternFromString("is_conj")};
-      },
-      "tensor_type"_a, "to_dlpack"_a, "from_numpy"_a);
 }
 
 }  // namespace ringfeed::python

@@ -14,6 +14,7 @@ namespace ringfeed::python {
 struct HeldTensor {
   TensorView view;
   nb::object owner;
+  bool is_torch = false;  // It is to arrive as a torch tensor.
 };
 
 /// These give nothing unless the object is exactly of that type, dense, and needs no more said.
@@ -35,6 +36,8 @@ nb::handle seal(nb::handle view);
 /// Nothing until Python code has called use_torch(), or if torch has no such NumPy dtype.
 std::optional<nb::object> torch_view(DType dtype, nb::handle array);
 
+/// With a new first axis.
+Shape with_rows(const Shape& shape, std::size_t rows);
 nb::object to_tuple(std::span<const std::int64_t> dims);
 
 }  // namespace ringfeed::python

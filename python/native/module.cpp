@@ -19,6 +19,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_outfeed(module);
   bind_receiver(module);
   bind_sender(module);
+  bind_collate(module);
+  bind_torch(module);
   bind_watchdog(module);
   module.attr("version") = RINGFEED_VERSION;
   module.def("parse_size", &ringfeed::parse_size, "text"_a);

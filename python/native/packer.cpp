@@ -124,8 +124,10 @@ bool Packer::put_array(nb::handle value) {
     return true;
   }
   std::optional<HeldTensor> held = hold_numpy(value);
-  const bool from_torch = !held && (held = hold_torch(value));
-  if (!held && !(held = hold_raw(value))) return false;
+  if (!held) held = hold_torch(value);
+  if (!held) held = hold_raw(value);
+  if (!held) return false;
+  const bool from_torch = held->is_torch;
 
   const std::size_t index = tensors_.size();
   tensor_bytes_ += held->view.bytes().size();

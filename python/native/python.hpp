@@ -28,12 +28,14 @@ inline nb::object to_str(std::string_view text) {
 
 void bind_arrays(nb::module_& module);
 void bind_codec(nb::module_& module);
+void bind_collate(nb::module_& module);
 void bind_dataflow(nb::module_& module);
 void bind_device_tensor(nb::module_& module);
 void bind_errors();
 void bind_outfeed(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
+void bind_torch(nb::module_& module);
 void bind_watchdog(nb::module_& module);
 
 }  // namespace ringfeed::python

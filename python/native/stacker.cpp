@@ -105,10 +105,7 @@ class Stacker {
         return unpacker_.make(tensor_in(row), as_torch);
       });
     }
-    Shape shape;
-    std::int64_t* const dims = shape.resize(first.shape().size() + 1);
-    dims[0] = std::ssize(datasets_);
-    std::ranges::copy(first.shape(), dims + 1);
+    const Shape shape = with_rows(first.shape(), datasets_.size());
 
     const std::size_t row_bytes = first.bytes().size();
     const auto size = static_cast<std::int64_t>(row_bytes * datasets_.size());

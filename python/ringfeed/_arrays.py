@@ -96,7 +96,7 @@ def strings_from_list(shape: Shape, strings: list[bytes]) -> Array | np.bytes_:
 
 def foreign_array(value: Any, allocate: Allocate | None) -> Array | _native.RawTensor | None:
     """An object with DLPack or the buffer protocol, as something that can be sent."""
-    if hasattr(value, "__dlpack__"):
+    if hasattr(type(value), "__dlpack__"):
         with contextlib.suppress(BufferError, RuntimeError, TypeError):
             return np.from_dlpack(value)
         try:

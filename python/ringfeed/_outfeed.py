@@ -48,7 +48,7 @@ class _DeviceReducer(Reducer):
             return "", _native.hold_own(value._memory)
         torch = sys.modules.get("torch")
         is_torch = torch is not None and isinstance(value, torch.Tensor)
-        if not hasattr(value, "__dlpack_device__") or (is_torch and not value.is_cuda):
+        if not hasattr(type(value), "__dlpack_device__") or (is_torch and not value.is_cuda):
             return super().reduce_array(value)
         kind, ordinal = value.__dlpack_device__()
         if kind != CUDA:

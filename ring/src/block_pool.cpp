@@ -95,16 +95,16 @@ void BlockPool::end_draft(Block& block) noexcept {
 }
 
 std::unique_ptr<Draft> BlockPool::draft(std::size_t bytes, const Audience& audience) {
-  // A draft may be kept for ever, and the rest must do for any slice. A block is at most twice
-  // the size that was asked for.
+  // A draft may be kept for ever, and the rest must do for any slice.
   const std::size_t spare = entry_room() - entry_limit(segment_.geometry()) / 2;
   BlockRef ref{.index = no_block, .label = 0, .bytes = bytes};
-  if (bytes == 0 || drafts_.size() == max_drafts || bytes >= spare / 2 ||
-      2 * align_up(bytes, page_) >= spare || !take({&ref, 1}, audience, false)) {
+  if (bytes == 0 || drafts_.size() == max_drafts || bytes >= spare ||
+      !take({&ref, 1}, audience, false)) {
     return nullptr;
   }
   Block& block = blocks_[ref.index];
-  idle_.push_back(ref.index);  // In case the next line throws.
+  idle_.push_back(ref.index);  // Until it is certain to be a draft.
+  if (block.size >= spare) return nullptr;
   std::unique_ptr<Draft> draft(new Draft(ref.index, block.mapping));
   idle_.pop_back();
   block.draft_dropped = draft->dropped_;

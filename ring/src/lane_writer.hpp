@@ -31,6 +31,7 @@ class LaneWriter {
   ~LaneWriter() { close({}); }
 
   const Geometry& geometry() const { return geometry_; }
+  const Segment& segment() const { return *segment_; }
   std::uint32_t lane() const { return lane_.index; }
 
   /// What the blocks of an entry may come to, besides its drafts.

@@ -246,12 +246,47 @@ def test_types_survive():
         lambda index: torch.ones(9000).as_subclass(Tagged),
         lambda index: torch.ones(9000, dtype=torch.bfloat16),
         lambda index: torch.ones(90, 100).T * index,
+        lambda index: [index, index / 2, index > 0, 0.5 if index else 1, np.float32(index), b"b"],
+        lambda index: {
+            "a": ("s", {"b": "t"}, []),
+            5: Pair(np.ones(2, ">f4").astype("f2"), torch.ones(1) * 1j),
+        },
+        lambda index: (torch.tensor([1j]), np.zeros(2, bool), np.array(index)),
+        lambda index: "text",
         lambda index: (torch.tensor(index), torch.empty(0), np.ones((100, 100)) * index),
     ],
 )
 def test_default_collate_gives_what_it_does_in_a_stock_worker(sample):
     options = {"dataset": Samples(3, sample), "batch_size": 3, "num_workers": 1}
     assert_same(list(DataLoader(**options)), list(stock.DataLoader(**options)))
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda index: torch.ones(index + 1),
+        lambda index: [0] * index,
+        lambda index: {index: 0},
+        lambda index: 2**63 * index,
+        lambda index: None,
+        lambda index: torch.ones(1, requires_grad=True),
+    ],
+)
+def test_default_collate_fails_as_it_does_in_a_stock_worker(sample):
+    def failure(loader_class):
+        batches = iter(loader_class(Samples(2, sample), 2, num_workers=1))
+        with pytest.raises(Exception, match="worker process 0") as caught:
+            next(batches)
+        batches._shutdown_workers()
+        return caught.type, str(caught.value).splitlines()[-1]
+
+    assert failure(DataLoader) == failure(stock.DataLoader)
+
+
+def test_a_rule_added_to_default_collate_is_followed(monkeypatch):
+    rules = stock._utils.collate.default_collate_fn_map
+    monkeypatch.setitem(rules, int, lambda batch, collate_fn_map: sum(batch))
+    assert list(DataLoader(range(4), 2, num_workers=1)) == [1, 5]
 
 
 def test_a_cycle_or_a_deep_nest_survives():

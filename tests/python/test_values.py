@@ -101,11 +101,7 @@ def test_structures_need_no_pickle(value):
 def test_other_arrays_arrive_as_numpy():
     class OnlyDlpack:
         def __init__(self, tensor):
-            self.__dlpack__ = tensor.__dlpack__
-            self.__dlpack_device__ = tensor.__dlpack_device__
-
-    class OnlyDlpackByClass:
-        tensor = torch.arange(6).reshape(2, 3).T.to(torch.bfloat16)
+            self.tensor = tensor
 
         def __dlpack__(self, **options):
             return self.tensor.__dlpack__(**options)
@@ -116,7 +112,7 @@ def test_other_arrays_arrive_as_numpy():
     got = round_trip(
         [
             OnlyDlpack(torch.arange(4)[::2]),
-            OnlyDlpackByClass(),
+            OnlyDlpack(torch.arange(6).reshape(2, 3).T.to(torch.bfloat16)),
             array.array("h", [1, 2]),
             memoryview(b"abcd")[::2],
             np.array([1, 2], ">i4"),

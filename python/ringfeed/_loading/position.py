@@ -21,7 +21,7 @@ REPLAY: Final = True
 # Looking at the random generators costs as much as a small batch. Until one is seen to be used,
 # it is done for the first batches, and then only this often.
 _CLOSE_LOOKS = 32
-_SECONDS_BETWEEN_LOOKS = 0.002
+_SECONDS_BETWEEN_LOOKS = 0.01
 
 
 class Stateful(Protocol):

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data._utils import collate
 
-from .. import _torch_values
+from .. import _native, _torch_values
 from .._loading import worker
 
 
@@ -25,6 +26,14 @@ def hook_default_collate() -> None:
         collate.default_collate_fn_map[torch.Tensor] = _stack_tensors
 
 
+def collate_for_sending(samples: Any) -> Any:
+    """Stands in for a `collate_fn` that is `default_collate` itself. Only the lane can read the
+    result, which arrives as that of `default_collate`."""
+    if type(samples) is not list or collate.default_collate_fn_map != _USUAL_MAP:
+        return collate.default_collate(samples)
+    return _native.collate_for_sending(samples, worker.allocate, collate.default_collate)
+
+
 def _stack_tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
     first = batch[0]
     if first.is_nested or first.layout is not torch.strided:
@@ -36,3 +45,15 @@ def _stack_tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: Any = None)
     else:
         out = first.new(0).resize_(shape)
     return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
+
+
+# What the map holds in a worker, unless someone has changed or added a rule.
+_USUAL_MAP = {
+    torch.Tensor: _stack_tensors,
+    np.ndarray: collate.collate_numpy_array_fn,
+    (np.bool_, np.number, np.object_): collate.collate_numpy_scalar_fn,
+    float: collate.collate_float_fn,
+    int: collate.collate_int_fn,
+    str: collate.collate_str_fn,
+    bytes: collate.collate_str_fn,
+}

@@ -38,6 +38,8 @@ class TorchJob:
             id=worker, num_workers=self.num_workers, seed=seed, dataset=self.dataset
         )
         _collate.hook_default_collate()
+        if self.auto_collation and self.collate_fn is torch.utils.data.default_collate:
+            self.collate_fn = _collate.collate_for_sending
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
 
