@@ -56,7 +56,7 @@ lint: python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	run-clang-tidy -quiet -j $(JOBS) -p build/release
+	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -j $(JOBS) -p build/release
 
 format: python
 	@scripts/install-packages lint

@@ -4,10 +4,12 @@ import contextlib
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,14 @@ class Timing:
     trainer_cpu_ms: float
     """For each batch: all of the trainer's threads, less its reading of the batch."""
     first_batch_ms: float
+
+
+@dataclass
+class Memory:
+    pss: float
+    """In MiB. It misses shared memory that is on its way, and so mapped by no process."""
+    whole: float
+    """The same, with all the shared memory that the machine has gained."""
 
 
 def read(batch: Any) -> None:
@@ -60,13 +70,14 @@ def time_loader(contender: Contender, work: Workload, workers: int) -> Timing:
     return Timing(count / seconds, 1e3 * (cpu - reading) / count, 1e3 * first)
 
 
-def load_some(contender: Contender, work: Workload, workers: int, count: int) -> None:
+def load_some(contender: Contender, work: Workload, workers: int, count: int, step: float) -> None:
     for batch in itertools.islice(contender(work, workers), count):
         read(batch)
+        time.sleep(step)
 
 
 def isolated(function: Callable[..., Any], *arguments: Any, watch_memory: bool = False) -> Any:
-    """The result of the call, or with `watch_memory` the peak PSS of all its processes, in MiB."""
+    """The result of the call, or with `watch_memory` the peak Memory of all its processes."""
     context = multiprocessing.get_context("fork")
     results, outlet = context.Pipe(duplex=False)
 
@@ -79,23 +90,29 @@ def isolated(function: Callable[..., Any], *arguments: Any, watch_memory: bool =
     child = context.Process(target=run)
     child.start()
     outlet.close()
-    peak = 0
+    shared_before = psutil.virtual_memory().shared
+    peak = Memory(0, 0)
     try:
         while not results.poll(0.01 if watch_memory else None):
-            peak = max(peak, _pss_of_family(child.pid))
+            now = _memory_of_family(child.pid, shared_before)
+            peak = Memory(max(peak.pss, now.pss), max(peak.whole, now.whole))
         result = results.recv()
     finally:
         child.join(3)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)  # Some peers never end their workers.
         child.join()
-    return peak / 2**20 if watch_memory else result
+    return peak if watch_memory else result
 
 
-def _pss_of_family(pid: int) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
+def _memory_of_family(pid: int, shared_before: int) -> Memory:
+    shared = (psutil.virtual_memory().shared - shared_before) / 1024
+    pss = mapped = 0
+    with contextlib.suppress(psutil.Error, OSError):
         trainer = psutil.Process(pid)
         for each in (trainer, *trainer.children(recursive=True)):
-            total += each.memory_full_info().pss
-    return total
+            text = Path(f"/proc/{each.pid}/smaps_rollup").read_text()
+            fields = dict(re.findall(r"(\w+): +(\d+)", text))
+            pss += int(fields.get("Pss", 0))
+            mapped += int(fields.get("Pss_Shmem", 0))
+    return Memory(pss / 1024, (pss - mapped + shared) / 1024)

@@ -53,12 +53,15 @@ def compare(
 
 
 def compare_memory(work: Workload, workers: int) -> None:
-    for name in ("ringfeed", "stock"):
-        for count in (work.batches, 10 * work.batches):
-            peak = isolated(
-                load_some, contenders.BASIC[name], work, workers, count, watch_memory=True
+    for count, step in ((work.batches, 0), (10 * work.batches, 0), (12, 0.2)):
+        for name in ("ringfeed", "stock"):
+            arguments = contenders.BASIC[name], work, workers, count, step
+            peak = isolated(load_some, *arguments, watch_memory=True)
+            print(
+                f"  {name:9} {count:5} steps of {step:3} s: peak PSS {peak.pss:4.0f} MiB, "
+                f"{peak.whole:4.0f} with unmapped shared memory",
+                flush=True,
             )
-            print(f"  {name:17} peak PSS over {count} batches: {peak:.0f} MiB", flush=True)
 
 
 def main() -> None:

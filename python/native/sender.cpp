@@ -15,6 +15,7 @@ using Name = std::optional<std::string_view>;
 // So little is tried with the GIL held, as getting that back could take far longer.
 constexpr std::size_t quick_bytes = 16 * detail::kib;
 constexpr std::size_t quick_tensors = 12;
+constexpr std::size_t worth_waiting_for = 4 * detail::mib;
 
 struct Sending {
   static constexpr const char* noun = "sender";
@@ -76,6 +77,15 @@ class PySender {
     if (turn.without_gil([&] { return turn->outbox.reserve(specs, deadline); }) == Status::full)
       raise_full();
     turn->outbox.discard();
+  }
+
+  // After a large dataset: while `ahead` others wait, lets a lent one come back rather than have
+  // the next take new memory.
+  void await_reuse(std::size_t ahead) {
+    if (last_bytes_ < worth_waiting_for) return;
+    Deadline never(forever);
+    const Turn turn(endpoint_, never);
+    turn.without_gil([&] { turn->outbox.writer().await_reuse(last_bytes_, ahead); });
   }
 
   void finish(Seconds timeout) {
@@ -149,12 +159,17 @@ class PySender {
         (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
         turn.without_gil([&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
     if (!sent) raise_full();
+    last_bytes_ = 0;
+    for (const TensorView& tensor : dataset.tensors) {
+      if (tensor.bytes().size() >= detail::large_tensor) last_bytes_ += tensor.bytes().size();
+    }
   }
 
   Endpoint<Sending> endpoint_;
   nb::object reducer_;
   std::unique_ptr<Packer> spare_packer_;
   std::uint32_t lane_;
+  std::size_t last_bytes_ = 0;  // Of the last dataset's large tensors.
   bool finished_ = false;
 };
 
@@ -191,6 +206,7 @@ void bind_sender(nb::module_& module) {
       .def("_give", &PySender::give, "holder"_a, "timeout"_a.none(), "name"_a.none(), "counted"_a)
       .def("_draft", &PySender::draft, "size"_a)
       .def("_await_room", &PySender::await_room, "sizes"_a, "timeout"_a.none())
+      .def("_await_reuse", &PySender::await_reuse, "ahead"_a)
       .def("_abort", &PySender::abort, "reason"_a)
       .def_prop_ro("_finished", &PySender::finished);
 }

@@ -253,6 +253,13 @@ void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
   }
 }
 
+bool BlockPool::would_grow_early(std::size_t bytes, std::size_t entries,
+                                 const Audience& audience) noexcept {
+  const Load load = reclaim(audience);
+  return load.waiting_entries >= entries && load.busy_bytes > load.waiting_bytes &&
+         load.busy_bytes + drafted_bytes_ + bytes > total_bytes_;
+}
+
 void BlockPool::trim(const Audience& audience) noexcept {
   reclaim(audience);
   while (!idle_.empty()) free_oldest_idle();

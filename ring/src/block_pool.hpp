@@ -43,6 +43,10 @@ class BlockPool {
     return entry_limit(segment_.geometry()) - drafted_bytes_;
   }
 
+  /// Whether an entry of `bytes` would need new blocks, though some are lent and may come back, and
+  /// `entries` wait that the receiver can go on with.
+  bool would_grow_early(std::size_t bytes, std::size_t entries, const Audience& audience) noexcept;
+
   /// Frees every block that no one holds.
   void trim(const Audience& audience) noexcept;
 

@@ -81,6 +81,18 @@ std::unique_ptr<Draft> LaneWriter::draft(std::size_t bytes) {
   return pool_.draft(bytes, Audience(*segment_, lane_, head_));
 }
 
+void LaneWriter::await_reuse(std::size_t bytes, std::size_t entries) {
+  require_idle();
+  const auto may_go_on = [&] {
+    check_peers();
+    return !pool_.would_grow_early(bytes, entries, Audience(*segment_, lane_, head_));
+  };
+  if (may_go_on()) return;
+  lane_.sender_bell->ring_at.store(0, std::memory_order_relaxed);
+  Deadline never(forever);
+  sleeper_.wait(may_go_on, never);
+}
+
 bool LaneWriter::mark(Bytes marker, Deadline& deadline) {
   require_idle();
   refs_.clear();

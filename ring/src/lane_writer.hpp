@@ -63,6 +63,8 @@ class LaneWriter {
 
   /// Null if there is no room just now. It never waits.
   std::unique_ptr<Draft> draft(std::size_t bytes);
+  /// Waits while BlockPool::would_grow_early(). With `entries` above zero, no kept batch stalls it.
+  void await_reuse(std::size_t bytes, std::size_t entries);
 
   void commit() {
     if (state_ != State::reserved || origin_.inherited()) refuse_commit();

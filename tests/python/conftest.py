@@ -1,11 +1,14 @@
 import gc
 import multiprocessing
 import os
+import signal
 
 import pytest
 
 # torch's threads spin between operations, and would take the CPUs from the workers.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell starts a background job with SIGINT ignored, and then Python leaves it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import threading
+import time
 
 import psutil
 import pytest
@@ -137,6 +138,16 @@ def test_a_new_shape_for_every_batch_leaves_memory_bounded():
             maps = worker.memory_maps()
             most = max(most, sum(each.rss for each in maps if "memfd:ringfeed" in each.path))
     assert 0 < most < 40 * 2**20  # Of 600 MiB that went through.
+
+
+def test_large_batches_take_turns_in_as_many_blocks_as_are_prefetched():
+    dataset = Samples(12, lambda index: torch.full((2**20,), float(index)))
+    places = set()
+    for batch in DataLoader(dataset, num_workers=2):
+        places.add(batch.data_ptr())
+        time.sleep(0.05)
+    assert len(places) <= 4
+    assert len(list(DataLoader(dataset, num_workers=2))) == 12  # Keeping them stalls nothing.
 
 
 @pytest.mark.parametrize("workers", [0, 2])

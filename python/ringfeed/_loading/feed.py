@@ -91,10 +91,9 @@ class Feed:
             for number, indices in state["tasks"]:
                 self._ask(number, indices)
         give_up = time.monotonic() + _START_SECONDS
-        while time.monotonic() < give_up and not all(
-            each.greeted or each.is_dead() for each in self.pool.workers
-        ):
-            self.pool.collect(self._on_reply, None, 0.02)
+        for each in self.pool.workers:
+            while not (each.greeted or each.is_dead()) and time.monotonic() < give_up:
+                self.pool.collect(self._on_reply, each.number, 0.02)
 
     def state(self) -> dict[str, Any]:
         """With where the sampler is now, all that begin() needs to go on from here."""
@@ -187,7 +186,7 @@ class Feed:
             start = time.perf_counter()
             self.pool.collect(self._on_reply, task.worker, _POLL_SECONDS)
             if task.reply is None:
-                self._wait(lambda: task.reply is not None, start)
+                self._wait(lambda: task.reply is not None, start, task.worker)
             self.pool.counters.trainer_wait_seconds += time.perf_counter() - start
         return ticket
 
@@ -200,12 +199,17 @@ class Feed:
         self.pool.counters.trainer_wait_seconds += time.perf_counter() - start
         return answered()
 
-    def _wait(self, done: Callable[[], object], since: float | None) -> None:
-        """Takes replies from any worker until `done()`, and deals with those that die or hang."""
+    def _wait(
+        self, done: Callable[[], object], since: float | None, lane: int | None = None
+    ) -> None:
+        """Takes replies until `done()`, and deals with workers that die or hang."""
         start = last_reply = last_check = time.perf_counter() if since is None else since
         timeout, warn_after = self._options.timeout, self._options.warn_after
         while not done():
-            came = self.pool.collect(self._on_reply, None, min(timeout or 1, _POLL_SECONDS))
+            came = self.pool.collect(self._on_reply, lane, min(timeout or 1, _POLL_SECONDS))
+            # Others' batches are best left in their lanes, but any reply puts off a timeout.
+            if not came and (timeout or not all(each.greeted for each in self.pool.workers)):
+                came = self.pool.collect(self._on_reply, None, 0)
             now = time.perf_counter()
             if came:
                 last_reply = now

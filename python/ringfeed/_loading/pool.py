@@ -65,6 +65,7 @@ class Pool:
             options.title,
             self._receiver.handle,
             self._owner,
+            options.prefetch,
             min(most_tasks, 65536),
             options.snapshot_interval,
         )

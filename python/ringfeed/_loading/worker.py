@@ -31,6 +31,7 @@ class Setup:
     title: str
     handle: str
     trainer_pid: int
+    prefetch: int
     most_requests: int
     snapshot_interval: int | None
 
@@ -58,6 +59,7 @@ def run(setup: Setup, worker: int) -> None:
 class _Worker:
     def __init__(self, setup: Setup, worker: int, lane: Sender) -> None:
         self._lane = lane
+        self._ahead = max(setup.prefetch - 1, 1)
         self._where = f"in {setup.title} worker process {worker}"
         self._iterable = setup.job.iterable
         self._source = Source(setup.job, setup.snapshot_interval)
@@ -73,6 +75,7 @@ class _Worker:
         while True:
             start = time.perf_counter()
             ticket, kind, argument = requests.receive()
+            self._lane._await_reuse(self._ahead)
             idle = time.perf_counter() - start
             answer = self._fetch if kind == protocol.FETCH else self._begin
             # No name holds the batch, so that the tensors made in the lane need not be copied.
