@@ -28,8 +28,9 @@ test-slow: python
 	RINGFEED_TEST_HUGE=1 ctest --preset release -R '^channel$$'
 	RINGFEED_TEST_SEEDS=300 $(PYTEST) -k 'any_arguments or slow' tests/python tests/tools
 
+GROUP = frameworks
 test-frameworks: python
-	@scripts/python-env $(VENV) frameworks
+	@scripts/python-env $(VENV) $(GROUP)
 	$(PYTEST) tests/frameworks $(ARGS)
 
 test-oldest: python

@@ -1,6 +1,7 @@
 """One loader on one workload, in a process of its own."""
 
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -86,6 +87,7 @@ def isolated(function: Callable[..., Any], *arguments: Any, watch_memory: bool =
         result = function(*arguments)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Some peers complain as they are ended.
         outlet.send(result)
+        gc.collect()  # Lets them remove their shared memory.
 
     child = context.Process(target=run)
     child.start()

@@ -34,7 +34,7 @@ class Workload:
 
 class Images:
     def __init__(self, dtype: torch.dtype) -> None:
-        self.images = list(torch.randint(0, 256, (64, 3, 224, 224), dtype=torch.uint8).to(dtype))
+        self.images = [torch.randint(0, 256, (3, 224, 224)).to(dtype) for _ in range(64)]
 
     def __call__(self, index: int) -> Any:
         return self.images[index % 64], index
@@ -42,7 +42,7 @@ class Images:
 
 class Tokens:
     def __init__(self) -> None:
-        self.rows = [list(torch.randint(0, 50_000, (256, 1024))) for _ in range(3)]
+        self.rows = [[torch.randint(0, 50_000, (1024,)) for _ in range(256)] for _ in range(3)]
 
     def __call__(self, index: int) -> Any:
         ids, mask, labels = (rows[index % 256] for rows in self.rows)
