@@ -84,6 +84,7 @@ def isolated(function: Callable[..., Any], *arguments: Any, watch_memory: bool =
 
     def run() -> None:
         os.setpgid(0, 0)
+        signal.alarm(600)  # So that a peer that hangs ends the run.
         result = function(*arguments)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Some peers complain as they are ended.
         outlet.send(result)
