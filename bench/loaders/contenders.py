@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 import torch.utils.data
-from workloads import Workload
 
 import ringfeed.torch
+from bench.loaders.workloads import Workload
 
 Contender = Callable[[Workload, int], Iterator[Any]]
 

@@ -2,9 +2,9 @@
 
 import gzip
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,9 +13,16 @@ from torch.utils.data import default_collate
 FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
 
 
+class Samples(Protocol):
+    def __getitem__(self, index: int) -> Any: ...
+
+    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
+        """Which samples a batch was made of, with -1 for one that is unknown."""
+
+
 @dataclass
 class Workload:
-    make_sample: Callable[[int], Any]
+    samples: Samples
     batch_size: int
     batches: int
     """In one measurement: about a second's worth for the stock loader."""
@@ -26,27 +33,33 @@ class Workload:
         return self.length
 
     def __getitem__(self, index: int) -> Any:
-        return self.make_sample(index)
+        return self.samples[index]
 
     def load(self, indices: list[int]) -> Any:
-        return self.collate([self.make_sample(index) for index in indices])
+        return self.collate([self.samples[index] for index in indices])
 
 
 class Images:
     def __init__(self, dtype: torch.dtype) -> None:
         self.images = [torch.randint(0, 256, (3, 224, 224)).to(dtype) for _ in range(64)]
 
-    def __call__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Any:
         return self.images[index % 64], index
+
+    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
+        return arrays[1].tolist()
 
 
 class Tokens:
     def __init__(self) -> None:
         self.rows = [[torch.randint(0, 50_000, (1024,)) for _ in range(256)] for _ in range(3)]
 
-    def __call__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Any:
         ids, mask, labels = (rows[index % 256] for rows in self.rows)
         return {"input_ids": ids, "attention_mask": mask, "labels": labels}
+
+    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
+        return _find(arrays[0], (row.numpy() for row in self.rows[0]))
 
 
 class Fashion:
@@ -57,8 +70,11 @@ class Fashion:
             self.labels = list(file.read()[8:])
         self.images = torch.from_numpy(pixels.reshape(-1, 1, 28, 28) / np.float32(255))
 
-    def __call__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Any:
         return self.images[index], self.labels[index]
+
+    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
+        return _find(arrays[0], self.images.numpy())
 
 
 class Jpegs:
@@ -71,11 +87,19 @@ class Jpegs:
             Image.fromarray(coarse).resize((224, 224)).save(file, "JPEG", quality=90)
             self.files.append(file.getvalue())
 
-    def __call__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Any:
         from PIL import Image
 
         pixels = np.array(Image.open(io.BytesIO(self.files[index % 16])))
         return torch.from_numpy(pixels).permute(2, 0, 1), index
+
+    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
+        return arrays[1].tolist()
+
+
+def _find(rows: np.ndarray, known: Iterable[np.ndarray]) -> list[int]:
+    indices = {hash(row.tobytes()): index for index, row in enumerate(known)}
+    return [indices.get(hash(row.tobytes()), -1) for row in rows]
 
 
 def mix_up(samples: list[Any]) -> Any:

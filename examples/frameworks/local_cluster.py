@@ -1,10 +1,12 @@
-"""A Ray cluster of two nodes on this machine, which talks to nothing outside it."""
+"""Ray clusters on this machine, which talk to nothing outside it."""
 
 import contextlib
 import os
 import secrets
 import tempfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
 from unittest import mock
 
 import ray.data
@@ -14,9 +16,18 @@ from ray.cluster_utils import Cluster
 LOOPBACK = "127.0.0.1"
 
 
-@contextlib.contextmanager
-def two_nodes(trainers: int = 2, store_bytes: int = 200 << 20) -> Iterator[None]:
+def one_node(store_bytes: int = 200 << 20) -> AbstractContextManager[None]:
+    return _cluster(store_bytes, {"num_cpus": 1})
+
+
+def two_nodes(trainers: int = 2, store_bytes: int = 200 << 20) -> AbstractContextManager[None]:
     """The head has the resource "trainer" and no CPU, so Ray Data's tasks run on the other node."""
+    head = {"num_cpus": 0, "resources": {"trainer": trainers}}
+    return _cluster(store_bytes, head, {"num_cpus": 1})
+
+
+@contextlib.contextmanager
+def _cluster(store_bytes: int, head: dict[str, Any], *others: dict[str, Any]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         environment = {
@@ -43,9 +54,9 @@ def two_nodes(trainers: int = 2, store_bytes: int = 200 << 20) -> Iterator[None]
             "dashboard_agent_listen_port": 0,
             "object_store_memory": store_bytes,
         }
-        head = {"num_cpus": 0, "resources": {"trainer": trainers}, "no_monitor": True}
-        cluster.add_node(**head, **each)
-        cluster.add_node(num_cpus=1, **each)
+        cluster.add_node(no_monitor=True, **head, **each)
+        for other in others:
+            cluster.add_node(**other, **each)
         stack.callback(ray.shutdown)
         ray.init(address=cluster.address, _node_ip_address=LOOPBACK, log_to_driver=False)
         ray.data.DataContext.get_current().enable_progress_bars = False

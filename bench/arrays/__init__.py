@@ -1,0 +1,1 @@
+"""One NumPy array to a message, between two Python processes."""

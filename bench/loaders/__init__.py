@@ -1,0 +1,1 @@
+"""Whole data loaders, from samples to the trainer."""

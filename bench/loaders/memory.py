@@ -1,0 +1,53 @@
+"""The peak memory of all of a loader's processes."""
+
+import contextlib
+import itertools
+import re
+import time
+from pathlib import Path
+
+import psutil
+
+from bench.cases import Reading
+from bench.isolation import isolated
+from bench.loaders.contenders import Contender
+from bench.loaders.measure import read
+from bench.loaders.workloads import Workload
+
+
+def peak_memory(
+    contender: Contender, work: Workload, workers: int, count: int, step: float
+) -> Reading:
+    """PSS misses shared memory that is on its way, and so mapped by no process.
+
+    The whole is the same with all the shared memory that the machine has gained.
+    """
+    peak = {"pss_mib": 0.0, "whole_mib": 0.0}
+    shared_before = psutil.virtual_memory().shared
+
+    def train() -> None:
+        for batch in itertools.islice(contender(work, workers), count):
+            read(batch)
+            time.sleep(step)
+
+    def sample(pid: int) -> None:
+        gained = (psutil.virtual_memory().shared - shared_before) / 2**20
+        pss, mapped = _pss_of_family(pid)
+        peak["pss_mib"] = max(peak["pss_mib"], pss)
+        peak["whole_mib"] = max(peak["whole_mib"], pss - mapped + gained)
+
+    isolated(train, watch=sample)
+    return peak
+
+
+def _pss_of_family(pid: int) -> tuple[float, float]:
+    """In MiB: all of it, and the part that is shared memory."""
+    pss = mapped = 0
+    with contextlib.suppress(psutil.Error, OSError):
+        trainer = psutil.Process(pid)
+        for each in (trainer, *trainer.children(recursive=True)):
+            text = Path(f"/proc/{each.pid}/smaps_rollup").read_text()
+            fields = dict(re.findall(r"(\w+): +(\d+)", text))
+            pss += int(fields.get("Pss", 0))
+            mapped += int(fields.get("Pss_Shmem", 0))
+    return pss / 1024, mapped / 1024
