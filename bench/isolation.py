@@ -65,6 +65,7 @@ def _run(
 ) -> None:
     os.setpgid(0, 0)
     tempfile.tempdir = os.environ["TMPDIR"] = folder
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # It is meant to clean up.
     faulthandler.register(signal.SIGUSR1)
     signal.alarm(2 * time_limit)  # In case the suite is killed.
     try:

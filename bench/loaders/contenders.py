@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import torch.utils.data
 
@@ -18,7 +19,11 @@ def _sampler(work: Workload) -> Any:
 
 
 def _batch_sampler(work: Workload) -> Any:
-    return torch.utils.data.BatchSampler(_sampler(work), work.batch_size, drop_last=False)
+    # Shuffled by NumPy: torchdata forks its workers while a thread draws from the sampler, and a
+    # worker that is forked while that thread is inside torch can hang at its first operator.
+    random = np.random.default_rng(0)
+    indices = (index for _ in range(100) for index in random.permutation(len(work)).tolist())
+    return torch.utils.data.BatchSampler(indices, work.batch_size, drop_last=False)
 
 
 def _data_loader(loader_class: Any, work: Workload, workers: int, **options: Any) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from bench.loaders.workloads import Workload
 
 WARM_UP = 8
 CHECKED = 3
+TIME_LIMIT = 120  # Grain's processes have taken 40 s to start.
 
 
 def time_loader(contender: Contender, work: Workload, workers: int, seconds: float) -> Reading:
@@ -33,7 +34,7 @@ def time_loader(contender: Contender, work: Workload, workers: int, seconds: flo
             _check(next(batches), work)
         return reading | {"first_batch_ms": 1e3 * first}
 
-    return isolated(trial)
+    return isolated(trial, time_limit=TIME_LIMIT)
 
 
 def read(batch: Any) -> None:
