@@ -5,6 +5,7 @@
 
 #include "bytes.hpp"
 #include "fail.hpp"
+#include "host_datasets.hpp"
 #include "text.hpp"
 
 namespace ringfeed {
@@ -13,7 +14,7 @@ namespace {
 using detail::fail;
 
 constexpr std::string_view launch_prefix = "ringfeed.host.launch.";
-static_assert(launch_prefix.starts_with(detail::host_dataset_prefix));
+static_assert(detail::stays_on_host(launch_prefix));
 
 TensorView host_view(const TensorView& tensor) { return tensor; }
 

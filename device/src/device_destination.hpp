@@ -2,6 +2,7 @@
 
 #include "copier.hpp"
 #include "device_pool.hpp"
+#include "host_datasets.hpp"
 #include "host_destination.hpp"
 
 namespace ringfeed::detail {
@@ -71,9 +72,7 @@ class DeviceDestination {
 
  private:
   // One or the other decides for the whole dataset, so that a buffer is what its tensor says it is.
-  bool on_host() const {
-    return slices_stay_on_host_.value_or(dataset_->name().starts_with(host_dataset_prefix));
-  }
+  bool on_host() const { return slices_stay_on_host_.value_or(stays_on_host(dataset_->name())); }
 
   Copier& copier_;
   std::size_t prefetch_;

@@ -38,7 +38,7 @@ void DrainLoop::step() {
 }
 
 void DrainLoop::fill(Delivery& delivery) {
-  const bool demanded = application_waits() && copier_.idle();
+  const bool demanded = handoff_.asked() > issued_ && copier_.idle();
   try {
     Deadline deadline(copier_.idle() ? forever : no_wait);
     const FullEntry* record = nullptr;
@@ -74,8 +74,8 @@ bool DrainLoop::unpack(const FullEntry& record, DeviceDataset& dataset) {
   if (part == first_part) {
     // The name of a sliced dataset is its first part.
     const std::span<const Item> items = inbox_.assembly(lane).items();
-    slices_stay_on_host_[lane] = !items.empty() && items[0].role == Role::name &&
-                                 as_text(items[0].payload).starts_with(host_dataset_prefix);
+    slices_stay_on_host_[lane] =
+        !items.empty() && items[0].role == Role::name && stays_on_host(as_text(items[0].payload));
   }
   return complete;
 }
@@ -94,7 +94,7 @@ void DrainLoop::publish_finished() {
 void DrainLoop::await_demand() {
   while (!copier_.idle()) copier_.wait_for_oldest();
   publish_finished();
-  handoff_.await_application([&] { return application_waits(); });
+  handoff_.await_demand(issued_ + 1);
 }
 
 }  // namespace ringfeed::detail

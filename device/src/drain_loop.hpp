@@ -29,7 +29,6 @@ class DrainLoop {
   void issue();
   void publish_finished();
   void await_demand();
-  bool application_waits() const { return handoff_.asked() > issued_; }
 
   Inbox& inbox_;
   Handoff& handoff_;

@@ -21,7 +21,7 @@ Status Handoff::receive(DeviceDataset& dataset, Deadline& deadline) {
   if (!ready()) {
     ringer_.ring(drain_.bell);
     if (!application_.sleeper.wait(ready, deadline)) {
-      update_flag(false);
+      update_flag();
       return Status::empty;
     }
   }
@@ -32,7 +32,7 @@ Status Handoff::receive(DeviceDataset& dataset, Deadline& deadline) {
   const Status status = std::exchange(delivery->status, Status::ok);
   const std::exception_ptr error = std::exchange(delivery->error, nullptr);
   give(drain_, *delivery);
-  update_flag(error != nullptr);
+  update_flag();
   if (error) std::rethrow_exception(error);
   return status;
 }
@@ -40,23 +40,36 @@ Status Handoff::receive(DeviceDataset& dataset, Deadline& deadline) {
 int Handoff::fileno() {
   if (!flag_) {
     flag_.emplace();
-    // Pairs with the load in announce(). Either that sees this, or update_flag() sees its count.
+    // Pairs with the load in raise_flag(). Either that sees this, or update_flag() sees its cause.
     polled_.store(true, std::memory_order_seq_cst);
-    update_flag(false);
+    update_flag();
   }
   return flag_->fileno();
 }
 
-// After an error the drain waits to be asked, so the application must come back.
-void Handoff::update_flag(bool after_error) noexcept {
+void Handoff::update_flag() noexcept {
   if (!flag_) return;
   flag_->lower();
-  if (after_error || announced_.load(std::memory_order_seq_cst) > taken_) flag_->raise();
+  if (announced_.load(std::memory_order_seq_cst) > taken_ ||
+      awaited_.load(std::memory_order_seq_cst) > asked()) {
+    flag_->raise();
+  }
+}
+
+void Handoff::raise_flag() noexcept {
+  if (polled_.load(std::memory_order_seq_cst)) flag_->raise();
 }
 
 void Handoff::announce() noexcept {
   announced_.fetch_add(1, std::memory_order_seq_cst);
-  if (polled_.load(std::memory_order_seq_cst)) flag_->raise();
+  raise_flag();
+}
+
+void Handoff::await_demand(std::uint64_t deliveries) {
+  if (asked() >= deliveries) return;
+  awaited_.store(deliveries, std::memory_order_seq_cst);
+  raise_flag();
+  await_application([&] { return asked() >= deliveries; });
 }
 
 void Handoff::close() noexcept {

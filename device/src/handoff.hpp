@@ -29,7 +29,7 @@ class Handoff {
 
   /// Waits for the next delivery, and returns or throws what it holds.
   Status receive(DeviceDataset& dataset, Deadline& deadline);
-  /// Readable while there is a delivery, and after an error until the next receive().
+  /// Readable while there is a delivery, or the drain is in await_demand().
   int fileno();
   void close() noexcept;
 
@@ -52,6 +52,8 @@ class Handoff {
     Deadline never(forever);
     drain_.sleeper.wait([&] { return ready() || closed(); }, never);
   }
+  /// Waits until that many have been asked for, or closed(). An event loop is woken to ask.
+  void await_demand(std::uint64_t deliveries);
 
  private:
   /// What one side takes deliveries from, and sleeps on.
@@ -74,7 +76,8 @@ class Handoff {
 
   void give(Side& side, Delivery& delivery);
   void announce() noexcept;
-  void update_flag(bool after_error) noexcept;
+  void raise_flag() noexcept;
+  void update_flag() noexcept;
 
   Side application_;
   Side drain_;
@@ -87,6 +90,7 @@ class Handoff {
   std::atomic<bool> closed_{false};
 
   std::atomic<std::uint64_t> announced_{0};  // Deliveries and failures.
+  std::atomic<std::uint64_t> awaited_{0};    // By the last await_demand().
   std::atomic<bool> polled_{false};
   std::optional<ReadyFlag> flag_;
 };

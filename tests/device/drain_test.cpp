@@ -125,3 +125,24 @@ TEST_CASE("a drain's fileno is readable while there is a dataset, an end or an e
   CHECK_FALSE(caught<SenderAborted>(next_ending).ends_epoch());
   CHECK(caught<SenderAborted>(next_ending).ends_epoch());
 }
+
+TEST_CASE("an event loop is woken to ask for a dataset that there was no memory to prefetch") {
+  Drain drain("", open_device("host"), {}, {.device_memory = 3 * mib / 2});
+  Sender sender(drain.handle());
+  for (std::uint64_t seed = 0; seed < 3; ++seed) send_pattern(sender, mib, seed);
+  DeviceDataset dataset;
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    do {
+      REQUIRE(readable(drain.fileno(), 60s));
+    } while (drain.receive(dataset, no_wait) == Status::empty);
+    CHECK(is_pattern(read_back(dataset[0]), mib, seed));
+  }
+}
+
+TEST_CASE("a tensor of bools is read back as a vector") {
+  Drain drain("", open_device("host"));
+  Sender sender(drain.handle());
+  const std::array mask{true, false, true};
+  sender.send({TensorView(mask)});
+  CHECK(receive(drain)[0].to_vector<bool>() == std::vector{true, false, true});
+}

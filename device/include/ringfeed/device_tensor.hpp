@@ -1,22 +1,19 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include <ringfeed/dataset.hpp>
 #include <ringfeed/device.hpp>
 
 namespace ringfeed {
-
-namespace detail {
-/// A drain leaves on the host any dataset whose name starts with this.
-inline constexpr std::string_view host_dataset_prefix = "ringfeed.host.";
-}  // namespace detail
 
 /// A tensor that has arrived on a device. Copies share its memory, which outlives the drain, and is
 /// used again as soon as the last of them is destroyed, unless record_stream() holds it back.
@@ -61,9 +58,14 @@ class DeviceTensor {
   template <Element T>
   std::vector<T> to_vector() const {
     detail::check_cast(dtype_, dtype_of<T>, nullptr, 1);
-    std::vector<T> values(size_ / sizeof(T));
+    constexpr bool is_bool = std::same_as<T, bool>;  // A vector of those holds bits.
+    std::vector<std::conditional_t<is_bool, std::uint8_t, T>> values(size_ / sizeof(T));
     read(std::as_writable_bytes(std::span(values)));
-    return values;
+    if constexpr (is_bool) {
+      return std::vector<T>(values.begin(), values.end());
+    } else {
+      return values;
+    }
   }
 
   /// One element of a tensor of strings, counted in row-major order.

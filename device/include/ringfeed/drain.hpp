@@ -53,7 +53,7 @@ class Drain {
   /// there. Errc::device_failed is final, and closes the channel.
   [[nodiscard]] Status receive(DeviceDataset& dataset, Timeout timeout = forever);
 
-  /// As Receiver::fileno().
+  /// As Receiver::fileno(). It is also readable when prefetching has run out of device memory.
   int fileno();
 
   /// As Receiver::stop().
