@@ -48,9 +48,9 @@ CudaContext::Scope::~Scope() {
   if (entered()) context_.api_.context_pop(&ours);
 }
 
-void CudaContext::Scope::require() const {
-  context_.origin_.require("CUDA device");
-  context_.check(result_, "enter its context");
+CudaContext::CheckedScope::CheckedScope(const CudaContext& context) : Scope(context) {
+  context.origin_.require("CUDA device");
+  context.check(result(), "enter its context");
 }
 
 }  // namespace ringfeed::detail

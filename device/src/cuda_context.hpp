@@ -22,13 +22,21 @@ class CudaContext {
 
     /// If not, calls would fail or go to another context.
     bool entered() const noexcept { return result_ == cuda::success; }
-    void require() const;
+
+   protected:
+    cuda::Result result() const noexcept { return result_; }
 
    private:
     const CudaContext& context_;
     cuda::Result result_ = cuda::not_initialized;
     cuda::CaptureMode mode_ = cuda::relaxed_capture;
     bool exchanged_ = false;
+  };
+
+  /// A Scope that throws unless it was entered.
+  class CheckedScope : Scope {
+   public:
+    explicit CheckedScope(const CudaContext& context);
   };
 
   explicit CudaContext(int ordinal);

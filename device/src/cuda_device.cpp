@@ -15,6 +15,7 @@ namespace ringfeed::detail {
 namespace {
 
 using Scope = CudaContext::Scope;
+using CheckedScope = CudaContext::CheckedScope;
 
 cuda::Pointer pointer_to(const void* buffer, std::size_t offset = 0) {
   return reinterpret_cast<cuda::Pointer>(buffer) + offset;
@@ -24,8 +25,7 @@ cuda::Pointer pointer_to(const void* buffer, std::size_t offset = 0) {
 class Stream {
  public:
   explicit Stream(const CudaContext& context) : context_(context) {
-    const Scope scope(context);
-    scope.require();
+    const CheckedScope scope(context);
     context.check(context.api().stream_create(&stream_, cuda::stream_non_blocking),
                   "make a stream");
   }
@@ -57,8 +57,7 @@ cuda::Event make_event(const CudaContext& context) {
 class CudaFence final : public Fence {
  public:
   explicit CudaFence(const CudaContext& context) : context_(context), api_(context.api()) {
-    const Scope scope(context);
-    scope.require();
+    const CheckedScope scope(context);
     event_ = make_event(context);
   }
   CudaFence(const CudaFence&) = delete;
@@ -73,8 +72,7 @@ class CudaFence final : public Fence {
     // This may not be the thread whose own stream is meant, but the legacy one waits for them all.
     if (handle <= cuda::per_thread_stream) handle = cuda::legacy_stream;
     auto* const stream = std::bit_cast<cuda::Stream>(handle);
-    const Scope scope(context_);
-    scope.require();
+    const CheckedScope scope(context_);
     // An event recorded in a capture would draw into the graph whichever stream waited for it.
     cuda::CaptureStatus status = cuda::not_capturing;
     const cuda::Result result = api_.stream_is_capturing(stream, &status);
@@ -85,8 +83,7 @@ class CudaFence final : public Fence {
   }
 
   void wait() override {
-    const Scope scope(context_);
-    scope.require();
+    const CheckedScope scope(context_);
     context_.check(api_.event_synchronize(event_), "wait for the application's stream");
   }
 
@@ -135,7 +132,7 @@ class CudaQueue final : public CopyQueue {
  private:
   const CudaContext& context_;
   const cuda::Api& api_;
-  Scope scope_;  // For as long as the queue lasts, as its thread does nothing else.
+  CheckedScope scope_;  // For as long as the queue lasts, as its thread does nothing else.
   Stream stream_;
   std::vector<cuda::Event> events_;
   std::size_t started_ = 0;
@@ -170,8 +167,7 @@ class CudaDevice final : public Device {
   }
 
   void* allocate(std::size_t size) override {
-    const Scope scope(context_);
-    scope.require();
+    const CheckedScope scope(context_);
     cuda::Pointer pointer = 0;
     const cuda::Result result = api_.allocate(&pointer, size);
     if (result == cuda::out_of_memory) {
@@ -203,8 +199,7 @@ class CudaDevice final : public Device {
   }
 
   void read(const void* buffer, std::size_t offset, MutableBytes destination) override {
-    const Scope scope(context_);
-    scope.require();
+    const CheckedScope scope(context_);
     context_.check(api_.copy_to_host(destination.data(), pointer_to(buffer, offset),
                                      destination.size(), read_stream_.get()),
                    "read a tensor");

@@ -43,8 +43,7 @@ bool register_pages(const CudaContext& context, Bytes pages, bool read_only) {
 }  // namespace
 
 bool pin_pages(const std::shared_ptr<const CudaContext>& context, Bytes pages, bool read_only) {
-  const CudaContext::Scope scope(*context);
-  scope.require();
+  const CudaContext::CheckedScope scope(*context);
   const std::lock_guard lock(pins().mutex);
   const auto found =
       pins().by_range.try_emplace({pages.data(), pages.size()}, Pins::Pin{context}).first;

@@ -73,7 +73,7 @@ class Outfeed::Reader final : public detail::PayloadSource {
   }
 
   /// The same dataset for the outbox, which then calls fetch().
-  detail::ViewContents describe(const detail::Contents<DeviceView, DeviceDatasetView>& dataset) {
+  detail::ViewContents describe(const detail::DeviceContents& dataset) {
     sources_.clear();
     list_.clear();
     dict_.clear();
@@ -130,12 +130,11 @@ void Outfeed::await_stream(std::uintptr_t stream) {
   aborting_if_device_fails(*this, [&] { reader_->await_stream(stream); });
 }
 
-void Outfeed::send(const detail::Contents<DeviceView, DeviceDatasetView>& dataset) {
+void Outfeed::send(const detail::DeviceContents& dataset) {
   static_cast<void>(send(dataset, forever));
 }
 
-Status Outfeed::send(const detail::Contents<DeviceView, DeviceDatasetView>& dataset,
-                     Timeout timeout) {
+Status Outfeed::send(const detail::DeviceContents& dataset, Timeout timeout) {
   detail::Deadline deadline(timeout);
   return aborting_if_device_fails(
       *this, [&] { return outbox_->send(reader_->describe(dataset), deadline, *reader_); });

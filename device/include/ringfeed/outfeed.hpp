@@ -36,6 +36,10 @@ struct DeviceDatasetView {
   std::span<const std::byte> structure{};
 };
 
+namespace detail {
+using DeviceContents = Contents<DeviceView, DeviceDatasetView>;
+}
+
 /// A Sender that also takes tensors from a device, by DMA straight into its lane.
 class Outfeed : public Sender {
  public:
@@ -51,9 +55,8 @@ class Outfeed : public Sender {
 
   /// As Sender::send(). The tensors have been read by the time it returns. Errc::device_failed also
   /// aborts the Outfeed, with the error as its reason.
-  void send(const detail::Contents<DeviceView, DeviceDatasetView>& dataset);
-  [[nodiscard]] Status send(const detail::Contents<DeviceView, DeviceDatasetView>& dataset,
-                            Timeout timeout);
+  void send(const detail::DeviceContents& dataset);
+  [[nodiscard]] Status send(const detail::DeviceContents& dataset, Timeout timeout);
 
  private:
   class Reader;
