@@ -1,13 +1,16 @@
 #include "pump_channels.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <ringfeed/pump.hpp>
 
 #include "address.hpp"
-#include "bell.hpp"
+#include "deadline.hpp"
 #include "fail.hpp"
+#include "scope_exit.hpp"
 #include "text.hpp"
+#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -44,20 +47,6 @@ class WhileWaiting {
   WhileWaiting* outer_ = nullptr;
   std::optional<WaitHook> hook_;
 };
-
-// In short waits, with the thread's hook called between them.
-Sender await_sender(const std::string& channel, SenderOptions options, Deadline& deadline) {
-  while (true) {
-    const Nanoseconds remaining = deadline.remaining(now());
-    options.timeout = std::min(remaining, longest_sleep);
-    try {
-      return Sender(channel, options);
-    } catch (const Error& error) {
-      if (error.code() != Errc::no_channel || remaining <= longest_sleep) throw;
-    }
-    WaitHook::call();
-  }
-}
 
 }  // namespace
 
@@ -118,9 +107,11 @@ void PumpChannels::use(const Check& check, Step step) {
 
 void PumpChannels::open(const Check& check) {
   use(check, [&] {
-    Deadline deadline(options_.timeout);
+    Deadline deadline(options_.timeout);  // For them all.
+    SenderOptions options = options_;
     for (std::size_t index = 0; index < senders_.size(); ++index) {
-      if (!senders_[index]) senders_[index] = await_sender(channels_[index], options_, deadline);
+      options.timeout = deadline.remaining(now());
+      if (!senders_[index]) senders_[index].emplace(channels_[index], options);
     }
   });
 }
