@@ -60,7 +60,7 @@ int main(int argc, char** argv) {
     CLI::App app("Carries Fashion-MNIST from producer processes to a device, and checks it there.");
     app.option_defaults()->always_capture_default();
     app.add_option("--data", job.data, "The folder with the training set's two .gz files");
-    app.add_option("--device", job.device, "host, cuda:N or auto");
+    app.add_option("--device", job.device, "host, cuda:N, opencl:N or auto");
     app.add_option("--producers", job.producers, "Processes that send")->check(CLI::Range(1, 256));
     app.add_option("--batch-size", job.batch_size, "Images in a batch")
         ->check(CLI::Range(1, 60'000));

@@ -12,8 +12,6 @@
 
 namespace ringfeed::tools {
 
-inline constexpr std::string_view npy_magic = "\x93NUMPY";
-
 /// The wire format has one kind of string. As in the Python package, a tag on the tensor tells
 /// NumPy's: this, and then the likes of "|S5" or "<U12".
 inline constexpr std::string_view strings_tag = "numpy.strings ";

@@ -5,7 +5,6 @@
 namespace ringfeed::tools {
 namespace {
 
-constexpr std::string_view recording_magic = "\x89ringfeedrec";
 constexpr std::uint32_t recording_version = 1;
 
 template <class Number>

@@ -10,6 +10,10 @@
 
 namespace ringfeed::tools {
 
+/// How the files that the commands read begin.
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+inline constexpr std::string_view recording_magic = "\x89ringfeedrec";
+
 /// Reports errno. `action` is a verb, and `label` what it was done to.
 [[noreturn]] void fail_on_file(const char* action, std::string_view label);
 

@@ -25,9 +25,8 @@ struct Discovery {
   std::vector<std::string> errors;
 };
 
-/// The channels that the arguments ask for; after an unnamed one, those that may feed it.
-/// Throws if they name one, or a process, that is not
-/// there.
+/// The channels that the arguments ask for; after an unnamed one, those that may feed it. Throws
+/// if they name one, or a process, that is not there.
 Discovery discover(const InspectArguments& arguments);
 
 std::string channel_directory();

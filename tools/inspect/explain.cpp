@@ -54,9 +54,9 @@ std::string excerpt(Bytes payload) {
 
 std::string contents_of(const Item& item) {
   std::string text;
-  if (item.role == Role::name || item.kind == ItemKind::abnormal) {
+  if (holds_text(item)) {
     text = excerpt(item.payload);
-  } else if (item.role == Role::tensor && !is_marker(item.kind)) {
+  } else if (holds_tensor(item)) {
     text = describe_tensor(item.dtype, item.shape);
     if (item.dtype == DType::string && item.shape.empty()) text += " " + excerpt(item.payload);
   }
@@ -73,9 +73,9 @@ std::vector<std::byte> read_message_file(const std::string& path) {
   std::vector<std::byte> message;
   input.read(message, sizeof(ItemInfo));
   for (const auto& [magic, what] :
-       {std::pair{"ringfeed", "a segment; give its path without --file"},
-        std::pair{"\x89ringfeedrec", "a recording; play it with `ringfeed replay`"},
-        std::pair{"\x93NUMPY", "a .npy file; send it with `ringfeed send`"}}) {
+       {std::pair{std::string_view("ringfeed"), "a segment; give its path without --file"},
+        std::pair{recording_magic, "a recording; play it with `ringfeed replay`"},
+        std::pair{npy_magic, "a .npy file; send it with `ringfeed send`"}}) {
     if (!as_text(message).starts_with(magic)) continue;
     fail(Errc::invalid_argument, "{} is not a message but {}", input.label(), what);
   }

@@ -29,6 +29,12 @@ Explanation explain(Bytes message);
 
 /// "tensor", "name", "structure", "end" or "abnormal".
 const char* role_of(const Item& item);
+inline bool holds_tensor(const Item& item) {
+  return item.role == Role::tensor && !is_marker(item.kind);
+}
+inline bool holds_text(const Item& item) {
+  return item.role == Role::name || item.kind == ItemKind::abnormal;
+}
 
 std::string text_view(const Explanation& explanation, const Terminal& terminal);
 std::string json_view(const Explanation& explanation);

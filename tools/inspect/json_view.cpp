@@ -129,15 +129,13 @@ Json channel_json(const Report& report) {
 }
 
 Json item_json(const Item& item, Bytes message) {
-  const bool is_tensor = item.role == Role::tensor && !is_marker(item.kind);
-  const bool is_text = item.role == Role::name || item.kind == ItemKind::abnormal;
   Json json;
   json["item"] = item.index;
   json["offset"] = item.offset;
   json["kind"] = role_of(item);
-  json["dtype"] = is_tensor ? Json(std::string(dtype_name(item.dtype))) : Json();
-  json["shape"] = is_tensor ? dims_of(item.shape) : Json();
-  json["text"] = is_text ? Json(std::string(as_text(item.payload))) : Json();
+  json["dtype"] = holds_tensor(item) ? Json(std::string(dtype_name(item.dtype))) : Json();
+  json["shape"] = holds_tensor(item) ? dims_of(item.shape) : Json();
+  json["text"] = holds_text(item) ? Json(std::string(as_text(item.payload))) : Json();
   json["slice"] = item.slice;
   json["slices"] = item.slices;
   json["payload_offset"] = item.payload.data() - message.data();
