@@ -1,0 +1,102 @@
+"""Loaders resume from the states that earlier releases saved.
+
+Each file in stored_states/ is a compressed Python literal: for each case, a state and the batches
+that an unbroken run gave after it. Never change one, nor its cases. Running this module writes the
+file of a new format version.
+"""
+
+import ast
+import itertools
+import lzma
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch_helpers import Samples, seed_all
+
+import ringfeed
+from ringfeed._loading.state import VERSION
+from ringfeed.torch import DataLoader
+
+TAKEN = 3
+
+
+def draws(index):
+    return np.array([index, random.getrandbits(30), np.random.randint(2**30)])
+
+
+def torch_draws(index):
+    # What torch.randint() gives for a large bound differs between releases.
+    return np.append(draws(index), int(torch.rand(()) * 2**24))
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(draws, range(12))
+
+
+class StatefulStream(torch.utils.data.IterableDataset):
+    place = 0
+
+    def __iter__(self):
+        while self.place < 12:
+            self.place += 1
+            yield draws(self.place)
+        self.place = 0
+
+    def state_dict(self):
+        return {"place": self.place}
+
+    def load_state_dict(self, state):
+        self.place = state["place"]
+
+
+CASES = {
+    "torch, shuffled": lambda: DataLoader(Samples(20, torch_draws), 2, True, num_workers=2),
+    "torch, no workers": lambda: DataLoader(Samples(20, torch_draws), 2, True),
+    "torch, stream": lambda: DataLoader(Stream(), 2, num_workers=2),
+    "torch, stateful stream": lambda: DataLoader(
+        StatefulStream(), 2, num_workers=2, snapshot_every_n_steps=2
+    ),
+    "numpy, shuffled": lambda: ringfeed.Loader(Samples(20, draws), 2, shuffle=True, num_workers=2),
+    "numpy, no workers": lambda: ringfeed.Loader(range(20), 2, shuffle=True, num_workers=0),
+    "numpy, stream": lambda: ringfeed.Loader(Stream(), 2, num_workers=2),
+    "numpy, stateful stream": lambda: ringfeed.Loader(StatefulStream(), 2, num_workers=2),
+}
+
+
+def path_of(version):
+    return Path(__file__).with_name("stored_states") / f"version-{version}.txt.xz"
+
+
+def rest_and_next_epoch(rest, loader):
+    return [[batch.tolist() for batch in epoch] for epoch in (rest, loader)]
+
+
+@pytest.fixture(scope="module", params=range(1, VERSION + 1))
+def stored(request):
+    return ast.literal_eval(lzma.decompress(path_of(request.param).read_bytes()).decode())
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_stored_state_resumes_at_the_right_batch(stored, case):
+    seed_all(99)
+    loader = CASES[case]()
+    loader.load_state_dict(stored[case]["state"])
+    assert rest_and_next_epoch(loader, loader) == stored[case]["batches"]
+
+
+def record(make):
+    seed_all(0)
+    loader = make()
+    batches = iter(loader)
+    list(itertools.islice(batches, TAKEN))
+    return {"state": loader.state_dict(), "batches": rest_and_next_epoch(batches, loader)}
+
+
+if __name__ == "__main__":
+    text = repr({case: record(make) for case, make in CASES.items()})
+    with path_of(VERSION).open("xb") as file:
+        file.write(lzma.compress(text.encode()))
