@@ -1,11 +1,9 @@
 #pragma once
 
-#include <chrono>
-#include <memory>
-#include <mutex>
+#include <boost/smart_ptr/local_shared_ptr.hpp>
 
 #include "origin.hpp"
-#include "waiting.hpp"
+#include "turns.hpp"
 
 namespace ringfeed::python {
 
@@ -19,25 +17,22 @@ class Endpoint {
 
     State state;
     detail::Origin origin;
-    std::timed_mutex mutex;
-    PyThreadState* user = nullptr;
+    Turns turns;
     bool closed = false;
   };
+  // Counted under the GIL, with no atomic operation, for the reason that Turns gives.
+  using Pointer = boost::local_shared_ptr<Shared>;
 
  public:
   class Turn {
    public:
     Turn(const Endpoint& endpoint, detail::Deadline& deadline) : shared_(endpoint.open()) {
       shared_->origin.require(State::noun);
-      if (!shared_->mutex.try_lock()) await(deadline);
-      shared_->user = PyThreadState_Get();
+      shared_->turns.take(deadline, &shared_->closed, State::noun);
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
-    ~Turn() {
-      shared_->user = nullptr;
-      shared_->mutex.unlock();
-    }
+    ~Turn() { shared_->turns.give_up(); }
 
     State* operator->() const { return &shared_->state; }
     State& operator*() const { return shared_->state; }
@@ -49,40 +44,20 @@ class Endpoint {
     }
 
    private:
-    void await(detail::Deadline& deadline) {
-      if (shared_->user == PyThreadState_Get()) {
-        fail(Errc::invalid_argument,
-             "the {} is in the middle of a call on this thread; a signal handler may only stop or "
-             "close it",
-             State::noun);
-      }
-      if (!lock_within(deadline)) raise_timeout("another thread was using it until the timeout");
-    }
-
-    bool lock_within(detail::Deadline& deadline) {
-      constexpr detail::Nanoseconds a_while = std::chrono::milliseconds(100);
-      const WithoutGil waiting(&shared_->closed);
-      while (!shared_->mutex.try_lock_for(std::min(time_left(deadline).duration(), a_while))) {
-        if (time_left(deadline) == no_wait) return false;
-        detail::WaitHook::call();
-      }
-      return true;
-    }
-
-    std::shared_ptr<Shared> shared_;
+    Pointer shared_;
   };
 
   template <class... Arguments>
   explicit Endpoint(Arguments&&... arguments) {
     const WithoutGil waiting;
-    shared_ = std::make_shared<Shared>(std::forward<Arguments>(arguments)...);
+    shared_ = Pointer(new Shared(std::forward<Arguments>(arguments)...));
   }
 
   /// For what is safe without a turn. Null once it is closed.
   State* peek() const { return shared_ ? &shared_->state : nullptr; }
   State& any_thread() const { return open()->state; }
   bool is_free() const {
-    return shared_ && shared_.use_count() == 1 && !shared_->origin.inherited();
+    return shared_ && shared_.local_use_count() == 1 && !shared_->origin.inherited();
   }
 
   void close() {
@@ -90,12 +65,12 @@ class Endpoint {
   }
 
  private:
-  const std::shared_ptr<Shared>& open() const {
+  const Pointer& open() const {
     if (!shared_) fail(Errc::invalid_argument, "the {} is closed; make a new one", State::noun);
     return shared_;
   }
 
-  std::shared_ptr<Shared> shared_;
+  Pointer shared_;
 };
 
 }  // namespace ringfeed::python

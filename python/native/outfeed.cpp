@@ -5,8 +5,8 @@
 #include <ringfeed/outfeed.hpp>
 
 #include "dlpack_types.hpp"
-#include "endpoint.hpp"
 #include "packer.hpp"
+#include "sending_end.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -41,22 +41,17 @@ struct Outfeeding {
 
   Outfeeding(std::string_view channel, std::string_view device_name, const SenderOptions& options)
       : device(open_device(device_name)), outfeed(channel, device, options) {}
-  Outfeeding(const Outfeeding&) = delete;
-  Outfeeding& operator=(const Outfeeding&) = delete;
-  ~Outfeeding() {
-    if (reason) outfeed.abort(*reason);
-  }
+  void abort(std::string_view reason) noexcept { outfeed.abort(reason); }
 
   std::shared_ptr<Device> device;
   Outfeed outfeed;
-  std::optional<std::string> reason;
 };
 
-class PyOutfeed {
+class PyOutfeed : public SendingEnd<Outfeeding> {
  public:
   PyOutfeed(std::string_view channel, std::string_view device, std::optional<std::uint32_t> lane,
             Seconds timeout)
-      : endpoint_(channel, device, SenderOptions{.lane = lane, .timeout = timeout_of(timeout)}) {}
+      : SendingEnd(channel, device, SenderOptions{.lane = lane, .timeout = timeout_of(timeout)}) {}
 
   void send(nb::handle value, nb::handle reducer, Seconds timeout, std::string_view name,
             std::optional<std::uintptr_t> stream) {
@@ -81,15 +76,6 @@ class PyOutfeed {
     finished_ = true;
   }
 
-  void abort(const nb::bytes& reason) {
-    if (Outfeeding* const state = endpoint_.peek())
-      state->reason.emplace(reason.c_str(), reason.size());
-    close();
-  }
-
-  void close() { endpoint_.close(); }
-  bool closed() const { return endpoint_.peek() == nullptr; }
-  bool finished() const { return finished_; }
   std::uint32_t lane() const { return endpoint_.any_thread().outfeed.lane(); }
   nb::object device() const { return to_str(endpoint_.any_thread().device->name()); }
 
@@ -97,13 +83,10 @@ class PyOutfeed {
   template <class Call>
   void call(Seconds timeout, Call call) {
     detail::Deadline deadline(timeout_of(timeout));
-    const Endpoint<Outfeeding>::Turn turn(endpoint_, deadline);
+    const Turn turn(endpoint_, deadline);
     if (turn.without_gil([&] { return call(turn->outfeed, time_left(deadline)); }) == Status::full)
       raise_full();
   }
-
-  Endpoint<Outfeeding> endpoint_;
-  bool finished_ = false;
 };
 
 }  // namespace
@@ -112,18 +95,14 @@ void bind_outfeed(nb::module_& module) {
   [[maybe_unused]] const nb::class_<OnDevice> owner(module, "OnDevice");
   module.def("hold_own", &hold_own, "memory"_a);
   module.def("hold_foreign", &hold_foreign, "capsule"_a.noconvert());
-  nb::class_<PyOutfeed>(module, "Outfeed")
+  PyOutfeed::bind_leaving(nb::class_<PyOutfeed>(module, "Outfeed"))
       .def(nb::init<std::string_view, std::string_view, std::optional<std::uint32_t>, Seconds>(),
            "channel"_a, "device"_a, "lane"_a.none(), "timeout"_a.none())
       .def("finish", &PyOutfeed::finish, "timeout"_a = nb::none(), "Ends this lane's epoch.")
-      .def("close", &PyOutfeed::close, "Leaves the lane. That is an abort unless it has finished.")
       .def_prop_ro("lane", &PyOutfeed::lane)
       .def_prop_ro("device", &PyOutfeed::device)
-      .def_prop_ro("closed", &PyOutfeed::closed)
       .def("_send", &PyOutfeed::send, "value"_a.none(), "reducer"_a, "timeout"_a.none(), "name"_a,
-           "stream"_a.none())
-      .def("_abort", &PyOutfeed::abort, "reason"_a)
-      .def_prop_ro("_finished", &PyOutfeed::finished);
+           "stream"_a.none());
 }
 
 }  // namespace ringfeed::python

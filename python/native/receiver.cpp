@@ -32,10 +32,11 @@ class PyReceiver {
 
   // For a loop that expects to time out: appends the lane and the value to `inbox`, where an
   // interruption cannot lose them, or returns false. What unpacking raises takes the value's place.
+  // `lane` is only a preference, as a drain gives whatever comes next.
   bool receive_into(nb::handle inbox, Seconds timeout, LaneChoice lane) {
     detail::Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    const Status status = await(turn, lane, deadline);
+    const Status status = await(turn, turn->drain() != nullptr ? std::nullopt : lane, deadline);
     if (status == Status::empty) return false;
     require(status);
     const auto append = [&](nb::handle value) {
@@ -164,7 +165,7 @@ class PyReceiver {
   void note(const AnyDataset& dataset) {
     last_lane_ = dataset.lane();
     last_sequence_ = dataset.sequence();
-    last_name_ = dataset.name();
+    if (last_name_ != dataset.name()) last_name_ = dataset.name();
   }
 
   Endpoint<Receiving> endpoint_;
@@ -181,7 +182,7 @@ class PyReceiver {
 }  // namespace
 
 void bind_receiver(nb::module_& module) {
-  [[maybe_unused]] const nb::class_<Tensor> base_of_arrays(module, "ReceivedMemory");
+  [[maybe_unused]] const nb::class_<Tensor> base_of_arrays(module, "ReceivedMemory", nb::pooled());
 
   nb::class_<ReceiverOptions>(module, "ReceiverOptions")
       .def(nb::init<>())
@@ -199,7 +200,6 @@ void bind_receiver(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("pin", &DrainOptions::pin)
       .def_rw("cpu", &DrainOptions::cpu)
-      .def_rw("prefetch", &DrainOptions::prefetch)
       .def_rw("device_memory", &DrainOptions::device_memory);
 
   nb::class_<PyReceiver>(module, "Receiver", nb::is_weak_referenceable())

@@ -3,8 +3,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "drafts.hpp"
-#include "endpoint.hpp"
 #include "outbox.hpp"
+#include "sending_end.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -21,26 +21,19 @@ struct Sending {
   static constexpr const char* noun = "sender";
 
   Sending(std::string_view channel, const SenderOptions& options) : outbox(channel, options) {}
-  Sending(const Sending&) = delete;
-  Sending& operator=(const Sending&) = delete;
-  ~Sending() {
-    if (reason) outbox.abort(*reason);
-  }
+  void abort(std::string_view reason) noexcept { outbox.abort(reason); }
 
   detail::Outbox outbox;
   Drafts drafts;
-  std::optional<std::string> reason;  // Of an abort, which waits for a call that is under way.
 };
 
-class PySender {
+class PySender : public SendingEnd<Sending> {
  public:
-  using Turn = Endpoint<Sending>::Turn;
-
   PySender(std::string_view channel, std::optional<std::uint32_t> lane, Seconds timeout,
            Seconds await_restart, nb::object reducer)
-      : endpoint_(channel, SenderOptions{.lane = lane,
-                                         .timeout = timeout_of(timeout),
-                                         .await_restart = timeout_of(await_restart)}),
+      : SendingEnd(channel, SenderOptions{.lane = lane,
+                                          .timeout = timeout_of(timeout),
+                                          .await_restart = timeout_of(await_restart)}),
         reducer_(std::move(reducer)),
         lane_(endpoint_.any_thread().outbox.writer().lane()) {}
 
@@ -96,13 +89,6 @@ class PySender {
     finished_ = true;
   }
 
-  void abort(const nb::bytes& reason) {
-    if (Sending* const sending = endpoint_.peek())
-      sending->reason.emplace(reason.c_str(), reason.size());
-    endpoint_.close();
-  }
-
-  void close() { endpoint_.close(); }
   void stop() const {
     if (Sending* const sending = endpoint_.peek()) sending->outbox.writer().stop();
   }
@@ -123,8 +109,6 @@ class PySender {
   }
 
   std::uint32_t lane() const { return lane_; }
-  bool closed() const { return endpoint_.peek() == nullptr; }
-  bool finished() const { return finished_; }
 
  private:
   // What lies in drafts that no one refers to once `value` is dropped is not copied. With
@@ -165,12 +149,10 @@ class PySender {
     }
   }
 
-  Endpoint<Sending> endpoint_;
   nb::object reducer_;
   std::unique_ptr<Packer> spare_packer_;
   std::uint32_t lane_;
   std::size_t last_bytes_ = 0;  // Of the last dataset's large tensors.
-  bool finished_ = false;
 };
 
 bool seal_array(nb::handle array) {
@@ -185,7 +167,7 @@ void bind_sender(nb::module_& module) {
   [[maybe_unused]] const nb::class_<LaneMemoryOwner> base_of_arrays(module, "LaneMemory");
   module.def("seal", &seal_array, "array"_a);
 
-  nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable())
+  PySender::bind_leaving(nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable()))
       .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object>(),
            "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a)
       .def("send", &PySender::send, "value"_a.none(), "timeout"_a = nb::none(), nb::kw_only(),
@@ -196,19 +178,15 @@ void bind_sender(nb::module_& module) {
       .def("finish", &PySender::finish, "timeout"_a = nb::none(),
            "Ends this lane's epoch. The sender may go on with the next.")
       .def("stop", &PySender::stop, "Makes this sender's calls, waiting or later, raise Stopped.")
-      .def("close", &PySender::close, "Leaves the lane. That is an abort unless it has finished.")
       .def("size", &PySender::size, "The datasets in this lane that have not been received.")
       .def("receivers", &PySender::receivers,
            "For each receiver, one of \"awaited\", \"reading\", \"closed\" or \"died\", and its "
            "pid.")
       .def_prop_ro("lane", &PySender::lane, "The lane that it sends in.")
-      .def_prop_ro("closed", &PySender::closed)
       .def("_give", &PySender::give, "holder"_a, "timeout"_a.none(), "name"_a.none(), "counted"_a)
       .def("_draft", &PySender::draft, "size"_a)
       .def("_await_room", &PySender::await_room, "sizes"_a, "timeout"_a.none())
-      .def("_await_reuse", &PySender::await_reuse, "ahead"_a)
-      .def("_abort", &PySender::abort, "reason"_a)
-      .def_prop_ro("_finished", &PySender::finished);
+      .def("_await_reuse", &PySender::await_reuse, "ahead"_a);
 }
 
 }  // namespace ringfeed::python

@@ -20,6 +20,9 @@ class Unpacker {
   /// `tensors` has size() and [].
   template <class Tensors>
   nb::object unpack(const Tensors& tensors, const std::optional<Structure>& structure) {
+    // A lone array needs no list of those made.
+    if (structure && structure->kind() == Structure::Kind::tensor)
+      return make(tensors[structure->tensor()], false);
     made_.assign(tensors.size(), {});
     const auto tensor_at = [&](std::size_t index, bool as_torch) {
       Made& made = made_[index];

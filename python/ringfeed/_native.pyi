@@ -41,7 +41,6 @@ class ReceiverOptions:
 class DrainOptions:
     pin: bool
     cpu: int | None
-    prefetch: int
     device_memory: int | None
 
 class Receiver:

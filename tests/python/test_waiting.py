@@ -24,6 +24,13 @@ def interrupted():
     timer.join()
 
 
+def start_receiving(rx, pool):
+    """Returns once that call has the receiver's turn."""
+    waiting = pool.submit(rx.receive)
+    eventually(lambda: "another thread" in str(pool.submit(rx.receive, 0).exception()))
+    return waiting
+
+
 def test_every_wait_answers_ctrl_c_and_loses_nothing():
     with (
         ringfeed.Receiver(senders=1, depth=1, capacity="64KiB") as rx,
@@ -58,11 +65,47 @@ def test_threads_may_share_both_ends():
     assert sorted(each.min() + each.max() for each in got) == list(range(0, 600, 2))
 
 
+def test_threads_that_give_up_their_turn_leave_it_to_one_at_a_time():
+    def take(timeout):
+        while len(got) < 300:
+            with contextlib.suppress(TimeoutError):
+                got.append(rx.receive(timeout))
+
+    got = []
+    with (
+        ringfeed.Receiver(depth=1) as rx,
+        ringfeed.Sender(rx.handle) as tx,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        takers = [pool.submit(take, timeout) for timeout in (0.0001, 0.0001, 0.0003, 0.001)]
+        for number in range(300):
+            tx.send(number, PATIENCE)
+        for taker in takers:
+            taker.result(PATIENCE)
+        assert sorted(got) == list(range(300))
+
+        waiting = start_receiving(rx, pool)
+        with interrupted():
+            rx.receive()
+        tx.send("last")
+        assert waiting.result(PATIENCE) == "last"
+        assert rx.size() == 0
+
+
+def test_a_signal_handler_cannot_enter_the_call_that_it_interrupts():
+    previous = signal.signal(signal.SIGUSR1, lambda *_: rx.receive(PATIENCE))
+    try:
+        with ringfeed.Receiver() as rx, pytest.raises(ValueError, match="middle of a call"):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+            rx.receive(PATIENCE)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
 def test_closing_ends_a_wait_on_another_thread():
     rx = ringfeed.Receiver()
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(rx.receive)
-        eventually(lambda: "another thread" in str(pool.submit(rx.receive, 0).exception()))
+        waiting = start_receiving(rx, pool)
         rx.close()
         assert isinstance(waiting.exception(PATIENCE), ringfeed.Stopped)
 

@@ -57,7 +57,6 @@ class Pool:
             allow_pickle=True,
         )
         self._inlet: Receiver | Relay = self._receiver
-        self._has_lanes = options.device is None
         self._options = options
         self._owner = os.getpid()
         self._setup = worker.Setup(
@@ -88,7 +87,7 @@ class Pool:
         inbox = self._inbox
         if not inbox:
             try:
-                if not self._inlet._receive_into(inbox, timeout, lane if self._has_lanes else None):
+                if not self._inlet._receive_into(inbox, timeout, lane):
                     return False
             except (SenderDied, SenderAborted) as error:
                 # Before the hello, it is news of the worker that this one has replaced.

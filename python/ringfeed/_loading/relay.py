@@ -14,7 +14,7 @@ Finisher = Callable[[Any], Any]
 
 
 class Relay:
-    """Stands in for the Receiver. It gives whatever comes next, whichever lane is asked for."""
+    """Stands in for the Receiver. Like one with a drain, it gives what comes next in any lane."""
 
     def __init__(self, receiver: Receiver, finish: Finisher) -> None:
         self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
