@@ -81,7 +81,7 @@ class Feed:
             if not is_first:
                 self._beginning[ticket] = number
         # What is left of the last epoch comes first, and is dropped.
-        self._wait(lambda: not self._beginning, None)
+        self._wait(lambda: not self._beginning)
 
         if state is None:
             for _ in range(self._options.prefetch * self._options.workers):
@@ -109,7 +109,7 @@ class Feed:
         while tasks:
             if self.pool.closed:
                 raise WorkerFailed(self._failure or "the loader was closed; iterate over it again")
-            ticket = self._await_oldest() if self._options.in_order else self._await_any()
+            ticket = self._await_next()
             task = tasks.pop(ticket)
             outcome, value, snapshot = task.reply  # type: ignore[misc]
             if snapshot is not None:
@@ -179,34 +179,29 @@ class Feed:
             if task.reply is None and number in (None, task.worker):
                 yield ticket
 
-    def _await_oldest(self) -> int:
-        ticket = next(iter(self._tasks))
-        task = self._tasks[ticket]
-        if task.reply is None:
-            start = time.perf_counter()
-            self.pool.collect(self._on_reply, task.worker, _POLL_SECONDS)
-            if task.reply is None:
-                self._wait(lambda: task.reply is not None, start, task.worker)
-            self.pool.counters.trainer_wait_seconds += time.perf_counter() - start
+    def _first_answered(self) -> int:
+        return next((ticket for ticket, task in self._tasks.items() if task.reply), 0)
+
+    def _await_next(self) -> int:
+        """The ticket of the task to take next, once it has its reply."""
+        start = time.perf_counter()
+        if self._options.in_order:
+            ticket = next(iter(self._tasks))
+            task = self._tasks[ticket]
+            self._wait(lambda: task.reply, task.worker)
+        else:
+            self._wait(self._first_answered)
+            ticket = self._first_answered()
+        self.pool.counters.trainer_wait_seconds += time.perf_counter() - start
         return ticket
 
-    def _await_any(self) -> int:
-        def answered() -> int:
-            return next((ticket for ticket, task in self._tasks.items() if task.reply), 0)
-
-        start = time.perf_counter()
-        self._wait(answered, start)
-        self.pool.counters.trainer_wait_seconds += time.perf_counter() - start
-        return answered()
-
-    def _wait(
-        self, done: Callable[[], object], since: float | None, lane: int | None = None
-    ) -> None:
+    def _wait(self, done: Callable[[], object], lane: int | None = None) -> None:
         """Takes replies until `done()`, and deals with workers that die or hang."""
-        start = last_reply = last_check = time.perf_counter() if since is None else since
+        start = last_reply = last_check = time.perf_counter()
         timeout, warn_after = self._options.timeout, self._options.warn_after
+        poll = min(timeout, _POLL_SECONDS) if timeout else _POLL_SECONDS
         while not done():
-            came = self.pool.collect(self._on_reply, lane, min(timeout or 1, _POLL_SECONDS))
+            came = self.pool.collect(self._on_reply, lane, poll)
             # Others' batches are best left in their lanes, but any reply puts off a timeout.
             if not came and (timeout or not all(each.greeted for each in self.pool.workers)):
                 came = self.pool.collect(self._on_reply, None, 0)
