@@ -8,6 +8,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import numpy as np
+
 import ringfeed
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,10 +19,30 @@ PATIENCE = 60
 FORK = multiprocessing.get_context("fork")
 
 
+class OnlyDlpack:
+    """An array of a library that ringfeed does not know."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+
 def round_trip(value, **options):
     with ringfeed.Receiver(senders=1, **options) as rx, ringfeed.Sender(rx.handle) as tx:
         tx.send(value)
         return rx.receive(PATIENCE)
+
+
+def send_numbers(handle, lane):
+    """Here, so that a spawned child need not import torch."""
+    with ringfeed.Sender(handle, lane=lane) as tx:
+        for number in range(3):
+            tx.send([np.full(20_000, 10 * lane + number)])
 
 
 def python_command(code):

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from helpers import BUILD, FORK, PATIENCE
+from helpers import BUILD, FORK, PATIENCE, send_numbers
 from torch_helpers import assert_same
 
 import ringfeed
@@ -17,12 +17,6 @@ import ringfeed
 @pytest.fixture
 def name():
     return f"test-{os.getpid()}"
-
-
-def send_numbers(handle, lane):
-    with ringfeed.Sender(handle, lane=lane) as tx:
-        for number in range(3):
-            tx.send([np.full(20_000, 10 * lane + number)])
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -58,18 +58,11 @@ def test_running_out_of_device_memory_loses_nothing():
 # OpenCL and CUDA do not survive a fork, so they stay out of this process.
 THERE_AND_BACK = """
     import sys, numpy as np, ringfeed
+    from helpers import OnlyDlpack
     device = "{}"
     if device not in ringfeed.list_devices():
         print("absent")
         sys.exit()
-
-    class Foreign:
-        def __init__(self, tensor):
-            self.tensor = tensor
-        def __dlpack__(self, **options):
-            return self.tensor.__dlpack__(**options)
-        def __dlpack_device__(self):
-            return self.tensor.__dlpack_device__()
 
     sent = [np.arange(100_000), np.arange(3.0), np.arange(5, dtype=np.int8)]
     with ringfeed.Receiver(device=device) as rx, ringfeed.Sender(rx.handle) as tx:
@@ -80,7 +73,7 @@ THERE_AND_BACK = """
     print(there[2].__dlpack_device__(), "dltensor_versioned" in repr(capsule))
 
     if device.startswith("cuda"):
-        there[1] = Foreign(there[1])
+        there[1] = OnlyDlpack(there[1])
     with ringfeed.Receiver(senders=1) as rx:
         with ringfeed.Outfeed(rx.handle, device) as out:
             out.send({{"there": there, "host": np.ones(2), "step": 3}})

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from helpers import round_trip, run_python
+from helpers import OnlyDlpack, round_trip, run_python
 from torch_helpers import assert_same
 
 import ringfeed
@@ -99,16 +99,6 @@ def test_structures_need_no_pickle(value):
 
 
 def test_other_arrays_arrive_as_numpy():
-    class OnlyDlpack:
-        def __init__(self, tensor):
-            self.tensor = tensor
-
-        def __dlpack__(self, **options):
-            return self.tensor.__dlpack__(**options)
-
-        def __dlpack_device__(self):
-            return self.tensor.__dlpack_device__()
-
     got = round_trip(
         [
             OnlyDlpack(torch.arange(4)[::2]),
