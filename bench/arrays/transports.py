@@ -41,14 +41,16 @@ class Ringfeed:
 
 
 class StandardQueue:
+    """Raw bytes, which pickle in less time than an array does."""
+
     def __init__(self, stream: Stream) -> None:
         self.queue = FORK.Queue(stream.depth)
 
     def receiver(self) -> Receive:
-        return self.queue.get
+        return lambda: np.frombuffer(self.queue.get(), np.int64)
 
     def sender(self) -> Send:
-        return self.queue.put
+        return lambda array: self.queue.put(array.tobytes())
 
 
 class TorchBuffers:

@@ -74,7 +74,8 @@ def _check(batch: Any, work: Workload) -> None:
 
 
 def _arrays(batch: Any) -> Iterable[Any]:
-    return batch.values() if isinstance(batch, dict) else batch
+    """Those of a dict are in the order of its keys, as Grain sorts them."""
+    return [batch[key] for key in sorted(batch)] if isinstance(batch, dict) else batch
 
 
 def _on_host(array: Any) -> np.ndarray:

@@ -59,7 +59,7 @@ class Tokens:
         return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 
     def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
-        return _find(arrays[0], (row.numpy() for row in self.rows[0]))
+        return _find(arrays[1], (ids.numpy() for ids in self.rows[0]))
 
 
 class Fashion:
