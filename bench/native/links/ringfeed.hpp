@@ -1,0 +1,115 @@
+// ringfeed, with its default options.
+#pragma once
+
+#include <array>
+
+#include <ringfeed/receiver.hpp>
+#include <ringfeed/ring.hpp>
+#include <ringfeed/sender.hpp>
+
+#include "../parties.hpp"
+#include "../payload.hpp"
+
+namespace bench {
+
+/// Carries a receiver's handle to its senders.
+class RingfeedLink {
+ public:
+  static constexpr Parties::Kind parties = Parties::Kind::processes;
+
+  explicit RingfeedLink(const Trial& trial) : trial_(trial) {}
+
+ protected:
+  std::uint32_t senders() const { return static_cast<std::uint32_t>(trial_.senders); }
+  void publish(const std::string& handle) { handle.copy(handle_->data(), handle_->size() - 1); }
+  const char* handle() const { return handle_->data(); }
+
+  Trial trial_;
+
+ private:
+  Shared<std::array<char, 256>> handle_;
+};
+
+/// Records of bytes.
+struct RingLink : RingfeedLink {
+  using RingfeedLink::RingfeedLink;
+
+  class Rx {
+   public:
+    explicit Rx(RingLink& link) : reader_("", {.senders = link.senders()}) {
+      link.publish(reader_.handle());
+    }
+
+    Digest receive() {
+      const ringfeed::ring::Entry* entry = reader_.peek();
+      for (; entry->kind != ringfeed::ring::Entry::Kind::record; entry = reader_.peek()) {
+        reader_.pop();
+      }
+      const Digest digest(entry->bytes);
+      reader_.pop();
+      return digest;
+    }
+
+   private:
+    ringfeed::ring::Reader reader_;
+  };
+
+  class Tx {
+   public:
+    Tx(RingLink& link, std::size_t /*number*/) : writer_(link.handle()) {}
+
+    void send(Bytes message) { static_cast<void>(writer_.write(message)); }
+
+   private:
+    ringfeed::ring::Writer writer_;
+  };
+};
+
+/// Datasets, each a message cut into `tensors` tensors.
+struct ChannelLink : RingfeedLink {
+  using RingfeedLink::RingfeedLink;
+
+  class Rx {
+   public:
+    explicit Rx(ChannelLink& link) : receiver_("", {.senders = link.senders()}) {
+      link.publish(receiver_.handle());
+    }
+
+    Digest receive() {
+      require(receiver_.receive(dataset_) == ringfeed::Status::ok, "the stream ended early");
+      Digest digest(dataset_[0].bytes());
+      for (std::size_t index = 1; index < dataset_.size(); ++index) {
+        digest.sum += sum_words(dataset_[index].bytes());
+      }
+      return digest;
+    }
+
+   private:
+    ringfeed::Receiver receiver_;
+    ringfeed::Dataset dataset_;
+  };
+
+  class Tx {
+   public:
+    Tx(ChannelLink& link, std::size_t /*number*/)
+        : sender_(link.handle()),
+          shape_{static_cast<std::int64_t>(link.trial_.size / link.trial_.tensors)} {}
+
+    void send(Bytes message) {
+      const auto size = static_cast<std::size_t>(shape_[0]);
+      if (message.size() == size) return sender_.send({{ringfeed::DType::uint8, shape_, message}});
+      tensors_.clear();
+      for (; !message.empty(); message = message.subspan(size)) {
+        tensors_.emplace_back(ringfeed::DType::uint8, shape_, message.first(size));
+      }
+      sender_.send(tensors_);
+    }
+
+   private:
+    ringfeed::Sender sender_;
+    ringfeed::Shape shape_;
+    std::vector<ringfeed::TensorView> tensors_;
+  };
+};
+
+}  // namespace bench
