@@ -57,6 +57,15 @@ inline constexpr std::size_t most_tiny = 256;
   std::memcpy(destination + last, source.data() + last, least_tiny);
 }
 
+/// For sizes that are likely to be tiny, and not zero.
+[[gnu::always_inline]] inline void copy_small(std::byte* destination, Bytes source) noexcept {
+  if (source.size() >= least_tiny && source.size() <= most_tiny) {
+    copy_tiny(destination, source);
+  } else {
+    std::memcpy(destination, source.data(), source.size());
+  }
+}
+
 inline Bytes as_bytes(std::string_view text) noexcept { return std::as_bytes(std::span(text)); }
 
 inline std::string_view as_text(Bytes bytes) noexcept {

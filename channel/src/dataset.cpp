@@ -5,11 +5,8 @@
 
 namespace ringfeed::detail {
 
-std::size_t checked_index(std::size_t index, std::size_t tensors) {
-  if (index >= tensors) {
-    fail(Errc::invalid_argument, "there is no tensor {} in a dataset of {}", index, tensors);
-  }
-  return index;
+void refuse_index(std::size_t index, std::size_t tensors) {
+  fail(Errc::invalid_argument, "there is no tensor {} in a dataset of {}", index, tensors);
 }
 
 std::size_t index_of_key(const std::optional<Structure>& structure, std::string_view key) {

@@ -28,7 +28,12 @@ class Inbox final : Ledger::Source {
 
   /// From the lane `only`, or any_lane. Returns `ok` with `record` set, `empty` or `end`. The
   /// record stays the next until pop().
-  Status next(Deadline& deadline, std::uint32_t only, const FullEntry*& record);
+  Status next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
+    // A streak begins with a record that came the long way, and anything else would end it.
+    const bool plain = only == any_lane && !ordered_ && !has_old_failures_;
+    record = plain ? reader_.peek_quickly() : nullptr;
+    return record != nullptr ? Status::ok : find_next(deadline, only, record);
+  }
 
   void pop(const FullEntry& record) noexcept {
     if ((record.part & last_part) != 0) {
@@ -82,7 +87,7 @@ class Inbox final : Ledger::Source {
   void consume(const FullEntry& record) noexcept {
     if (ledger_) {
       ledger_->pop_record(record);
-    } else {
+    } else if (!reader_.pop_quickly()) {
       reader_.pop();
     }
   }
@@ -116,6 +121,7 @@ class Inbox final : Ledger::Source {
   void check_head(const FullEntry& record);
   [[noreturn]] void report_lost(std::uint32_t lane, std::uint64_t sequence) const;
 
+  Status find_next(Deadline& deadline, std::uint32_t only, const FullEntry*& record);
   const FullEntry* choose(Deadline& deadline, std::uint32_t only);
   const FullEntry* choose_after_failure(Deadline& deadline, std::uint32_t only);
   bool carries_on(std::uint32_t index);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <functional>
 
 #include "fail.hpp"
 #include "text.hpp"
@@ -43,12 +44,17 @@ void Outbox::list_items(const Contents<T, Described>& dataset) {
     for (const T& tensor : dataset.list.tensors) add_item(tensor);
     return;
   }
-  keys_.clear();
-  keys_.dict(dataset.dict->size());
-  std::size_t index = 0;
-  for (const Named<T>& pair : *dataset.dict) keys_.text(pair.key).tensor(index++);
-  items_.start(index, {}, keys_.encoded());
+  items_.start(dataset.dict->size(), {}, encode_keys(*dataset.dict));
   for (const Named<T>& pair : *dataset.dict) add_item(pair.tensor);
+}
+
+template <class T>
+Bytes Outbox::encode_keys(std::span<const Named<T>> dict) {
+  keys_.clear();
+  keys_.dict(dict.size());
+  std::size_t index = 0;
+  for (const Named<T>& pair : dict) keys_.text(pair.key).tensor(index++);
+  return keys_.encoded();
 }
 
 // Decides which tensors get blocks, and says whether the dataset fits in one entry.
@@ -106,10 +112,37 @@ inline void Outbox::commit_entry(const char* span) {
   trace::end(span, reserved_at_);
 }
 
+// Returns nothing unless the dataset fits the stencil.
+template <class Range, class TensorOf>
+std::optional<Status> Outbox::send_again(std::string_view name, Bytes structure, const Range& all,
+                                         TensorOf tensor_of, Deadline& deadline) {
+  if (reserving_ || !stencil_.fits(name, structure, all, tensor_of)) return std::nullopt;
+  const std::size_t cost = writer_.record_cost(stencil_.message_bytes());
+  if (cost != 0 && cost > writer_.entry_room()) return std::nullopt;
+  finished_ = false;
+  std::byte* const record = writer_.reserve(stencil_.message_bytes(), deadline);
+  if (record == nullptr) return Status::full;
+  reserved_at_ = trace::begin();
+  stencil_.write(record, all, tensor_of);
+  commit_entry("copy in");
+  return Status::ok;
+}
+
 Status Outbox::send(const ViewContents& dataset, Deadline& deadline,
                     std::span<const Draft* const> spent) {
+  const DatasetView& list = dataset.list;
+  const std::optional<Status> status =
+      dataset.dict ? send_again({}, encode_keys(*dataset.dict), *dataset.dict,
+                                std::mem_fn(&Named<TensorView>::tensor), deadline)
+                   : send_again(list.name, list.structure, list.tensors, std::identity(), deadline);
+  return status ? *status : send_afresh(dataset, deadline, spent);
+}
+
+[[gnu::noinline]] Status Outbox::send_afresh(const ViewContents& dataset, Deadline& deadline,
+                                             std::span<const Draft* const> spent) {
   list_items(dataset);
   if (!plan_entry(spent)) return send_sliced(deadline);
+  if (blocks_.empty() && stencil_.is_worth_cutting(record_bytes_)) stencil_.cut(items_.all());
   const auto copy_unless_there = [](const OutgoingItem& item, std::byte* place) {
     if (place != item.payload) copy_payload(item, place);
   };

@@ -9,6 +9,7 @@
 #include "buffer_pool.hpp"
 #include "item_writer.hpp"
 #include "lane_writer.hpp"
+#include "stencil.hpp"
 
 namespace ringfeed::detail {
 
@@ -58,11 +59,18 @@ class Outbox {
  private:
   template <class T, class Described>
   void list_items(const Contents<T, Described>& dataset);
+  template <class T>
+  Bytes encode_keys(std::span<const Named<T>> dict);
   void add_item(const TensorView& tensor) { items_.add(tensor); }
   void add_item(const TensorSpec& spec) {
     items_.add(spec.dtype, spec.shape, nullptr, size_bytes(spec));
   }
 
+  template <class Range, class TensorOf>
+  std::optional<Status> send_again(std::string_view name, Bytes structure, const Range& all,
+                                   TensorOf tensor_of, Deadline& deadline);
+  Status send_afresh(const ViewContents& dataset, Deadline& deadline,
+                     std::span<const Draft* const> spent);
   bool plan_entry(std::span<const Draft* const> spent = {});
   std::uint32_t draft_for(const OutgoingItem& item, std::span<const Draft* const> spent) const;
   void commit_entry(const char* span);
@@ -89,6 +97,8 @@ class Outbox {
   std::vector<BlockRef> blocks_;
   std::size_t record_bytes_ = 0;
   Nanoseconds reserved_at_{0};  // For the trace.
+
+  Stencil stencil_;
 
   bool reserving_ = false;
   std::vector<MutableTensorView> reserved_;

@@ -2,6 +2,7 @@
 
 #include "host_destination.hpp"
 #include "lookout.hpp"
+#include "refiller.hpp"
 #include "trace.hpp"
 
 namespace ringfeed {
@@ -10,7 +11,8 @@ struct Receiver::State {
   State(std::string_view name, const ReceiverOptions& options)
       : inbox(name, options, detail::Inbox::Pace::on_demand),
         destination(inbox.reader().seat()),
-        unpacker(inbox, destination) {}
+        unpacker(inbox, destination),
+        refiller(inbox.reader().seat()) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
@@ -34,24 +36,50 @@ struct Receiver::State {
   }
 
   Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
+    detail::Deadline deadline(timeout);
+    if (!lookout && refiller.can_refill(dataset)) {
+      if (const auto status = refill(lane, dataset, deadline)) return *status;
+    }
     dataset.clear();
     origin.require("receiver");
     return with_inbox([&] {
       if (lookout && lookout->take_ending()) return Status::end;
       inbox.settle();
-      return take(lane, dataset, timeout);
+      return take(lane, dataset, deadline);
     });
   }
 
-  Status take(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
-    detail::Deadline deadline(timeout);
+  /// Returns nothing if the next record is of other shapes. Unless it is `ok`, `dataset` is
+  /// cleared.
+  std::optional<Status> refill(std::uint32_t lane, Dataset& dataset, detail::Deadline& deadline) {
+    bool refilled = false;
+    const detail::ScopeExit otherwise([&] {
+      if (!refilled) dataset.clear();
+    });
+    origin.require("receiver");
+    inbox.settle();
+    const detail::FullEntry* record = nullptr;
+    const Status status = inbox.next(deadline, lane, record);
+    if (status != Status::ok) return status;
+    const detail::Nanoseconds start = detail::trace::begin();
+    refilled = refiller.refill(dataset, *record);
+    if (!refilled) return std::nullopt;
+    inbox.pop(*record);
+    detail::trace::end("unpack", start);
+    return status;
+  }
+
+  [[gnu::noinline]] Status take(std::uint32_t lane, Dataset& dataset, detail::Deadline& deadline) {
     std::optional<std::size_t> slices_in_overtime;
     while (true) {
       const detail::FullEntry* record = nullptr;
       const Status status = inbox.next(deadline, lane, record);
       if (status != Status::ok) return status;
       const detail::Nanoseconds start = detail::trace::begin();
+      const std::size_t small_bytes =
+          detail::Refiller::is_small(*record) ? record->bytes.size() : 0;
       const bool complete = unpacker.take(*record, dataset);
+      if (small_bytes != 0) refiller.note(dataset, small_bytes);
       detail::trace::end("unpack", start);
       if (complete) return status;
       // Slices may keep coming for longer than the caller can wait. Once the time is up, only as
@@ -66,6 +94,7 @@ struct Receiver::State {
   detail::Inbox inbox;
   detail::HostDestination destination;
   detail::Unpacker<detail::HostDestination> unpacker;
+  detail::Refiller refiller;
   std::unique_ptr<detail::Lookout> lookout;  // Made by the first fileno().
 };
 

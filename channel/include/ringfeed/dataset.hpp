@@ -12,6 +12,10 @@
 
 namespace ringfeed {
 
+namespace detail {
+class Refiller;
+}
+
 /// A received tensor. Copies share its memory, which is theirs to read, change and keep for as long
 /// as any of them lives, on any thread, and after the channel has gone. A copy inherited
 /// through fork does not count as one.
@@ -22,6 +26,8 @@ class Tensor : public MutableTensorView {
       : MutableTensorView(tag, dtype, shape, bytes), owner_(std::move(owner)) {}
 
  private:
+  friend class detail::Refiller;
+
   detail::StorageRef owner_;
 };
 
@@ -30,8 +36,13 @@ namespace detail {
 template <class Destination>
 class Unpacker;
 
+[[noreturn]] void refuse_index(std::size_t index, std::size_t tensors);
+
 /// These throw unless there is such a tensor.
-std::size_t checked_index(std::size_t index, std::size_t tensors);
+inline std::size_t checked_index(std::size_t index, std::size_t tensors) {
+  if (index >= tensors) refuse_index(index, tensors);
+  return index;
+}
 std::size_t index_of_key(const std::optional<Structure>& structure, std::string_view key);
 
 /// A received dataset: its tensors, and what the sender said about them.
@@ -63,11 +74,13 @@ class BasicDataset {
     name_ = {};
     structure_.reset();
     text_ = {};
+    stencil_ = 0;
   }
 
  private:
   template <class Destination>
   friend class Unpacker;
+  friend class Refiller;
 
   std::vector<T> tensors_;
   std::string_view name_;
@@ -75,6 +88,7 @@ class BasicDataset {
   StorageRef text_;  // Holds the name and the structure.
   std::uint32_t lane_ = 0;
   std::uint64_t sequence_ = 0;
+  std::uint64_t stencil_ = 0;  // The edition of the one that it fits, if that is known.
 };
 
 }  // namespace detail

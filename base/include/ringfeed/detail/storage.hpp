@@ -61,6 +61,10 @@ class StorageRef {
     }
   }
 
+  /// How many refs share the storage, which must be there. The acquire pairs with a dropped one's
+  /// release, as in the destructor.
+  std::size_t users() const noexcept { return storage_->users_.load(std::memory_order_acquire); }
+
   Storage* get() const noexcept { return storage_; }
   void* address() const noexcept { return storage_ != nullptr ? storage_->address() : nullptr; }
   std::byte* bytes() const noexcept { return static_cast<std::byte*>(address()); }

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "item_writer.hpp"
+
+namespace ringfeed::detail {
+
+/// A message of small tensors, with their payloads cut out. Most streams repeat their shapes, and
+/// then the sender copies its headers from here, and the receiver compares them and need not parse.
+class Stencil {
+ public:
+  /// Call for each dataset that did not fit. Whether it is likely enough to repeat to cut() for it.
+  bool is_worth_cutting(std::size_t message_bytes) noexcept {
+    return std::exchange(last_misfit_, message_bytes) == message_bytes;
+  }
+
+  /// Leaves it blank unless each tensor has some numbers, and all are in the message.
+  void cut(std::span<const OutgoingItem> items);
+
+  std::size_t message_bytes() const noexcept { return message_bytes_; }
+  std::size_t payload_bytes() const noexcept { return message_bytes_ - fixed_.size(); }
+
+  /// Whether such a dataset has just these headers. `tensor_of` gives the view of each element.
+  template <class Range, class TensorOf>
+  bool fits(std::string_view name, Bytes structure, const Range& all, TensorOf tensor_of) const {
+    if (all.size() != holes_.size() || holes_.empty() || name != as_text(name_) ||
+        as_text(structure) != as_text(structure_)) {
+      return false;
+    }
+    const Hole* hole = holes_.data();
+    for (const auto& each : all) {
+      const auto& tensor = tensor_of(each);
+      const Shape& shape = tensor.shape();
+      if (tensor.dtype() != hole->dtype || shape.size() != hole->rank) return false;
+      for (std::size_t axis = 0; axis < hole->rank; ++axis) {
+        if (shape[axis] != dims_[hole->first_dim + axis]) return false;
+      }
+      ++hole;
+    }
+    return true;
+  }
+
+  /// Writes the message of tensors that fit.
+  template <class Range, class TensorOf>
+  void write(std::byte* message, const Range& all, TensorOf tensor_of) const noexcept {
+    const std::byte* fixed = fixed_.data();
+    auto each = all.begin();
+    for (const Hole& hole : holes_) {
+      // A lap ago the same headers were likely here. Left alone, they stay in the receiver's cache.
+      if (!are_same(message, fixed, hole.fixed_before)) {
+        std::memcpy(message, fixed, hole.fixed_before);
+      }
+      copy_small(message + hole.fixed_before, tensor_of(*each++).bytes());
+      fixed += hole.fixed_before;
+      message += hole.fixed_before + hole.bytes;
+    }
+  }
+
+  /// Copies the payloads of `message` over tensors that fit. If it has other headers, this returns
+  /// false and leaves them spoilt. Nothing is taken from the headers, so they need no snapshot.
+  template <class Range>
+  bool read(Bytes message, const Range& tensors) const noexcept {
+    if (message.size() != message_bytes_) return false;
+    const std::byte* fixed = fixed_.data();
+    const std::byte* place = message.data();
+    auto tensor = tensors.begin();
+    for (const Hole& hole : holes_) {
+      if (!are_same(place, fixed, hole.fixed_before)) return false;
+      copy_small((tensor++)->bytes().data(), {place + hole.fixed_before, hole.bytes});
+      fixed += hole.fixed_before;
+      place += hole.fixed_before + hole.bytes;
+    }
+    return true;
+  }
+
+ private:
+  struct Hole {
+    std::size_t fixed_before;  // Since the last hole: a header at least.
+    std::size_t bytes;
+    DType dtype;
+    std::size_t rank;
+    std::size_t first_dim;
+  };
+
+  static bool are_same(const std::byte* left, const std::byte* right, std::size_t size) noexcept {
+    return std::memcmp(left, right, size) == 0;
+  }
+
+  std::vector<Hole> holes_;
+  std::vector<std::int64_t> dims_;
+  std::vector<std::byte> fixed_;
+  Bytes name_;  // These two lie in `fixed_`.
+  Bytes structure_;
+  std::size_t message_bytes_ = 0;
+  std::size_t last_misfit_ = 0;
+};
+
+}  // namespace ringfeed::detail
