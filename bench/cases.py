@@ -36,3 +36,8 @@ def size_name(size: int) -> str:
         if size >= unit:
             return f"{size / unit:g} {name}"
     return f"{size} B"
+
+
+def size_of(name: str) -> int:
+    count, unit = name.split()
+    return int(float(count) * {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20}[unit])

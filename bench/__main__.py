@@ -1,0 +1,57 @@
+"""Runs the benchmarks, prints their tables, and can put them in the docs."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from bench.cases import Plan
+from bench.report import page, tables
+from bench.report.results import Results
+from bench.rounds import SUITES, run_suite
+
+FULL = Plan(rounds=9, seconds=0.25, quick=False)
+QUICK = Plan(rounds=3, seconds=0.1, quick=True)
+USUAL_SUITES = [name for name in SUITES if name != "gpu-loaders"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; all but the last")
+    parser.add_argument("--rounds", type=int, help="of each case, at most")
+    parser.add_argument("--json", type=Path, default=Path("build/bench.json"), help="%(default)s")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--quick", action="store_true", help="fewer cases, peers and rounds")
+    kind.add_argument("--publish", action="store_true", help="put these suites' figures in docs/")
+    kind.add_argument("--redraw", action="store_true", help="run nothing; remake docs/ from its JSON")
+    options = parser.parse_args()
+    if unknown := [name for name in options.suites if name not in SUITES]:
+        parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    return options
+
+
+def main() -> int:
+    options = parse_arguments()
+    if options.redraw:
+        page.publish(Results({}))
+        return 0
+    plan = QUICK if options.quick else FULL
+    plan = Plan(options.rounds or plan.rounds, plan.seconds, plan.quick)
+
+    results = Results({})
+    for name in options.suites or [each for each in USUAL_SUITES if each != "ray" or not plan.quick]:
+        results.suites[name] = run_suite(name, plan)
+        results.save(options.json)
+    for title, table in tables.all_tables(results).items():
+        print(f"\n## {title}\n\n{table}")
+    if results.failures():
+        print("\nNothing is published, as these failed:", *results.failures(), sep="\n  ")
+        return 1
+    if options.publish:
+        page.publish(results)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

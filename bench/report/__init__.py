@@ -1,0 +1,1 @@
+"""From the rounds to tables and charts."""

@@ -1,0 +1,177 @@
+"""The tables of the performance page, in Markdown."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from bench.cases import size_of
+from bench.report import targets
+from bench.report.results import Figure, Results, Row, number
+
+Cell = Callable[[Row], object]
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Empty if there are no rows."""
+    body = [" | ".join(map(str, row)) for row in rows]
+    lines = [" | ".join(head), " | ".join(["---"] * len(head)), *body]
+    return "".join(f"| {line} |\n" for line in lines) if body else ""
+
+
+def _or_dash(cell: Callable[..., object], *arguments: object) -> object:
+    try:
+        return cell(*arguments)
+    except KeyError:
+        return "–"
+
+
+def by_case(rows: Mapping[str, Row], corner: str, columns: Mapping[str, Cell]) -> str:
+    """A line for each case."""
+    lines = ([name, *(_or_dash(cell, row) for cell in columns.values())] for name, row in rows.items())
+    return markdown([corner, *columns], lines)
+
+
+def by_contender(rows: Mapping[str, Row], corner: str, cell: Callable[[Row, str], object]) -> str:
+    """A line for each contender, and a column for each case."""
+    names = dict.fromkeys(name for row in rows.values() for name in row.figures)
+    lines = ([name, *(_or_dash(cell, row, name) for row in rows.values())] for name in names)
+    return markdown([corner, *rows], lines)
+
+
+def median_of(key: str) -> Callable[[Row, str], str]:
+    return lambda row, name: number(row.of(name, key).median)
+
+
+def figure_of(key: str) -> Callable[[Row, str], Figure]:
+    return lambda row, name: row.of(name, key)
+
+
+def gigabytes(row: Row, name: str) -> Figure:
+    return row.of(name) * (size_of(row.name.split(", ")[-1]) / 1e9)
+
+
+def millions(row: Row, name: str) -> Figure:
+    return row.of(name) / 1e6
+
+
+def _setting(results: Results) -> str:
+    machines = dict.fromkeys(suite["machine"] for suite in results.suites.values())
+    versions = {k: v for suite in results.suites.values() for k, v in suite["versions"].items()}
+    return markdown(
+        ["", ""],
+        [
+            ["machine", "; ".join(machines)],
+            ["versions", ", ".join(f"{name} {version}" for name, version in versions.items())],
+            ["a cache line's round trip, ns", results.cache_line()],
+        ],
+    )
+
+
+def _targets(results: Results) -> str:
+    lines = (
+        [target.what, target, figure, "" if target.is_met(figure) else "**missed**"]
+        for target, figure in targets.measured(results)
+    )
+    return markdown(["ratio", "target", "measured", ""], lines)
+
+
+def _throughput(results: Results) -> dict[str, str]:
+    rows = results.table("throughput")
+    small = {name: row for name, row in rows.items() if size_of(name) <= 64 << 10}
+    large = {name: row for name, row in rows.items() if name not in small}
+    return {
+        "small messages": by_contender(small, "million a second", millions),
+        "large messages": by_contender(large, "GB/s", gigabytes),
+        "CPU": by_contender(rows, "CPU, ns a byte", median_of("cpu_ns_per_byte")),
+        "memory": by_contender(rows, "memory, MiB", median_of("memory_mib")),
+    }
+
+
+def _latency(results: Results) -> dict[str, str]:
+    def percentiles(row: Row, name: str) -> str:
+        keys = ("p50_us", "p99_us", "p99.9_us")
+        figures = " / ".join(number(row.of(name, key).median) for key in keys)
+        return f"{figures}; {row.of(name, 'cpu_percent').median:.0f}%"
+
+    return {
+        "round trip": by_contender(results.table("round trip"), "ns", figure_of("round_trip_ns")),
+        "latency": by_contender(results.table("latency"), "p50 / p99 / p99.9, µs; CPU", percentiles),
+        "idle": by_contender(results.table("idle"), "% of a core", figure_of("cpu_percent")),
+    }
+
+
+def _loaders(rows: Mapping[str, Row]) -> str:
+    def both(key: str) -> Cell:
+        return lambda row: " / ".join(median_of(key)(row, name) for name in ("ringfeed", "stock"))
+
+    columns = {
+        "batches a second": lambda row: row.of("ringfeed"),
+        "stock's": lambda row: row.of("stock"),
+        "trainer's CPU, ms, ours / stock's": both("trainer_cpu_ms"),
+        "first batch, ms": both("first_batch_ms"),
+    }
+    return by_case(rows, "workload", columns)
+
+
+def _python(results: Results) -> dict[str, str]:
+    loaders = results.table("loaders")
+    ray_keys = {"trainer's CPU": "trainer_cpu_ms", "wait": "wait_ms", "first wait": "first_wait_ms"}
+    return {
+        "arrays": by_contender(
+            results.table("arrays"), "thousand a second", lambda row, name: row.of(name) / 1e3
+        ),
+        "loaders": _loaders(loaders),
+        "loaders on a GPU": _loaders(results.table("loaders on a GPU")),
+        "other loaders": by_contender(
+            {
+                key: Row(key, {k: v for k, v in row.figures.items() if k not in PAIR}, row.cache_line)
+                for key, row in loaders.items()
+            },
+            "ringfeed is faster by",
+            lambda row, name: loaders[row.name].of("ringfeed") / row.of(name),
+        ),
+        "loader memory": by_case(
+            results.table("loader memory"),
+            "peak MiB, float32 images",
+            {
+                "ringfeed": lambda row: row.of("ringfeed", "whole_mib"),
+                "its PSS": lambda row: row.of("ringfeed", "pss_mib"),
+                "stock": lambda row: row.of("stock", "whole_mib"),
+                "stock's PSS": lambda row: row.of("stock", "pss_mib"),
+            },
+        ),
+        "Ray": markdown(
+            ["ms", "`ringfeed.ray`", "`iter_torch_batches`"],
+            (
+                [title, row.of("ringfeed", key), row.of("iter_torch_batches", key)]
+                for row in results.table("Ray ingest").values()
+                for title, key in ray_keys.items()
+            ),
+        ),
+    }
+
+
+PAIR = ("ringfeed", "stock")
+
+
+def all_tables(results: Results) -> dict[str, str]:
+    """Those for which there are figures, by title."""
+    scaling: dict[str, Cell] = {
+        "memory before, MiB": lambda row: median_of("memory_mib")(row, "once"),
+        "after": lambda row: median_of("memory_mib")(row, "tenfold"),
+    }
+    devices: dict[str, Cell] = {
+        "GB/s": lambda row: gigabytes(row, "ringfeed"),
+        "÷ the bare copy": targets.over("ringfeed", "bare copy"),
+    }
+    tables = {
+        "setting": _setting(results),
+        **_throughput(results),
+        "senders": by_contender(
+            results.table("senders"), "thousand a second", lambda row, name: row.of(name) / 1e3
+        ),
+        **_latency(results),
+        "scaling": by_case(results.table("scaling"), "with 10× the", scaling),
+        "devices": by_case(results.table("devices"), "", devices),
+        **_python(results),
+        "targets": _targets(results),
+    }
+    return {title: table for title, table in tables.items() if table}

@@ -1,0 +1,100 @@
+"""What ringfeed aims at. Each is a ratio within a round."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from bench.native.suite import BETWEEN_PROCESSES
+from bench.report.results import Figure, Results, Row
+
+PYTHON_PEERS = ("multiprocessing.Queue", "torch.multiprocessing", "faster-fifo", "iceoryx2", "Ray")
+LOADER_PEERS = ("SPDL", "nodes, threads", "nodes, processes", "Grain, threads", "Grain, processes")
+ALL_PEERS = (*BETWEEN_PROCESSES, "moodycamel")
+
+
+@dataclass(frozen=True)
+class Target:
+    table: str
+    row: str
+    what: str
+    ratio: Callable[[Row], Figure]
+    least: float = 0
+    most: float = float("inf")
+
+    def __str__(self) -> str:
+        return f"≥ {self.least:g}" if self.least else f"≤ {self.most:g}"
+
+    def is_met(self, figure: Figure) -> bool:
+        return self.least <= figure.median <= self.most
+
+
+def over(ours: str, *others: str, key: str = "rate") -> Callable[[Row], Figure]:
+    return lambda row: row.of(ours, key) / row.best(others, key)
+
+
+def _throughput() -> Iterator[Target]:
+    def target(size: str, ours: str, whose: str, others: tuple[str, ...], least: float) -> Target:
+        return Target("throughput", size, f"{ours}, {size} ÷ {whose}", over(ours, *others), least)
+
+    yield target("64 B", "ring", "the bare ring", ("bare ring",), 0.5)
+    yield target("64 B", "ring", "the best peer", BETWEEN_PROCESSES, 15)
+    yield target("64 B", "channel", "the best peer", BETWEEN_PROCESSES, 4)
+    for ours in ("ring", "channel"):
+        yield target("4 KiB", ours, "the bare ring", ("bare ring",), 0.9)
+        yield target("4 KiB", ours, "the best peer", BETWEEN_PROCESSES, 4)
+    for size in ("1 MiB", "4 MiB", "32 MiB", "256 MiB"):
+        yield target(size, "channel", "the best of all", ("bare ring", *ALL_PEERS), 0.95)
+    yield target("32 MiB", "channel", "iceoryx", ("iceoryx",), 1.1)
+
+
+def _round_trip() -> Iterator[Target]:
+    for ours in ("ring", "channel"):
+        for whose, others, most in (
+            ("a cache line's", ("cache line",), 1.5),
+            ("the best peer's", BETWEEN_PROCESSES, 1),
+        ):
+            ratio = over(ours, *others, key="round_trip_ns")
+            yield Target("round trip", "64 B", f"{ours}'s round trip ÷ {whose}", ratio, most=most)
+
+
+def _senders() -> Iterator[Target]:
+    for size in ("64 B", "4 KiB", "1 MiB"):
+        ratio = over("channel, 64", "channel, 1")
+        yield Target("senders", size, f"64 senders ÷ one, {size}", ratio, 0.7)
+
+
+def _python() -> Iterator[Target]:
+    for size in ("64 B", "4 KiB"):
+        what = f"Python, {size} ÷ "
+        queue = "multiprocessing.Queue"
+        yield Target("arrays", size, f"{what}`{queue}`", over("ringfeed", queue), 10)
+        yield Target("arrays", size, f"{what}the best peer", over("ringfeed", *PYTHON_PEERS), 1)
+
+
+def _loaders() -> Iterator[Target]:
+    aims = {"float32": 4, "uint8": 4, "tokens": 15, "fashion": 5, "mixup": 1.5, "jpeg": 1}
+    for name, least in aims.items():
+        what = f"loader, {name} ÷ "
+        cpu = over("ringfeed", "stock", key="trainer_cpu_ms")
+        yield Target("loaders", name, f"{what}stock", over("ringfeed", "stock"), least)
+        yield Target("loaders", name, f"{what}the best peer", over("ringfeed", *LOADER_PEERS), 1)
+        most = 1 if name == "jpeg" else 0.1
+        yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=most)
+
+
+def cost_of_each(row: Row) -> Figure:
+    """With ten times as many, over the cost before. A longer stream has datasets of one size."""
+    return row.of("once") / row.of("tenfold") / (1 if row.name.startswith("datasets") else 10)
+
+
+def _scaling(results: Results) -> Iterator[Target]:
+    for name in results.table("scaling"):
+        yield Target("scaling", name, f"cost of each, with 10× the {name}", cost_of_each, most=1.2)
+
+
+def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
+    for group in (_throughput(), _round_trip(), _senders(), _python(), _loaders(), _scaling(results)):
+        for target in group:
+            try:
+                yield target, target.ratio(results.table(target.table)[target.row])
+            except KeyError:
+                continue  # It was no part of this run.
