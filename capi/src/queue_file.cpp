@@ -10,6 +10,7 @@
 
 #include <boost/crc.hpp>
 
+#include "address.hpp"
 #include "deadline.hpp"
 #include "fail.hpp"
 #include "text.hpp"
@@ -38,9 +39,7 @@ std::string file_name_for(std::uint32_t device, std::string_view name) {
 }
 
 std::string path_for(std::uint32_t device, std::string_view name) {
-  const char* const chosen = std::getenv("RINGFEED_DIR");
-  const bool is_chosen = chosen != nullptr && *chosen != '\0';
-  return std::filesystem::absolute(is_chosen ? chosen : "/dev/shm") / file_name_for(device, name);
+  return std::filesystem::path(channel_directory()) / file_name_for(device, name);
 }
 
 void await_door(Presence& presence, const std::string& label) {

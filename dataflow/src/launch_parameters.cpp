@@ -19,6 +19,11 @@ static_assert(detail::stays_on_host(launch_prefix));
 TensorView host_view(const TensorView& tensor) { return tensor; }
 
 TensorView host_view(const DeviceTensor& tensor) {
+  if (tensor.on_device()) {
+    fail(Errc::malformed_message,
+         "launch parameters were named only after their slices had gone to "
+         "the device; look at their sender");
+  }
   return {detail::Checked{},
           tensor.dtype(),
           tensor.shape(),

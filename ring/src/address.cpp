@@ -29,18 +29,18 @@ void check_name(std::string_view name) {
   }
 }
 
+void set_mode(const Descriptor& file, unsigned mode) {
+  if (fchmod(file.get(), mode) != 0) fail_system(errno, "set the channel's mode");
+}
+
+}  // namespace
+
 std::string channel_directory() {
   const char* const chosen = std::getenv("RINGFEED_DIR");
   // Absolute, as the process may change its directory before it removes the name.
   return chosen != nullptr && *chosen != '\0' ? std::filesystem::absolute(chosen).string()
                                               : "/dev/shm";
 }
-
-void set_mode(const Descriptor& file, unsigned mode) {
-  if (fchmod(file.get(), mode) != 0) fail_system(errno, "set the channel's mode");
-}
-
-}  // namespace
 
 Address::Address(std::string_view text) : text_(text), label_("the unnamed channel") {
   if (text.starts_with(handle_prefix) && text.find("/fd/") != std::string_view::npos) {

@@ -11,6 +11,9 @@
 
 namespace ringfeed::detail {
 
+/// Where named channels are: RINGFEED_DIR, or /dev/shm.
+std::string channel_directory();
+
 /// Where a channel is found: a name in RINGFEED_DIR, or the handle of an unnamed one, which is
 /// "/proc/PID/fd/N@INODE". Any "/proc/PID/fd/N" will do for a descriptor passed by other means.
 class Address {

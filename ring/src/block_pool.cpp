@@ -12,11 +12,6 @@ namespace {
 // What is left when half the blocks are lent, and an entry takes all that it may.
 constexpr std::size_t max_drafts = blocks_per_lane / 2 - max_entry_blocks;
 
-// A paced lane stops at this many entries, once they are more than this large. Few blocks in turn
-// stay in the cache, and more would only wait.
-constexpr std::size_t paced_entries = 4;
-constexpr std::size_t paced_bytes = 1 * mib;
-
 // Idle blocks are kept for reuse up to this many times the most ever in use, or this much.
 constexpr std::size_t idle_allowance = 3;
 constexpr std::size_t always_kept_bytes = 16 * mib;

@@ -14,6 +14,11 @@ namespace ringfeed::detail {
 /// The `index` of a BlockRef that has yet to get its block.
 inline constexpr std::uint32_t no_block = blocks_per_lane;
 
+/// A lane with no depth stops at this many entries, once they are more than this large. Few blocks
+/// in turn stay in the cache, and more would only wait.
+inline constexpr std::size_t paced_entries = 4;
+inline constexpr std::size_t paced_bytes = 1 * mib;
+
 /// Whether a block slot describes a block inside its lane's range.
 bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell);
 

@@ -2,6 +2,8 @@
 
 #include "device/drains.hpp"
 #include "device/fresh_driver.hpp"
+#include "item_writer.hpp"
+#include "lane_writer.hpp"
 
 TEST_CASE("launch parameters are four views, and arrive as views") {
   const Buffer data = pattern(24, 1);
@@ -47,6 +49,28 @@ TEST_CASE_FIXTURE(FreshDriver, "a drain leaves launch parameters of any size on 
     CHECK(same(read_back(batch[0]), data));
     CHECK_FAILS(invalid_argument, "not launch parameters", LaunchParameters(batch));
   }
+}
+
+TEST_CASE_FIXTURE(FreshDriver, "launch parameters that are named last are not read on the device") {
+  Drain drain("", open_device("cuda"));
+  const LaunchParameters launch({}, 1, 2, 3, 4);
+  const std::array tensors = launch.tensors();
+  detail::OutgoingItems items;
+  items.assign({.tensors = tensors, .name = "ringfeed.host.launch.4"});
+  std::rotate(items.all().begin(), items.all().begin() + 1, items.all().end());
+
+  detail::LaneWriter writer(drain.handle(), {});
+  detail::Deadline deadline(patience);
+  detail::Slicer slicer(items.all(), kib);
+  for (auto part = detail::first_part; !slicer.done(); part = detail::middle_part) {
+    const std::array piece{slicer.next()};
+    std::byte* const record = writer.reserve(message_bytes(piece, Layout::aligned), {},
+                                             slicer.done() ? detail::last_part : part, deadline);
+    write_items(piece, Layout::aligned, record, detail::copy_payload);
+    writer.commit();
+  }
+  const DeviceDataset dataset = receive(drain);
+  CHECK_FAILS(malformed_message, "named only after", LaunchParameters(dataset));
 }
 
 TEST_CASE("launch parameters are checked when they are made, and when they are read") {

@@ -8,9 +8,9 @@
 namespace test {
 namespace {
 
-constexpr std::array<std::string_view, 11> receiver_operations{
+constexpr std::array<std::string_view, 12> receiver_operations{
     "create",      "replace",    "receive", "receive-sliced", "receive-large", "release",
-    "receive-end", "next-epoch", "wait",    "close",          "take-over"};
+    "receive-end", "next-epoch", "refill",  "wait",           "close",         "take-over"};
 
 /// One thing that the application is to be given.
 struct Turn {
@@ -27,7 +27,7 @@ const std::array<Turn, 7> turns{{{"receive", &small_dataset, 0, 0},
                                  {"receive-large", &large_dataset, 0, 1},
                                  {"receive-end", nullptr, 0, 0},
                                  {"next-epoch", &small_dataset, 0, 2},
-                                 {"", &small_dataset, 1, 1},
+                                 {"refill", &small_dataset, 1, 1},
                                  {"", nullptr, 0, 0}}};
 
 const ReceiverOptions swept_options{
@@ -118,8 +118,8 @@ class ReceiverTrial {
     std::optional<Receiver> receiver(std::in_place, swept_channel, swept_options);
     Tracee::cue();
     Dataset kept;
+    Dataset dataset;
     for (const Turn& turn : turns) {
-      Dataset dataset;
       Status status = Status::empty;
       ++log_.asked;
       trial.perform(turn.operation, [&] { status = receiver->receive(dataset); });

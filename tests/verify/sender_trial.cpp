@@ -11,9 +11,9 @@
 namespace test {
 namespace {
 
-constexpr std::array<std::string_view, 11> sender_operations{
-    "attach", "send",   "reserve", "commit", "discard", "growth",
-    "sliced", "finish", "abort",   "leave",  "wait"};
+constexpr std::array<std::string_view, 12> sender_operations{
+    "attach", "send",   "repeat", "reserve", "commit", "discard",
+    "growth", "sliced", "finish", "abort",   "leave",  "wait"};
 
 /// How far the victim is known to have got.
 struct SenderLog {
@@ -52,6 +52,7 @@ class SenderTrial {
 
   std::vector<Sizes> plan() const {
     if (trial_.operation == "wait") return {depth, small_dataset};
+    if (trial_.operation == "repeat") return {3, small_dataset};
     if (trial_.operation == "growth") return {small_dataset, {60 * kib}};
     return {small_dataset, trial_.operation == "sliced" ? sliced_dataset : large_dataset};
   }
@@ -67,7 +68,8 @@ class SenderTrial {
         reserve_and_commit(*sender, parcel);
       } else {
         const char* const large = sizes == sliced_dataset ? "sliced" : "growth";
-        trial_.perform(sizes == small_dataset ? "send" : large,
+        const char* const small = log_.begun < 3 ? "send" : "repeat";
+        trial_.perform(sizes == small_dataset ? small : large,
                        [&] { sender->send(parcel.views()); });
       }
       ++log_.committed;

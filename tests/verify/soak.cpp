@@ -62,11 +62,21 @@ void run_sender(std::uint32_t lane, std::uint64_t life, Timeout await_restart) {
       segment_named(channel)->map_lane(lane, detail::Pages::expect).control->records;
   expect(sequence - sent <= 1, "the lane has all that earlier senders committed, and no more");
   std::mt19937_64 random(life);
+  const auto fill_and_label = [&](std::span<std::byte> bytes) {
+    fill(bytes, random());
+    return Label{sequence, life, checksum_of(bytes, sequence * lanes + lane)};
+  };
+  Buffer repeated(64);
   for (sent = sequence; !board.time_to_finish; sent.store(++sequence, std::memory_order_release)) {
+    // Every other thousand is of one size, and copied in: that takes the short cuts.
+    if (sequence / 1000 % 2 == 0) {
+      const Label label = fill_and_label(repeated);
+      sender.send({bytes_view(std::as_bytes(std::span(&label, 1))), bytes_view(repeated)});
+      continue;
+    }
     Reservation batch =
         sender.reserve({bytes_spec(sizeof(Label)), bytes_spec(random_size(random))});
-    fill(batch[1].bytes(), random());
-    const Label label{sequence, life, checksum_of(batch[1].bytes(), sequence * lanes + lane)};
+    const Label label = fill_and_label(batch[1].bytes());
     std::memcpy(batch[0].bytes().data(), &label, sizeof label);
     batch.commit();
   }

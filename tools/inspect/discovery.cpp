@@ -14,9 +14,9 @@ constexpr std::string_view name_prefix = "ringfeed.";
 
 using Openings = std::map<Identity, std::vector<Opening>>;
 
-std::optional<std::string> chosen_directory() {
+bool is_directory_chosen() {
   const char* const chosen = std::getenv("RINGFEED_DIR");
-  return chosen != nullptr && *chosen != '\0' ? std::optional(chosen) : std::nullopt;
+  return chosen != nullptr && *chosen != '\0';
 }
 
 std::optional<Identity> identity_at(const std::string& path) {
@@ -90,7 +90,7 @@ class Search {
       if (!is_wanted(openings)) continue;
       const Opening opening = best_opening(openings);
       if (const auto named = name_and_path(opening, identity)) {
-        if (root_ || !chosen_directory()) add(named->first, named->second, false);
+        if (root_ || !is_directory_chosen()) add(named->first, named->second, false);
       } else {
         add(std::nullopt, opening.path, false);
       }
@@ -151,8 +151,6 @@ Discovery discover(const InspectArguments& arguments) {
 }
 
 bool Channel::is_still_there() const { return identity_at(path) == identity; }
-
-std::string channel_directory() { return chosen_directory().value_or("/dev/shm"); }
 
 std::vector<std::string> channel_names(const std::string& directory) {
   std::vector<std::string> names;

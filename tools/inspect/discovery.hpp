@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "address.hpp"
 #include "arguments.hpp"
 #include "processes.hpp"
 
@@ -29,7 +30,6 @@ struct Discovery {
 /// if they name one, or a process, that is not there.
 Discovery discover(const InspectArguments& arguments);
 
-std::string channel_directory();
 /// The names that have a file in `directory`, and the path of such a file.
 std::vector<std::string> channel_names(const std::string& directory);
 std::string channel_path(const std::string& directory, const std::string& name);

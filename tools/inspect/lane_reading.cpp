@@ -10,10 +10,6 @@ namespace {
 
 using EntryKind = ring::Entry::Kind;
 
-// Where BlockPool makes a sender wait if no depth was asked for.
-constexpr std::size_t paced_entries = 4;
-constexpr std::size_t paced_bytes = 1 * mib;
-
 double share_of(std::size_t part, std::size_t whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }

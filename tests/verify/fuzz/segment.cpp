@@ -67,9 +67,13 @@ class Script {
     const TensorView first(std::span(bytes.data(), size));
     const TensorView second(std::span(bytes.data(), input_.ConsumeBool() ? 14 * kib : 8));
     const TensorView text(DType::string, {2}, strings);
-    if (!sender_) return;
-    static_cast<void>(
-        sender_->send({{"a", first}, {"b", second}, {"c", second}, {"key", text}}, 1ns));
+    // Shapes that repeat, with no text, take the short cuts.
+    const int repeats = input_.PickValueInArray({1, 1, 4});
+    for (int count = 0; sender_ && count < repeats; ++count) {
+      static_cast<void>(sender_->send(
+          {{"a", first}, {"b", second}, {"c", second}, {"key", repeats == 1 ? text : second}},
+          1ns));
+    }
   }
 
   void end_or_join() {
@@ -100,17 +104,16 @@ class Script {
 
   void receive(unsigned change_after_loads) {
     const int call = input_.ConsumeIntegralInRange(0, 15);
-    Dataset dataset;
     before_load(change_after_loads, [] { pending.make(); });
     try {
       if (call == 15) receiver_.clear();
       if (call == 14) receiver_.size();
-      static_cast<void>(receiver_.receive(dataset, no_wait));
+      static_cast<void>(receiver_.receive(dataset_, no_wait));
     } catch (const Error&) {
     }
     before_load(0, nullptr);
-    read_all(dataset);
-    if (call % 2 != 0) kept_.push_back(std::move(dataset));
+    read_all(dataset_);
+    if (call % 2 != 0) kept_.push_back(dataset_);
   }
 
   static void read_all(const Dataset& dataset) {
@@ -124,6 +127,7 @@ class Script {
   detail::Address address_{receiver_.handle()};
   std::shared_ptr<detail::Segment> segment_ = address_.open(address_.find());
   detail::Lane lane_ = segment_->map_lane(0, detail::Pages::expect);
+  Dataset dataset_;
   std::vector<Dataset> kept_;
 };
 

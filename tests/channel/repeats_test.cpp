@@ -1,0 +1,222 @@
+// Small datasets whose shapes repeat take a short cut on each side.
+#include <array>
+#include <random>
+
+#include <ringfeed/ring.hpp>
+
+#include "channel/channels.hpp"
+
+namespace {
+
+/// Leaves `dataset` such that the next of that size would be received into its memory.
+void get_into_a_rut(Sender& sender, Receiver& receiver, Dataset& dataset, std::size_t size) {
+  const std::byte* before = nullptr;
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    if (!dataset.empty()) before = dataset[0].bytes().data();
+    send_pattern(sender, size, seed);
+    REQUIRE(receiver.receive(dataset, patience) == Status::ok);
+    REQUIRE(is_pattern(dataset[0].bytes(), size, seed));
+  }
+  REQUIRE(dataset[0].bytes().data() == before);
+}
+
+}  // namespace
+
+TEST_CASE("datasets that differ in anything but their size are told apart, however they repeat") {
+  StructureBuilder list;
+  StructureBuilder tuple;
+  list.list(1).tensor(0);
+  tuple.tuple(1).tensor(0);
+  struct Form {
+    std::vector<TensorSpec> specs;
+    std::string_view name{};
+    std::span<const std::byte> structure{};
+  };
+  const std::vector<Form> forms{
+      {{{DType::uint8, {24}}}},
+      {{{DType::int8, {24}}}},
+      {{{DType::uint8, {4, 6}}}},
+      {{{DType::uint8, {6, 4}}}},
+      {{{DType::uint8, {24, 1}}}},
+      {{{DType::uint8, {1, 1, 1, 1, 1, 1, 1, 1, 24}}}},
+      {{{DType::uint8, {24}}}, "a"},
+      {{{DType::uint8, {24}}}, "b"},
+      {{{DType::uint8, {24}}}, "a", list.encoded()},
+      {{{DType::uint8, {24}}}, "a", tuple.encoded()},
+      {{{DType::uint8, {3}}, {DType::float32, {300}}, {DType::int64, {}}}},
+      {{{DType::uint8, {5}}, {DType::float32, {300}}, {DType::int64, {}}}},
+      {{{DType::uint8, {0}}, {DType::uint8, {24}}}},
+      {{{DType::uint8, {30'000}}, {DType::uint8, {30'000}}}},
+      {{{DType::uint8, {40'000}}}},
+      {{}, "empty"}};
+
+  Receiver receiver("");
+  Sender sender(receiver.handle());
+  std::mt19937 random(1);
+  Dataset dataset;
+  std::size_t payload_bytes = 0;
+  const Form* form = forms.data();
+  for (std::uint64_t number = 0; number < 6000; ++number) {
+    if (random() % 4 == 0) form = &forms[random() % forms.size()];
+    std::vector<Buffer> payloads;
+    std::vector<TensorView> views;
+    for (const TensorSpec& spec : form->specs) {
+      payloads.push_back(pattern(size_bytes(spec), number * 3 + views.size()));
+      views.emplace_back(spec.dtype, spec.shape, payloads.back());
+      payload_bytes += payloads.back().size();
+    }
+    const DatasetView sent{views, form->name, form->structure};
+    sender.send(sent);
+
+    REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+    REQUIRE(dataset.sequence() == number);
+    const std::vector<TensorView> got(dataset.begin(), dataset.end());
+    const auto structure =
+        dataset.structure() ? dataset.structure()->encoded() : std::span<const std::byte>();
+    REQUIRE(encode({got, dataset.name(), structure}) == encode(sent));
+  }
+  CHECK(receiver.stats().datasets == 6000);
+  CHECK(receiver.stats().ring_bytes == payload_bytes);
+}
+
+TEST_CASE("a dict whose keys change is not taken for the one before") {
+  Receiver receiver("");
+  Sender sender(receiver.handle());
+  Dataset dataset;
+  std::uint64_t seed = 0;
+  for (const char* key : {"a", "a", "a", "a", "b", "b", "b", "b", "a"}) {
+    const Buffer bytes = pattern(10, ++seed);
+    sender.send({{key, bytes_view(bytes)}});
+    REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+    CHECK(same(dataset[key].bytes(), bytes));
+  }
+}
+
+TEST_CASE("a repeated dataset overwrites nothing that is kept") {
+  Receiver receiver("");
+  Sender sender(receiver.handle());
+  Dataset dataset;
+  get_into_a_rut(sender, receiver, dataset, 100);
+  const Tensor kept_tensor = dataset[0];
+  get_into_a_rut(sender, receiver, dataset, 100);
+  fill(dataset[0].bytes(), 50);
+  const Dataset kept_copy = dataset;
+  get_into_a_rut(sender, receiver, dataset, 100);
+  fill(dataset[0].bytes(), 51);
+  const Dataset kept_by_move = std::move(dataset);
+  get_into_a_rut(sender, receiver, dataset, 100);  // NOLINT(bugprone-use-after-move)
+  send_pattern(sender, 100, 9);
+  REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+
+  CHECK(is_pattern(kept_tensor.bytes(), 100, 3));
+  CHECK(is_pattern(kept_copy[0].bytes(), 100, 50));
+  CHECK(is_pattern(kept_by_move[0].bytes(), 100, 51));
+}
+
+TEST_CASE("a dataset can go from one receiver to another") {
+  Receiver small("");
+  Receiver larger("");
+  Sender to_small(small.handle());
+  Sender to_larger(larger.handle());
+  Dataset dataset;
+  for (int turns = 0; turns < 2; ++turns) {
+    get_into_a_rut(to_small, small, dataset, 16);
+    get_into_a_rut(to_larger, larger, dataset, 9000);
+  }
+}
+
+TEST_CASE("after repeats, a receive that gives no dataset still empties its argument") {
+  Receiver receiver("", {.senders = 1});
+  Sender sender(receiver.handle());
+  Dataset dataset;
+  get_into_a_rut(sender, receiver, dataset, 100);
+  CHECK(receiver.receive(dataset, no_wait) == Status::empty);
+  CHECK(dataset.empty());
+
+  get_into_a_rut(sender, receiver, dataset, 100);
+  sender.finish();
+  CHECK(receiver.receive(dataset, no_wait) == Status::end);
+  CHECK(dataset.empty());
+
+  get_into_a_rut(sender, receiver, dataset, 100);
+  sender.abort("enough");
+  CHECK_FAILS(sender_aborted, "enough", receiver.receive(dataset, no_wait));
+  CHECK(dataset.empty());
+}
+
+TEST_CASE("a repeat is no way round an open reservation, a full lane or an unfinished epoch") {
+  Receiver receiver("", {.senders = 1, .depth = 1});
+  Dataset dataset;
+  {
+    Sender sender(receiver.handle());
+    get_into_a_rut(sender, receiver, dataset, 100);
+    const Buffer bytes(100);
+    {
+      const Reservation open = sender.reserve({bytes_spec(8)});
+      CHECK_FAILS(invalid_argument, "reservation is open",
+                  sender.send({bytes_view(bytes)}, no_wait));
+    }
+    sender.finish();
+    CHECK(sender.send({bytes_view(bytes)}, no_wait) == Status::ok);
+    CHECK(sender.send({bytes_view(bytes)}, no_wait) == Status::full);
+  }
+  CHECK(receiver.receive(dataset) == Status::end);
+  CHECK(receiver.receive(dataset) == Status::ok);
+  CHECK_FAILS(sender_aborted, "before finish()", receiver.receive(dataset));
+}
+
+TEST_CASE("a bad header among repeats is found, whichever byte it is in") {
+  Receiver receiver("");
+  ring::Writer raw(receiver.handle());
+  const Buffer payload = pattern(40, 1);
+  const std::array tensors{bytes_view(payload), bytes_view(payload)};
+  const Buffer good = encode({.tensors = tensors}, Layout::aligned);
+  Dataset dataset;
+  int refused = 0;
+  for (std::size_t offset = 0; offset < good.size(); ++offset) {
+    CAPTURE(offset);
+    Buffer changed = good;
+    changed[offset] ^= std::byte{0x40};
+    for (int count = 0; count < 3; ++count) {
+      REQUIRE(raw.write(good) == Status::ok);
+      REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+    }
+    REQUIRE(raw.write(changed) == Status::ok);
+    try {
+      const auto decoded = decode(changed);
+      REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+      CHECK(same(dataset[0].bytes(), decoded.tensors[0].bytes()));
+      CHECK(same(dataset[1].bytes(), decoded.tensors[1].bytes()));
+    } catch (const FormatError&) {
+      CHECK_FAILS(malformed_message, "was dropped", receiver.receive(dataset, no_wait));
+      ++refused;
+    }
+  }
+  CHECK(refused >= 2 * 48);
+}
+
+TEST_CASE("a flood of repeats from several senders arrives in order, and ends as each one did") {
+  constexpr std::int64_t each_sends = 200'000;
+  Receiver receiver("", {.senders = 2});
+  const auto flood = [&](std::uint32_t lane) {
+    Sender sender(receiver.handle(), {.lane = lane});
+    for (std::int64_t number = 0; number < each_sends; ++number) send_number(sender, number);
+    if (lane == 1) raise(SIGKILL);
+    sender.finish();
+  };
+  Child finishing([&] { flood(0); });
+  Child dying([&] { flood(1); });
+
+  std::array<std::int64_t, 2> next{};
+  Dataset dataset;
+  const auto take_all = [&] {
+    while (receiver.receive(dataset, patience) == Status::ok) {
+      expect(dataset[0].as<std::int64_t>()[0] == next[dataset.lane()]++, "each is in its place");
+    }
+    return 0;
+  };
+  CHECK_FALSE(caught<SenderDied>(take_all).ends_epoch());
+  CHECK(next[1] == each_sends);
+  CHECK(caught<SenderDied>(take_all).ends_epoch());
+  CHECK(next[0] == each_sends);
+}
