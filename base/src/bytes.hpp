@@ -44,28 +44,6 @@ inline void copy_bytes(std::byte* destination, Bytes source) noexcept {
   if (!source.empty()) std::memcpy(destination, source.data(), source.size());
 }
 
-inline constexpr std::size_t least_tiny = 16;
-inline constexpr std::size_t most_tiny = 256;
-
-/// For sizes between those two, where calling memcpy costs more than the copy.
-[[gnu::always_inline]] inline void copy_tiny(std::byte* destination, Bytes source) noexcept {
-  const std::size_t last = source.size() - least_tiny;
-  for (std::size_t offset = 0; offset < last; offset += least_tiny) {
-    std::memcpy(destination + offset, source.data() + offset, least_tiny);
-    asm("" : "+r"(offset));  // Or the compiler turns the loop back into that call.
-  }
-  std::memcpy(destination + last, source.data() + last, least_tiny);
-}
-
-/// For sizes that are likely to be tiny, and not zero.
-[[gnu::always_inline]] inline void copy_small(std::byte* destination, Bytes source) noexcept {
-  if (source.size() >= least_tiny && source.size() <= most_tiny) {
-    copy_tiny(destination, source);
-  } else {
-    std::memcpy(destination, source.data(), source.size());
-  }
-}
-
 inline Bytes as_bytes(std::string_view text) noexcept { return std::as_bytes(std::span(text)); }
 
 inline std::string_view as_text(Bytes bytes) noexcept {

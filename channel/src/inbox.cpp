@@ -141,7 +141,7 @@ void Inbox::check_lane(std::uint32_t lane) const {
   }
 }
 
-Status Inbox::find_next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
+Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
   if (owed_ != 0) report_owed(only);
   while (true) {
     const FullEntry* const entry =

@@ -28,11 +28,19 @@ class Inbox final : Ledger::Source {
 
   /// From the lane `only`, or any_lane. Returns `ok` with `record` set, `empty` or `end`. The
   /// record stays the next until pop().
-  Status next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
-    // A streak begins with a record that came the long way, and anything else would end it.
-    const bool plain = only == any_lane && !ordered_ && !has_old_failures_;
-    record = plain ? reader_.peek_quickly() : nullptr;
-    return record != nullptr ? Status::ok : find_next(deadline, only, record);
+  Status next(Deadline& deadline, std::uint32_t only, const FullEntry*& record);
+
+  /// In a flood of small records from one lane, settles and gives the next of them. Otherwise null.
+  /// The first came through next(), and anything that needs that again would end the flood.
+  const FullEntry* next_quickly(Timeout timeout) noexcept {
+    if (ordered_ || has_old_failures_) return nullptr;
+    const FullEntry* record = reader_.peek_quickly();
+    if (record == nullptr && reader_.await_answer(timeout)) record = reader_.peek_quickly();
+    if (record != nullptr && ledger_) ledger_->settle();
+    return record;
+  }
+  void pop_quickly(const FullEntry& record) noexcept {
+    if (ledger_ || !reader_.pop_quickly()) consume(record);
   }
 
   void pop(const FullEntry& record) noexcept {
@@ -84,10 +92,10 @@ class Inbox final : Ledger::Source {
   bool is_settled(std::uint32_t lane) const { return lanes_[lane].standing != Standing::awaited; }
   bool epoch_is_settled() const { return settled_ == lanes_.size(); }
 
-  void consume(const FullEntry& record) noexcept {
+  [[gnu::noinline]] void consume(const FullEntry& record) noexcept {
     if (ledger_) {
       ledger_->pop_record(record);
-    } else if (!reader_.pop_quickly()) {
+    } else {
       reader_.pop();
     }
   }
@@ -121,7 +129,6 @@ class Inbox final : Ledger::Source {
   void check_head(const FullEntry& record);
   [[noreturn]] void report_lost(std::uint32_t lane, std::uint64_t sequence) const;
 
-  Status find_next(Deadline& deadline, std::uint32_t only, const FullEntry*& record);
   const FullEntry* choose(Deadline& deadline, std::uint32_t only);
   const FullEntry* choose_after_failure(Deadline& deadline, std::uint32_t only);
   bool carries_on(std::uint32_t index);

@@ -43,7 +43,7 @@ class Ledger {
   void hold(std::uint32_t lane) noexcept;
 
   /// The application is done with all that it was given.
-  void settle() noexcept;
+  [[gnu::noinline]] void settle() noexcept;
 
  private:
   struct Held {

@@ -131,20 +131,17 @@ std::optional<Status> Outbox::send_again(std::string_view name, Bytes structure,
 Status Outbox::send(const ViewContents& dataset, Deadline& deadline,
                     std::span<const Draft* const> spent) {
   const DatasetView& list = dataset.list;
-  const std::optional<Status> status =
+  const std::optional<Status> repeated =
       dataset.dict ? send_again({}, encode_keys(*dataset.dict), *dataset.dict,
                                 std::mem_fn(&Named<TensorView>::tensor), deadline)
                    : send_again(list.name, list.structure, list.tensors, std::identity(), deadline);
-  return status ? *status : send_afresh(dataset, deadline, spent);
-}
+  if (repeated) return *repeated;
 
-[[gnu::noinline]] Status Outbox::send_afresh(const ViewContents& dataset, Deadline& deadline,
-                                             std::span<const Draft* const> spent) {
   list_items(dataset);
   if (!plan_entry(spent)) return send_sliced(deadline);
   if (blocks_.empty() && stencil_.is_worth_cutting(record_bytes_)) stencil_.cut(items_.all());
   const auto copy_unless_there = [](const OutgoingItem& item, std::byte* place) {
-    if (place != item.payload) copy_payload(item, place);
+    if (place != item.payload) copy_across(place, item.bytes());
   };
   if (!reserve_entry(items_.all(), only_part, deadline, copy_unless_there)) return Status::full;
   commit_entry("copy in");
@@ -190,7 +187,11 @@ void Outbox::check_sliceable(const Deadline& deadline) {
   }
 }
 
-Status Outbox::send_sliced(Deadline& deadline) { return send_sliced(deadline, copy_payload); }
+Status Outbox::send_sliced(Deadline& deadline) {
+  return send_sliced(deadline, [](const OutgoingItem& piece, std::byte* place) {
+    copy_across(place, piece.bytes());
+  });
+}
 
 template <class Fill>
 Status Outbox::send_sliced(Deadline& deadline, Fill fill) {

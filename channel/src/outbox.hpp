@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "item_writer.hpp"
 #include "lane_writer.hpp"
 #include "stencil.hpp"
+#include "trace.hpp"
 
 namespace ringfeed::detail {
 
@@ -38,10 +40,26 @@ class Outbox {
 
   LaneWriter& writer() { return writer_; }
 
+  /// In a flood of small lists like the last, sends one. Otherwise it does nothing.
+  bool send_quickly(const ViewContents& dataset) noexcept {
+    const DatasetView& list = dataset.list;
+    const auto fill = [&](std::byte* record) {
+      stencil_.write(record, list.tensors, std::identity());
+    };
+    if (reserving_ || trace::enabled ||
+        !stencil_.fits(list.name, list.structure, list.tensors, std::identity()) ||
+        !writer_.write_quickly(stencil_.message_bytes(), fill)) {
+      return false;
+    }
+    finished_ = false;
+    writer_.ring_seats();
+    return true;
+  }
+
   /// A tensor that starts one of `spent` takes that block, and is not copied. No one may touch
   /// those drafts after `ok`.
-  Status send(const ViewContents& dataset, Deadline& deadline,
-              std::span<const Draft* const> spent = {});
+  [[gnu::noinline]] Status send(const ViewContents& dataset, Deadline& deadline,
+                                std::span<const Draft* const> spent = {});
   /// The tensors' bytes come from `source`. If that throws, nothing is sent.
   Status send(const ViewContents& dataset, Deadline& deadline, PayloadSource& source);
 
@@ -69,8 +87,7 @@ class Outbox {
   template <class Range, class TensorOf>
   std::optional<Status> send_again(std::string_view name, Bytes structure, const Range& all,
                                    TensorOf tensor_of, Deadline& deadline);
-  Status send_afresh(const ViewContents& dataset, Deadline& deadline,
-                     std::span<const Draft* const> spent);
+
   bool plan_entry(std::span<const Draft* const> spent = {});
   std::uint32_t draft_for(const OutgoingItem& item, std::span<const Draft* const> spent) const;
   void commit_entry(const char* span);

@@ -35,51 +35,41 @@ struct Receiver::State {
     return result;
   }
 
-  Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
-    detail::Deadline deadline(timeout);
-    if (!lookout && refiller.can_refill(dataset)) {
-      if (const auto status = refill(lane, dataset, deadline)) return *status;
-    }
-    dataset.clear();
-    origin.require("receiver");
-    return with_inbox([&] {
-      if (lookout && lookout->take_ending()) return Status::end;
-      inbox.settle();
-      return take(lane, dataset, deadline);
-    });
+  /// In a flood of datasets like the one that `dataset` holds, takes the next. Otherwise it takes
+  /// nothing, but may spoil `dataset`.
+  [[gnu::always_inline]] bool receive_quickly(Dataset& dataset, Timeout timeout) noexcept {
+    if (lookout || detail::trace::enabled || !refiller.can_refill(dataset)) return false;
+    const detail::FullEntry* const record = inbox.next_quickly(timeout);
+    if (record == nullptr || !refiller.refill(dataset, *record)) return false;
+    inbox.pop_quickly(*record);
+    return true;
   }
 
-  /// Returns nothing if the next record is of other shapes. Unless it is `ok`, `dataset` is
-  /// cleared.
-  std::optional<Status> refill(std::uint32_t lane, Dataset& dataset, detail::Deadline& deadline) {
-    bool refilled = false;
-    const detail::ScopeExit otherwise([&] {
-      if (!refilled) dataset.clear();
+  [[gnu::noinline]] Status receive(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
+    // One that can be refilled holds no block, so it is no burden to a sender while this waits.
+    if (!refiller.can_refill(dataset)) dataset.clear();
+    Status status = Status::empty;
+    const detail::ScopeExit unless_received([&] {
+      if (status != Status::ok) dataset.clear();
     });
     origin.require("receiver");
-    inbox.settle();
-    const detail::FullEntry* record = nullptr;
-    const Status status = inbox.next(deadline, lane, record);
-    if (status != Status::ok) return status;
-    const detail::Nanoseconds start = detail::trace::begin();
-    refilled = refiller.refill(dataset, *record);
-    if (!refilled) return std::nullopt;
-    inbox.pop(*record);
-    detail::trace::end("unpack", start);
+    status = with_inbox([&] {
+      if (lookout && lookout->take_ending()) return Status::end;
+      inbox.settle();
+      return take(lane, dataset, timeout);
+    });
     return status;
   }
 
-  [[gnu::noinline]] Status take(std::uint32_t lane, Dataset& dataset, detail::Deadline& deadline) {
+  Status take(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
+    detail::Deadline deadline(timeout);
     std::optional<std::size_t> slices_in_overtime;
     while (true) {
       const detail::FullEntry* record = nullptr;
       const Status status = inbox.next(deadline, lane, record);
       if (status != Status::ok) return status;
       const detail::Nanoseconds start = detail::trace::begin();
-      const std::size_t small_bytes =
-          detail::Refiller::is_small(*record) ? record->bytes.size() : 0;
-      const bool complete = unpacker.take(*record, dataset);
-      if (small_bytes != 0) refiller.note(dataset, small_bytes);
+      const bool complete = unpack(*record, dataset);
       detail::trace::end("unpack", start);
       if (complete) return status;
       // Slices may keep coming for longer than the caller can wait. Once the time is up, only as
@@ -88,6 +78,20 @@ struct Receiver::State {
       if (!slices_in_overtime) slices_in_overtime = inbox.waiting_entries();
       if ((*slices_in_overtime)-- == 0) return Status::empty;
     }
+  }
+
+  /// `dataset` is empty, or can be refilled. Returns whether it is complete.
+  bool unpack(const detail::FullEntry& record, Dataset& dataset) {
+    const bool is_small = record.part == detail::only_part && record.blocks.empty();
+    if (is_small && !dataset.empty() && refiller.refill(dataset, record)) {
+      inbox.pop(record);
+      return true;
+    }
+    dataset.clear();
+    const std::size_t record_bytes = record.bytes.size();
+    const bool complete = unpacker.take(record, dataset);
+    if (is_small) refiller.note(dataset, record_bytes);
+    return complete;
   }
 
   detail::Origin origin;
@@ -106,7 +110,9 @@ Receiver::~Receiver() = default;
 
 const std::string& Receiver::handle() const noexcept { return state_->inbox.reader().handle(); }
 
-Status Receiver::receive(Dataset& dataset, Timeout timeout) {
+[[gnu::flatten]] Status Receiver::receive(Dataset& dataset, Timeout timeout) {
+  if (state_->receive_quickly(dataset, timeout)) return Status::ok;
+
   return state_->receive(detail::any_lane, dataset, timeout);
 }
 

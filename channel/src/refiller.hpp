@@ -16,11 +16,7 @@ class Refiller {
  public:
   explicit Refiller(Seat& seat) : seat_(seat) {}
 
-  static bool is_small(const FullEntry& record) noexcept {
-    return record.part == only_part && record.blocks.empty();
-  }
-
-  /// Call for a dataset that was unpacked from a small record of this size.
+  /// Call for a dataset that was unpacked from one record of this size, with no tensor in a block.
   void note(Dataset& dataset, std::size_t record_bytes) noexcept {
     if (!fits(dataset) && !(stencil_.is_worth_cutting(record_bytes) && cut_for(dataset))) return;
     dataset.stencil_ = edition_;
@@ -32,9 +28,9 @@ class Refiller {
            dataset.tensors_.front().owner_.users() == dataset.size();
   }
 
-  /// If the record is of other shapes, this returns false, and `dataset` must be cleared.
+  /// From such a record. If that is of other shapes, it returns false, and the numbers are spoilt.
   bool refill(Dataset& dataset, const FullEntry& record) noexcept {
-    if (!is_small(record) || !stencil_.read(record.bytes, dataset.tensors_)) return false;
+    if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
     dataset.lane_ = record.lane;
     dataset.sequence_ = record.sequence;
     count(seat_.datasets, 1);

@@ -54,7 +54,8 @@ void Sender::send(const detail::ViewContents& dataset) {
   static_cast<void>(send(dataset, forever));
 }
 
-Status Sender::send(const detail::ViewContents& dataset, Timeout timeout) {
+[[gnu::flatten]] Status Sender::send(const detail::ViewContents& dataset, Timeout timeout) {
+  if (outbox_->send_quickly(dataset)) return Status::ok;
   Deadline deadline(timeout);
   return outbox_->send(dataset, deadline);
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "copy.hpp"
 #include "item_writer.hpp"
 
 namespace ringfeed::detail {
@@ -26,8 +27,8 @@ class Stencil {
   /// Whether such a dataset has just these headers. `tensor_of` gives the view of each element.
   template <class Range, class TensorOf>
   bool fits(std::string_view name, Bytes structure, const Range& all, TensorOf tensor_of) const {
-    if (all.size() != holes_.size() || holes_.empty() || name != as_text(name_) ||
-        as_text(structure) != as_text(structure_)) {
+    if (all.size() != holes_.size() || holes_.empty() || !is_same_text(as_bytes(name), name_) ||
+        !is_same_text(structure, structure_)) {
       return false;
     }
     const Hole* hole = holes_.data();
@@ -85,8 +86,25 @@ class Stencil {
     std::size_t first_dim;
   };
 
-  static bool are_same(const std::byte* left, const std::byte* right, std::size_t size) noexcept {
-    return std::memcmp(left, right, size) == 0;
+  static bool is_same_text(Bytes left, Bytes right) noexcept {
+    return left.size() == right.size() &&
+           (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
+  }
+
+  /// For a line or more. Calling memcmp would take twice as long.
+  [[gnu::always_inline]] static bool are_same(const std::byte* left, const std::byte* right,
+                                              std::size_t size) noexcept {
+    using Words [[gnu::vector_size(16), gnu::aligned(1), gnu::may_alias]] = std::uint64_t;
+    const auto line_at = [&](std::size_t offset) {
+      const auto* const ours = reinterpret_cast<const Words*>(left + offset);
+      const auto* const theirs = reinterpret_cast<const Words*>(right + offset);
+      return (ours[0] ^ theirs[0]) | (ours[1] ^ theirs[1]) | (ours[2] ^ theirs[2]) |
+             (ours[3] ^ theirs[3]);
+    };
+    auto differences = line_at(size - cache_line);
+    for (std::size_t offset = 0; offset < size - cache_line; offset += cache_line)
+      differences |= line_at(offset);
+    return (differences[0] | differences[1]) == 0;
   }
 
   std::vector<Hole> holes_;

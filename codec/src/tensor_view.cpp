@@ -23,9 +23,7 @@ std::size_t checked_elements(DType dtype, const Shape& shape) {
   return *elements;
 }
 
-}  // namespace
-
-void check_tensor(DType dtype, const Shape& shape, Bytes bytes) {
+[[gnu::noinline]] void check_any_tensor(DType dtype, const Shape& shape, Bytes bytes) {
   const std::size_t elements = checked_elements(dtype, shape);
   if (dtype == DType::string) {
     if (const auto fault = strings_fault(shape, bytes)) {
@@ -34,6 +32,17 @@ void check_tensor(DType dtype, const Shape& shape, Bytes bytes) {
   } else if (payload_bytes(dtype, elements) != bytes.size()) {
     fail(Errc::invalid_argument, "{} elements of {} take {} bytes, not {}; check the shape",
          elements, dtype_name(dtype), payload_bytes(dtype, elements), bytes.size());
+  }
+}
+
+}  // namespace
+
+// Each send pays for this, so good numbers pass without a call.
+void check_tensor(DType dtype, const Shape& shape, Bytes bytes) {
+  const auto elements = count_elements(shape);
+  if (facts_of(dtype).bits == 0 || !elements || shape.size() > Shape::max_rank ||
+      payload_bytes(dtype, *elements) != bytes.size()) {
+    check_any_tensor(dtype, shape, bytes);
   }
 }
 

@@ -94,6 +94,13 @@ class Sleeper {
     }
   }
 
+  bool may_spin() const noexcept { return spin_budget() != Nanoseconds::zero(); }
+
+  /// Lets `pause` go by, if the other side can use it.
+  void stand_back(Nanoseconds pause) const noexcept {
+    spin_until(now() + std::min(pause, spin_budget()));
+  }
+
   /// Call every few hundred entries. If none of them needed a sleep, ringers stop fencing.
   void note_progress() noexcept {
     if (drowsy_ && !slept_ && has_membarrier_) {

@@ -5,8 +5,8 @@
 
 #include <ringfeed/ring.hpp>
 
+#include "copy.hpp"
 #include "loans.hpp"
-#include "prefetch.hpp"
 
 namespace ringfeed::detail {
 
@@ -42,6 +42,20 @@ class LaneReader {
 
   bool ready() const { return !paused_ && (suspect_ || lane_.committed(tail_)); }
 
+  /// After a small record, polls for about a microsecond. Returns whether an entry came.
+  bool watch() const noexcept {
+    const Slot& slot = lane_.slot(tail_);
+    const std::size_t size = align_up(entry_.bytes.size(), record_alignment);
+    const auto last = static_cast<std::size_t>(entry_.bytes.data() - lane_.ring);
+    // Where a record like the last would end. It then comes beside the stamp, and not after it.
+    const std::byte* const likely = lane_.ring + ((last + 2 * size - 1) & lane_.ring_mask);
+    for (int looks = 0; looks < 1024; ++looks) {
+      prefetch_to_read(likely);
+      if (slot.commits(tail_)) return true;
+    }
+    return false;
+  }
+
   /// The next entry of a lane that is ready(). Throws LaneError if it is corrupt.
   const FullEntry& front() {
     if (!loaded_ && !load_small_record()) load();
@@ -71,10 +85,11 @@ class LaneReader {
       return false;
     }
     const Bytes bytes(lane_.ring + offset, body.record_bytes);
-    prefetch_ahead(tail);
     entry_.sequence = records;
     entry_.bytes = bytes;
-    return loaded_ = true;
+    loaded_ = true;
+    prefetch_ahead(tail, body);
+    return true;
   }
   [[gnu::always_inline]] void pop_small_record() noexcept {
     const Bell& bell = *lane_.sender_bell;
@@ -139,12 +154,19 @@ class LaneReader {
   }
 
   // Only what is committed, or this would take lines that the sender is about to write.
-  void prefetch_ahead(std::uint64_t tail) const {
-    const std::uint64_t entry = tail + prefetch_distance;
-    const Slot& slot = lane_.slot(entry);
-    if (slot.stamp.load(std::memory_order_relaxed) != stamp_of(entry)) return;
-    prefetch_to_read(lane_.ring + (slot.read().position & lane_.ring_mask));
-    prefetch_to_read(&slot + std::size_t{2} * prefetch_distance);
+  // It looks once for four entries, and takes them to be of this one's size. The CPU finds its own
+  // way through larger ones.
+  [[gnu::always_inline]] void prefetch_ahead(std::uint64_t tail, const SlotBody& body) const {
+    const auto size = static_cast<std::uint32_t>(align_up(body.record_bytes, record_alignment));
+    if (tail % 4 == 0 && size <= most_tiny && is_stamped(tail + prefetch_distance + 3)) {
+      const std::byte* const first =
+          lane_.ring + ((body.position + prefetch_distance * size) & lane_.ring_mask);
+      for (std::size_t nth = 1; nth <= 4; ++nth) prefetch_to_read(first + nth * size - 1);
+      prefetch_to_read(&lane_.slot(tail + std::uint64_t{3} * prefetch_distance));
+    }
+  }
+  bool is_stamped(std::uint64_t entry) const {
+    return lane_.slot(entry).stamp.load(std::memory_order_relaxed) == stamp_of(entry);
   }
 
   bool stamp_is_stray() const;

@@ -13,7 +13,7 @@ namespace {
 // sleeps until half are gone. Otherwise it would cost its receiver a cache miss or a system call
 // for each.
 constexpr std::uint64_t long_backlog = 32;
-constexpr Nanoseconds backlog_pause = std::chrono::microseconds(2);
+constexpr Nanoseconds backlog_pause = std::chrono::microseconds(3);
 
 }  // namespace
 
@@ -109,17 +109,22 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
   const std::size_t size = footprint(record_bytes, refs_.size());
   const std::uint32_t place = place_for(size);
   const bool paced = geometry_.depth == 0 || part != only_part;
-  std::uint64_t backlog = 0;
+
   const auto has_room = [&] {
     check_peers();
     const Audience audience = look_at_cursors();
-    backlog = head_ - audience.slowest();
+
     if (kind != Kind::record) return fits_marker(place, size);
     return fits_record(place, size) && (refs_.empty() || pool_.take(refs_, audience, paced));
   };
+  // The last look won little room. Another at once would win as little.
+  if (refs_.empty() && backlog_ >= long_backlog && head_ - head_at_look_ < backlog_ / 4 &&
+      deadline.may_wait()) {
+    sleeper_.stand_back(backlog_pause);
+  }
   if (!has_room()) {
-    const bool unhurried = backlog >= long_backlog;
-    lane_.sender_bell->ring_at.store(unhurried ? head_ - backlog / 2 : 0,
+    const bool unhurried = backlog_ >= long_backlog;
+    lane_.sender_bell->ring_at.store(unhurried ? head_ - backlog_ / 2 : 0,
                                      std::memory_order_relaxed);
     if (!sleeper_.wait(has_room, deadline, unhurried ? backlog_pause : Nanoseconds::zero()))
       return nullptr;
@@ -143,6 +148,8 @@ Audience LaneWriter::look_at_cursors() {
                        ? records_ - records_after(audience.slowest()) + geometry_.depth
                        : std::numeric_limits<std::uint64_t>::max();
   reading_seats_ = audience.reading();
+  head_at_look_ = head_;
+  backlog_ = head_ - audience.slowest();
   return audience;
 }
 

@@ -10,8 +10,8 @@
 #include "attendance.hpp"
 #include "bell.hpp"
 #include "block_pool.hpp"
+#include "copy.hpp"
 #include "geometry.hpp"
-#include "prefetch.hpp"
 #include "ticker.hpp"
 
 namespace ringfeed::detail {
@@ -72,17 +72,19 @@ class LaneWriter {
   }
   void discard() noexcept;
 
-  /// Copies and commits a tiny record in a flood of them, or does nothing and returns false. It
-  /// makes no call, so that its caller need save no registers.
-  [[gnu::always_inline]] bool write_quickly(Bytes record) noexcept {
-    const std::size_t size = align_up(record.size(), record_alignment);
+  /// In a flood of small records, has `fill(place)` write one and commits it. Otherwise it does
+  /// nothing and returns false. It makes no call, so that its caller need save no registers.
+  template <class Fill>
+  [[gnu::always_inline]] bool write_quickly(std::size_t bytes, Fill fill) noexcept {
+    const std::size_t size = align_up(bytes, record_alignment);
     const std::uint32_t place = place_for(size);
-    if (record.size() < least_tiny || record.size() > most_tiny || state_ != State::idle ||
-        !fits_record(place, size) || !is_undisturbed() || !ticker_.skip()) [[unlikely]] {
+    if (bytes > inline_limit_ || state_ != State::idle || !fits_record(place, size) ||
+        !is_undisturbed() || !ticker_.skip()) [[unlikely]] {
       return false;
     }
-    copy_tiny(lane_.ring + (place & lane_.ring_mask), record);
-    append({place, static_cast<std::uint32_t>(record.size()), 0, Kind::record, only_part});
+
+    fill(lane_.ring + (place & lane_.ring_mask));
+    append({place, static_cast<std::uint32_t>(bytes), 0, Kind::record, only_part});
     return true;
   }
   /// Call after write_quickly().
@@ -167,9 +169,9 @@ class LaneWriter {
     head_ = entry + 1;
     const std::uint64_t sequence = records_;
     const std::uint64_t records = records_ = sequence + (body.ends_record() ? 1 : 0);
-    position_ =
-        body.position + static_cast<std::uint32_t>(footprint(body.record_bytes, body.blocks));
-    prefetch_ahead();
+    const auto size = static_cast<std::uint32_t>(footprint(body.record_bytes, body.blocks));
+    position_ = body.position + size;
+    prefetch_ahead(size);
 
     slot.sequence.store(static_cast<std::uint32_t>(sequence), std::memory_order_relaxed);
     slot.body.store(body.pack(), std::memory_order_relaxed);
@@ -182,10 +184,13 @@ class LaneWriter {
   }
 
   // The receiver has these lines from the last time round. Asking for them early hides the wait.
-  void prefetch_ahead() const {
-    prefetch_to_write(lane_.ring +
-                      ((position_ + prefetch_distance * record_alignment) & lane_.ring_mask));
-    prefetch_to_write(&lane_.slot(head_ + std::uint64_t{2} * prefetch_distance));
+  // A tiny record's last line is the one that is sure to change.
+  [[gnu::always_inline]] void prefetch_ahead(std::uint32_t size) const {
+    if (size <= most_tiny) {
+      prefetch_to_write(lane_.ring +
+                        ((position_ + prefetch_distance * size - 1) & lane_.ring_mask));
+      prefetch_to_write(&lane_.slot(head_ + std::uint64_t{2} * prefetch_distance));
+    }
   }
 
   std::byte* await_room(Kind kind, std::size_t record_bytes, Part part, Deadline& deadline);
@@ -222,6 +227,8 @@ class LaneWriter {
   std::uint64_t head_limit_ = 0;
   std::uint64_t records_limit_ = 0;
   std::uint32_t reading_seats_ = 0;
+  std::uint64_t head_at_look_ = 0;
+  std::uint64_t backlog_ = 0;
 
   State state_ = State::idle;
   std::uint64_t body_ = 0;  // Of the reservation, packed.

@@ -11,15 +11,22 @@ namespace {
 
 [[gnu::noinline]] Status write_slowly(detail::LaneWriter& writer, detail::Bytes record,
                                       Timeout timeout) {
+  const auto copy = [&](std::byte* place) { detail::copy_across(place, record); };
+  if (writer.write_quickly(record.size(), copy)) {
+    writer.ring_seats();
+    return Status::ok;
+  }
   detail::Deadline deadline(timeout);
   std::byte* const place = writer.reserve(record.size(), deadline);
   if (place == nullptr) return Status::full;
-  detail::copy_bytes(place, record);
+  copy(place);
   writer.commit();
   return Status::ok;
 }
 
 [[gnu::noinline]] const Entry* peek_slowly(detail::SeatReader& reader, Timeout timeout) {
+  if (const Entry* entry = reader.await_answer(timeout) ? reader.peek_quickly() : nullptr)
+    return entry;
   detail::Deadline deadline(timeout);
   if (const Entry* entry = reader.peek(deadline)) return entry;
   if (!reader.stopped()) return nullptr;
@@ -55,7 +62,9 @@ void Writer::discard() noexcept { writer_->discard(); }
 
 Status Writer::write(std::span<const std::byte> record, Timeout timeout) {
   detail::LaneWriter& writer = *writer_;
-  if (!writer.write_quickly(record)) return write_slowly(writer, record, timeout);
+  const auto copy = [&](std::byte* place) { detail::copy_tiny(place, record); };
+  if (!detail::is_tiny(record.size()) || !writer.write_quickly(record.size(), copy))
+    return write_slowly(writer, record, timeout);
   writer.ring_seats();
   return Status::ok;
 }

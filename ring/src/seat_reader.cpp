@@ -10,6 +10,8 @@ namespace {
 // that it is writing, once for each record. It keeps away this long instead. One that got a single
 // entry since its last wait is being answered, and looks at once.
 constexpr Nanoseconds catch_up_pause = std::chrono::microseconds(2);
+// The first entries after a pause come without prefetching, so a flood does better with fewer.
+constexpr Nanoseconds flood_pause = std::chrono::microseconds(6);
 
 }  // namespace
 
@@ -86,9 +88,22 @@ LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   };
   // The first look may have been too quick to find a new lane or a death.
   if ((!deadline.may_wait() || found_.size() != lanes_.size()) && ready()) return reader;
-  const bool streaming = turns_ - std::exchange(turns_at_wait_, turns_) > 1;
-  sleeper_.wait(ready, deadline, streaming ? catch_up_pause : Nanoseconds::zero());
+  const std::uint64_t taken = turns_ - std::exchange(turns_at_wait_, turns_);
+  const bool flooded = taken >= 16 && geometry_.depth == 0;
+  sleeper_.wait(ready, deadline,
+                flooded     ? flood_pause
+                : taken > 1 ? catch_up_pause
+                            : Nanoseconds::zero());
   return reader;
+}
+
+bool SeatReader::await_answer(Timeout timeout) noexcept {
+  if (streak_ == nullptr || turns_ - turns_at_wait_ != 1 || current_ != nullptr ||
+      timeout == no_wait || origin_.inherited() || !sleeper_.may_spin() || !streak_->watch()) {
+    return false;
+  }
+  turns_at_wait_ = turns_;
+  return true;
 }
 
 void SeatReader::fail_stopped() const { fail(Errc::stopped, "{} was stopped", label()); }

@@ -59,6 +59,10 @@ class SeatReader {
     return &reader->loaded();
   }
 
+  /// Call when that gives nothing. If the flood is of single answers, this waits an instant for the
+  /// next, and returns whether to try again. A proper wait would take as long as the answer does.
+  [[gnu::noinline]] bool await_answer(Timeout timeout) noexcept;
+
   /// Pops the current entry if it is part of such a flood. Otherwise it does nothing.
   [[gnu::always_inline]] bool pop_quickly() noexcept {
     LaneReader* const reader = current_;

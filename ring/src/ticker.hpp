@@ -12,9 +12,13 @@ class Ticker {
  public:
   bool is_due() noexcept {
     const Nanoseconds time = coarse_now();
-    looks_ = time == time_ ? looks_ + 1 : 0;
+    // A flood goes on into the next tick, unless it has thinned or paused.
+    if (time != time_) {
+      records_ = records_ >= 2 * flood && time - time_ <= longest_tick ? flood : 0;
+    }
     time_ = time;
-    to_skip_ = looks_ >= flood ? skipped_in_flood : 0;
+    to_skip_ = records_ >= flood ? skipped_in_flood : 0;
+    records_ += to_skip_ + 1;
     return time >= next_;
   }
 
@@ -35,12 +39,13 @@ class Ticker {
   Nanoseconds time() const noexcept { return time_; }
 
  private:
-  static constexpr std::uint32_t flood = 4096;  // Looks within one tick of the clock.
+  static constexpr std::uint32_t flood = 1024;  // Records within one tick of the clock.
+  static constexpr Nanoseconds longest_tick = std::chrono::milliseconds(10);
   static constexpr std::uint32_t skipped_in_flood = 63;
 
   Nanoseconds time_{0};
   Nanoseconds next_{0};
-  std::uint32_t looks_ = 0;
+  std::uint32_t records_ = 0;
   std::uint32_t to_skip_ = 0;
 };
 

@@ -46,16 +46,16 @@ class BasicTensorView {
 
  public:
   /// Throws unless `bytes` is exactly a tensor of that dtype and shape.
-  BasicTensorView(DType dtype, Shape shape, std::span<Byte> bytes)
-      : dtype_(dtype), shape_(std::move(shape)), bytes_(bytes) {
+  BasicTensorView(DType dtype, const Shape& shape, std::span<Byte> bytes)
+      : BasicTensorView(Checked{}, dtype, shape, bytes) {
     check_tensor(dtype_, shape_, bytes_);
   }
 
   /// Views a vector, array or span of numbers as a tensor of `shape`.
   template <ElementRange Range>
-  BasicTensorView(Range&& values, Shape shape)
+  BasicTensorView(Range&& values, const Shape& shape)
       : BasicTensorView(
-            dtype_of<std::ranges::range_value_t<Range>>, std::move(shape),
+            dtype_of<std::ranges::range_value_t<Range>>, shape,
             {reinterpret_cast<Byte*>(std::data(values)), std::span(values).size_bytes()}) {}
 
   /// Views a vector, array or span of numbers as a tensor of rank 1.

@@ -1,0 +1,94 @@
+#include "copy.hpp"
+
+#include "copy_race.hpp"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace ringfeed::detail {
+namespace {
+
+constexpr std::size_t least_by_lines = 2 * kib;
+constexpr std::size_t least_raced = 128 * kib;
+
+#if defined(__x86_64__)
+
+// Not AVX-512, which was slower.
+[[gnu::target("avx2"), gnu::always_inline]] inline void copy_line(std::byte* to,
+                                                                  const std::byte* from,
+                                                                  bool streaming) {
+  const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+  const __m256i high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from) + 1);
+  auto* const line = reinterpret_cast<__m256i*>(to);
+  if (streaming) {
+    _mm256_stream_si256(line, low);
+    _mm256_stream_si256(line + 1, high);
+  } else {
+    _mm256_store_si256(line, low);
+    _mm256_store_si256(line + 1, high);
+  }
+}
+
+// Goes through `parts` equal parts side by side, which keeps more of the CPU's own prefetching
+// busy. The first `streamed` of them bypass the cache. Returns the bytes copied, which are whole
+// lines.
+template <std::size_t parts, std::size_t streamed>
+[[gnu::target("avx2")]] std::size_t copy_lines(std::byte* to, Bytes from) {
+  constexpr std::size_t ahead = 2 * kib / parts;
+  const std::size_t part_bytes = from.size() / (parts * cache_line) * cache_line;
+  for (std::size_t done = 0; done < part_bytes; done += cache_line) {
+    for (std::size_t part = 0; part < parts; ++part) {
+      const std::size_t offset = part * part_bytes + done;
+      if (done + ahead < part_bytes) {
+        prefetch_to_read(from.data() + offset + ahead);
+        if (part >= streamed) prefetch_to_write(to + offset + ahead);
+      }
+      copy_line(to + offset, from.data() + offset, part < streamed);
+    }
+  }
+  // The release store that commits them does not order streaming stores.
+  if (streamed != 0) _mm_sfence();
+  return parts * part_bytes;
+}
+
+std::size_t copy_lines_by(CopyMethod method, std::byte* to, Bytes from) {
+  if (method == CopyMethod::streaming) return copy_lines<4, 4>(to, from);
+  if (method == CopyMethod::half_streaming) return copy_lines<4, 2>(to, from);
+  return from.size() < least_raced ? copy_lines<1, 0>(to, from) : copy_lines<4, 0>(to, from);
+}
+
+#endif
+
+}  // namespace
+
+void copy_by([[maybe_unused]] CopyMethod method, std::byte* destination, Bytes source) noexcept {
+#if defined(__x86_64__)
+  if (method != CopyMethod::library && source.size() >= least_by_lines &&
+      __builtin_cpu_supports("avx2")) {
+    std::size_t done = -reinterpret_cast<std::uintptr_t>(destination) % cache_line;
+    copy_bytes(destination, source.first(done));
+    done += copy_lines_by(method, destination + done, source.subspan(done));
+    return copy_bytes(destination + done, source.subspan(done));
+  }
+#endif
+  copy_bytes(destination, source);
+}
+
+void copy_across(std::byte* destination, Bytes source) noexcept {
+  if (source.size() < least_raced) return copy_by(CopyMethod::prefetching, destination, source);
+  thread_local CopyRace race;
+  while (!source.empty()) {
+    // No piece is so short that its time would be noise.
+    const std::size_t size =
+        source.size() <= CopyRace::most_at_once ? source.size() : CopyRace::most_at_once / 2;
+    const bool timed = race.wants_time();
+    const Nanoseconds start = timed ? now() : Nanoseconds::zero();
+    copy_by(race.method(), destination, source.first(size));
+    race.note(size, timed ? now() - start : Nanoseconds::zero());
+    destination += size;
+    source = source.subspan(size);
+  }
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,63 @@
+// Copies into memory that another core read last. There memcpy waits for each line in turn, and
+// asking for them ahead of the stores is up to half as fast again.
+#pragma once
+
+#include "bytes.hpp"
+
+namespace ringfeed::detail {
+
+inline constexpr std::size_t cache_line = 64;
+
+// GCC takes a function that only calls __builtin_prefetch to do nothing, and may drop the call. On
+// x86 the builtin also asks only to read, unless built for a recent CPU.
+inline void prefetch_to_read([[maybe_unused]] const void* address) noexcept {
+#if defined(__x86_64__)
+  asm volatile("prefetcht0 (%0)" : : "r"(address));
+#elif defined(__aarch64__)
+  asm volatile("prfm pldl1keep, [%0]" : : "r"(address));
+#endif
+}
+
+inline void prefetch_to_write([[maybe_unused]] const void* address) noexcept {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#elif defined(__aarch64__)
+  asm volatile("prfm pstl1keep, [%0]" : : "r"(address));
+#endif
+}
+
+inline constexpr std::size_t least_tiny = 16;
+inline constexpr std::size_t most_tiny = 256;
+
+constexpr bool is_tiny(std::size_t size) { return size >= least_tiny && size <= most_tiny; }
+
+/// For a size that is_tiny(), where calling memcpy costs more than the copy.
+[[gnu::always_inline]] inline void copy_tiny(std::byte* destination, Bytes source) noexcept {
+  const std::size_t last = source.size() - least_tiny;
+  for (std::size_t offset = 0; offset < last; offset += least_tiny) {
+    std::memcpy(destination + offset, source.data() + offset, least_tiny);
+    asm("" : "+r"(offset));  // Or the compiler turns the loop back into that call.
+  }
+  std::memcpy(destination + last, source.data() + last, least_tiny);
+}
+
+/// The ways to copy a large range. Which is quickest depends on the CPU, the size and the reader.
+enum class CopyMethod { prefetching, library, half_streaming, streaming };
+inline constexpr std::size_t copy_methods = 4;
+
+/// Where the CPU has no such method, it is memcpy. Streaming stores bypass the cache.
+void copy_by(CopyMethod method, std::byte* destination, Bytes source) noexcept;
+
+/// Copies any size, and a large one by the method that has lately been quickest on this thread.
+void copy_across(std::byte* destination, Bytes source) noexcept;
+
+/// The same, for sizes that are likely to be tiny.
+[[gnu::always_inline]] inline void copy_small(std::byte* destination, Bytes source) noexcept {
+  if (is_tiny(source.size())) {
+    copy_tiny(destination, source);
+  } else {
+    copy_across(destination, source);
+  }
+}
+
+}  // namespace ringfeed::detail
