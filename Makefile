@@ -1,6 +1,6 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
 .PHONY: demo demo-torch test test-slow test-frameworks test-oldest sanitize verify soak lint format \
-        bench bench-loader gpu-check gpu-headers configure python
+        bench bench-quick gpu-check gpu-headers configure peers python
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -18,10 +18,10 @@ demo: configure
 demo-torch: python
 	@$(VENV)/bin/python examples/python/train_fashion_mnist.py $(ARGS)
 
-test: python
+test: peers python
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
-	$(PYTEST) --numprocesses 3 -m 'not slow' tests/python tests/tools
+	$(PYTEST) --numprocesses 3 -m 'not slow' tests/python tests/tools tests/bench
 
 test-slow: python
 	cmake --build --preset release
@@ -51,7 +51,7 @@ verify: configure
 soak: configure
 	scripts/soak $(ARGS)
 
-lint: python
+lint: peers python
 	@scripts/install-packages lint
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff format --check
@@ -64,13 +64,12 @@ format: python
 	clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format
 
-bench: configure
-	cmake --build --preset release --target ringfeed_bench
-	build/release/bench/ringfeed_bench $(ARGS)
-
-bench-loader: python
+bench: MODE = --publish
+bench-quick: MODE = --quick
+bench bench-quick: peers python
 	@scripts/python-env $(VENV) peers
-	$(VENV)/bin/python bench/loaders/run.py $(ARGS)
+	cmake --build --preset release --target ringfeed_trial
+	$(VENV)/bin/python -m bench $(MODE) $(ARGS)
 
 # Fails without a GPU, and needs a python3 that has torch. It needs no network if `make gpu-headers`
 # has been run and .carried/ is here.
@@ -81,8 +80,7 @@ gpu-check:
 	cmake --build --preset gpu --parallel $(JOBS)
 	ctest --preset gpu --verbose
 	RINGFEED_REQUIRE_GPU=1 python3 -m pytest tests/python/test_gpu.py
-	LD_LIBRARY_PATH=.carried/lib:$$LD_LIBRARY_PATH build/gpu/bench/ringfeed_bench $(ARGS)
-	python3 bench/loaders/run.py --gpu --workers 8 --rounds 3 float32 uint8
+	RINGFEED_BUILD=build/gpu python3 -m bench devices gpu-loaders $(ARGS)
 
 gpu-headers:
 	@scripts/install-packages build python
@@ -91,6 +89,9 @@ gpu-headers:
 configure:
 	@scripts/install-packages build
 	@cmake --preset release --log-level=WARNING >/dev/null
+
+peers:
+	@scripts/install-packages peers
 
 python:
 	@scripts/install-packages build python

@@ -22,7 +22,9 @@ def parse_arguments() -> argparse.Namespace:
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--quick", action="store_true", help="fewer cases, peers and rounds")
     kind.add_argument("--publish", action="store_true", help="put these suites' figures in docs/")
-    kind.add_argument("--redraw", action="store_true", help="run nothing; remake docs/ from its JSON")
+    kind.add_argument(
+        "--redraw", action="store_true", help="run nothing; remake docs/ from its JSON"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.suites if name not in SUITES]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
@@ -40,7 +42,9 @@ def main() -> int:
     plan = Plan(options.rounds or plan.rounds, plan.seconds, plan.quick)
 
     results = Results({})
-    for name in options.suites or [each for each in USUAL_SUITES if each != "ray" or not plan.quick]:
+    for name in options.suites or [
+        each for each in USUAL_SUITES if each != "ray" or not plan.quick
+    ]:
         results.suites[name] = run_suite(name, plan)
         results.save(options.json)
     for title, table in tables.all_tables(results).items():

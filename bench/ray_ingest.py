@@ -48,7 +48,7 @@ def cases(plan: Plan) -> Iterator[Case]:
             }
             for warm_up in contenders.values():
                 warm_up()
-            row = f"{BATCH_SIZE}×3×{SIDE}×{SIDE} bytes"  # noqa: RUF001
+            row = f"{BATCH_SIZE}×3×{SIDE}×{SIDE} bytes"
             yield Case("Ray ingest", row, contenders)
 
 

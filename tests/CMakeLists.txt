@@ -29,7 +29,7 @@ function(ringfeed_test name)
     SKIP_RETURN_CODE 77 LABELS "${test_LABEL}" ENVIRONMENT "${test_ENVIRONMENT}")
 endfunction()
 
-ringfeed_test_program(base_test USES base SOURCES base/base_test.cpp)
+ringfeed_test_program(base_test USES base SOURCES base/base_test.cpp base/copy_test.cpp)
 ringfeed_test(base COMMAND base_test)
 
 ringfeed_test_program(codec_test USES base codec

@@ -9,7 +9,7 @@
 namespace ringfeed::detail {
 namespace {
 
-constexpr std::size_t least_by_lines = 2 * kib;
+constexpr std::size_t least_by_lines = 8 * kib;
 constexpr std::size_t least_raced = 128 * kib;
 
 #if defined(__x86_64__)

@@ -55,7 +55,9 @@ def _throughput(results: Results) -> Canvas:
     canvas = Canvas(figsize=(8.5, 4.5), layout="constrained")
     axes = canvas.subplots()
     for name, style in STYLES.items():
-        points = {size_of(key): gigabytes(row, name) for key, row in rows.items() if name in row.figures}
+        points = {
+            size_of(key): gigabytes(row, name) for key, row in rows.items() if name in row.figures
+        }
         rounds = [figure.rounds for figure in points.values()]
         medians = [figure.median for figure in points.values()]
         axes.plot(list(points), medians, marker="o", markersize=3, **({"label": name} | style))

@@ -18,6 +18,12 @@ def headlines(results: Results) -> list[tuple[str, str, Figure]]:
     peer = over("channel", *BETWEEN_PROCESSES)
     return [
         *((f"loader, {title}", "torch's", stock(loaders[key])) for key, title in workloads.items()),
-        *((f"Python, {size}", "best peer", python_peer(arrays[size])) for size in ("64 B", "1 MiB")),
-        *((f"C++, {size}", "best peer", peer(native[size])) for size in ("64 B", "4 KiB", "32 MiB")),
+        *(
+            (f"Python, {size}", "best peer", python_peer(arrays[size]))
+            for size in ("64 B", "1 MiB")
+        ),
+        *(
+            (f"C++, {size}", "best peer", peer(native[size]))
+            for size in ("64 B", "4 KiB", "32 MiB")
+        ),
     ]

@@ -25,7 +25,9 @@ def _or_dash(cell: Callable[..., object], *arguments: object) -> object:
 
 def by_case(rows: Mapping[str, Row], corner: str, columns: Mapping[str, Cell]) -> str:
     """A line for each case."""
-    lines = ([name, *(_or_dash(cell, row) for cell in columns.values())] for name, row in rows.items())
+    lines = (
+        [name, *(_or_dash(cell, row) for cell in columns.values())] for name, row in rows.items()
+    )
     return markdown([corner, *columns], lines)
 
 
@@ -93,7 +95,9 @@ def _latency(results: Results) -> dict[str, str]:
 
     return {
         "round trip": by_contender(results.table("round trip"), "ns", figure_of("round_trip_ns")),
-        "latency": by_contender(results.table("latency"), "p50 / p99 / p99.9, µs; CPU", percentiles),
+        "latency": by_contender(
+            results.table("latency"), "p50 / p99 / p99.9, µs; CPU", percentiles
+        ),
         "idle": by_contender(results.table("idle"), "% of a core", figure_of("cpu_percent")),
     }
 
@@ -122,7 +126,9 @@ def _python(results: Results) -> dict[str, str]:
         "loaders on a GPU": _loaders(results.table("loaders on a GPU")),
         "other loaders": by_contender(
             {
-                key: Row(key, {k: v for k, v in row.figures.items() if k not in PAIR}, row.cache_line)
+                key: Row(
+                    key, {k: v for k, v in row.figures.items() if k not in PAIR}, row.cache_line
+                )
                 for key, row in loaders.items()
             },
             "ringfeed is faster by",

@@ -92,7 +92,14 @@ def _scaling(results: Results) -> Iterator[Target]:
 
 
 def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
-    for group in (_throughput(), _round_trip(), _senders(), _python(), _loaders(), _scaling(results)):
+    for group in (
+        _throughput(),
+        _round_trip(),
+        _senders(),
+        _python(),
+        _loaders(),
+        _scaling(results),
+    ):
         for target in group:
             try:
                 yield target, target.ratio(results.table(target.table)[target.row])

@@ -94,12 +94,16 @@ class Stencil {
   /// For a line or more. Calling memcmp would take twice as long.
   [[gnu::always_inline]] static bool are_same(const std::byte* left, const std::byte* right,
                                               std::size_t size) noexcept {
-    using Words [[gnu::vector_size(16), gnu::aligned(1), gnu::may_alias]] = std::uint64_t;
-    const auto line_at = [&](std::size_t offset) {
-      const auto* const ours = reinterpret_cast<const Words*>(left + offset);
-      const auto* const theirs = reinterpret_cast<const Words*>(right + offset);
-      return (ours[0] ^ theirs[0]) | (ours[1] ^ theirs[1]) | (ours[2] ^ theirs[2]) |
-             (ours[3] ^ theirs[3]);
+    using Words [[gnu::vector_size(16)]] = std::uint64_t;
+    const auto words_at = [&](std::size_t offset) {
+      Words ours;
+      Words theirs;
+      std::memcpy(&ours, left + offset, sizeof ours);
+      std::memcpy(&theirs, right + offset, sizeof theirs);
+      return ours ^ theirs;
+    };
+    const auto line_at = [&](std::size_t at) {
+      return words_at(at) | words_at(at + 16) | words_at(at + 32) | words_at(at + 48);
     };
     auto differences = line_at(size - cache_line);
     for (std::size_t offset = 0; offset < size - cache_line; offset += cache_line)

@@ -5,6 +5,7 @@
 #include <ringfeed/dataset.hpp>
 
 #include "buffer_pool.hpp"
+#include "copy.hpp"
 #include "entry_items.hpp"
 #include "fail.hpp"
 #include "inbox.hpp"
@@ -148,7 +149,7 @@ class Unpacker {
       } else if (item.tensor_bytes == 0) {
         destination_.add(dataset.tensors_, item, StorageRef(), 0);
       } else {
-        copy_bytes(packing.bytes() + offset, item.payload);
+        copy_small(packing.bytes() + offset, item.payload);
         destination_.add(dataset.tensors_, item, packing.buffer, offset);
         offset += align_up(item.tensor_bytes, Destination::alignment);
         copied += item.tensor_bytes;

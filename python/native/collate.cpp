@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "arrays.hpp"
+#include "copy.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -84,7 +85,7 @@ class Collator {
       const std::optional<HeldTensor> held = hold(sample);
       if (!held || held->view.dtype() != spec.dtype || held->view.shape() != spec.shape)
         return false;
-      detail::copy_bytes(place.data(), held->view.bytes());
+      detail::copy_across(place.data(), held->view.bytes());
       return true;
     });
   }

@@ -87,9 +87,7 @@ class LaneReader {
     const Bytes bytes(lane_.ring + offset, body.record_bytes);
     entry_.sequence = records;
     entry_.bytes = bytes;
-    loaded_ = true;
-    prefetch_ahead(tail, body);
-    return true;
+    return loaded_ = true;
   }
   [[gnu::always_inline]] void pop_small_record() noexcept {
     const Bell& bell = *lane_.sender_bell;
@@ -151,22 +149,6 @@ class LaneReader {
     entry_.kind = Kind::record;
     entry_.part = only_part;
     return true;
-  }
-
-  // Only what is committed, or this would take lines that the sender is about to write.
-  // It looks once for four entries, and takes them to be of this one's size. The CPU finds its own
-  // way through larger ones.
-  [[gnu::always_inline]] void prefetch_ahead(std::uint64_t tail, const SlotBody& body) const {
-    const auto size = static_cast<std::uint32_t>(align_up(body.record_bytes, record_alignment));
-    if (tail % 4 == 0 && size <= most_tiny && is_stamped(tail + prefetch_distance + 3)) {
-      const std::byte* const first =
-          lane_.ring + ((body.position + prefetch_distance * size) & lane_.ring_mask);
-      for (std::size_t nth = 1; nth <= 4; ++nth) prefetch_to_read(first + nth * size - 1);
-      prefetch_to_read(&lane_.slot(tail + std::uint64_t{3} * prefetch_distance));
-    }
-  }
-  bool is_stamped(std::uint64_t entry) const {
-    return lane_.slot(entry).stamp.load(std::memory_order_relaxed) == stamp_of(entry);
   }
 
   bool stamp_is_stray() const;

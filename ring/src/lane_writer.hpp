@@ -117,6 +117,7 @@ class LaneWriter {
   static constexpr std::size_t farewell_room = 2 * max_farewell_bytes;
   static constexpr std::size_t marker_room = 1 * kib;
   static constexpr std::uint64_t marker_slots = 32;
+  static constexpr std::uint32_t prefetch_distance = 16;  // In tiny entries.
 
   LaneWriter(std::string_view channel, const SenderOptions& options, Deadline deadline);
   void resume();

@@ -64,8 +64,6 @@ inline constexpr std::uint32_t layout_version = 1;
 inline constexpr std::size_t record_alignment = 64;
 /// Between words that different processes write. CPUs fetch cache lines in pairs.
 inline constexpr std::size_t apart = 128;
-/// How many tiny entries ahead each side asks for cache lines.
-inline constexpr std::uint32_t prefetch_distance = 16;
 /// Whatever is mapped starts on a multiple of this, or of the page size.
 inline constexpr std::size_t largest_page = 64 * kib;
 

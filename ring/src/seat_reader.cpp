@@ -10,7 +10,7 @@ namespace {
 // that it is writing, once for each record. It keeps away this long instead. One that got a single
 // entry since its last wait is being answered, and looks at once.
 constexpr Nanoseconds catch_up_pause = std::chrono::microseconds(2);
-// The first entries after a pause come without prefetching, so a flood does better with fewer.
+// Each pause ends with a few cache misses, so a flood does better with fewer and longer ones.
 constexpr Nanoseconds flood_pause = std::chrono::microseconds(6);
 
 }  // namespace
@@ -109,7 +109,9 @@ bool SeatReader::await_answer(Timeout timeout) noexcept {
 void SeatReader::fail_stopped() const { fail(Errc::stopped, "{} was stopped", label()); }
 
 void SeatReader::probe() {
-  ticker_.restart();
+  // Each look walks the kernel's list of all the locks, so hundreds would be a burden to an idle
+  // core.
+  ticker_.restart(found_.size() > 64 ? 3 : 1);
   for (LaneReader* reader : find_lanes()) reader->probe(*claim_.presence);
 }
 

@@ -33,7 +33,9 @@ class Ticker {
   }
 
   /// A little short of the longest sleep, as the coarse clock may be a tick behind.
-  void restart() noexcept { next_ = time_ + longest_sleep * 9 / 10; }
+  void restart(int sleeps = 1) noexcept {
+    next_ = time_ + longest_sleep * sleeps - longest_sleep / 10;
+  }
 
   /// When the clock was last read.
   Nanoseconds time() const noexcept { return time_; }

@@ -220,3 +220,34 @@ TEST_CASE("a flood of repeats from several senders arrives in order, and ends as
   CHECK(caught<SenderDied>(take_all).ends_epoch());
   CHECK(next[0] == each_sends);
 }
+
+TEST_CASE("a rally of single answers loses none, and still times out and sees a death") {
+  constexpr std::int64_t strokes = 30'000;
+  Receiver answers("", {.senders = 1});
+  const std::string questions_name = "rally-" + std::to_string(getpid());
+  Child other([&] {
+    Receiver questions(questions_name, {.senders = 1});
+    Sender back(answers.handle());
+    for (Dataset question; questions.receive(question, patience) == Status::ok;) {
+      send_number(back, -question[0].as<std::int64_t>()[0]);
+    }
+    questions = Receiver("");  // Takes the name away.
+    raise(SIGKILL);
+  });
+
+  Sender out(questions_name, {.timeout = patience});
+  Dataset answer;
+  const auto rally = [&] {
+    for (std::int64_t number = 0; number < strokes; ++number) {
+      send_number(out, number);
+      expect(answers.receive(answer, patience) == Status::ok &&
+                 answer[0].as<std::int64_t>()[0] == -number,
+             "each question gets its answer");
+    }
+  };
+  rally();
+  CHECK(answers.receive(answer, 1ms) == Status::empty);
+  rally();
+  out.finish();
+  CHECK_THROWS_AS(static_cast<void>(answers.receive(answer, patience)), SenderDied);
+}

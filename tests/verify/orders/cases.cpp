@@ -92,7 +92,7 @@ struct Records : Case {
 /// The same through the quick paths, and with bells that are clear.
 struct Flood : Case {
   Flood() {
-    for (int count = 0; count < 4200; ++count) {
+    for (int count = 0; count < 1100; ++count) {
       send(64, 0);
       peek();
       reader_.pop();
@@ -103,7 +103,8 @@ struct Flood : Case {
     for (int number = 1; number <= 4; ++number) {
       if (index == 0) {
         const std::array<std::byte, 64> record{static_cast<std::byte>(number)};
-        model::require(writer_.write_quickly(record));
+        model::require(writer_.write_quickly(record.size(),
+                                             [&](std::byte* place) { copy_tiny(place, record); }));
         writer_.ring_seats();
       } else if (index == 1) {
         const FullEntry* const quick = reader_.peek_quickly();

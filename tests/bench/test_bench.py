@@ -1,0 +1,110 @@
+"""The harness works, and the docs say what it measured. No test here judges a speed."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT))
+
+from bench.cases import Case, Plan, TrialError  # noqa: E402
+from bench.native import program, suite  # noqa: E402
+from bench.report import page, tables, targets  # noqa: E402
+from bench.report.results import Results  # noqa: E402
+from bench.rounds import run_case  # noqa: E402
+
+BRIEF = Plan(rounds=3, seconds=0.01, quick=True)
+needs_trials = pytest.mark.skipif(
+    not program.PROGRAM.exists() or len(os.sched_getaffinity(0)) < 2,
+    reason="it needs ringfeed_trial built, and two CPUs",
+)
+
+
+def results_of(table, row, figures):
+    case = {"table": table, "row": row, "cache_line_ns": [1], "figures": figures, "failures": {}}
+    return Results({"suite": {"machine": "", "versions": {}, "cases": [case]}})
+
+
+@needs_trials
+def test_every_transport_delivers_a_flood():
+    if "iceoryx" not in program.run("describe")["versions"]:
+        pytest.skip("ringfeed_trial was built without iceoryx and ZeroMQ")
+    # One test, as only one iceoryx daemon can run at a time.
+    for name in suite.SUBJECTS:
+        assert suite.trial(BRIEF, "flood", name, 4096)()["rate"] > 0, name
+
+
+@needs_trials
+def test_latency_has_its_percentiles_in_order():
+    reading = suite.trial(BRIEF, "paced", "channel", pace=10_000)()
+    assert 0 < reading["p50_us"] <= reading["p99_us"] <= reading["p99.9_us"]
+
+
+@needs_trials
+@pytest.mark.parametrize(
+    ("words", "options", "complaint"),
+    [
+        (["flood", "pigeon"], {}, "no such transport"),
+        (["dawdle", "ring"], {}, "no such scenario"),
+        (["flood", "ring"], {"size": 12}, "multiple of 8"),
+        (["flood", "ring"], {"senders": 0}, "above zero"),
+        (["flood", "bare"], {"senders": 2}, "one sender"),
+    ],
+)
+def test_a_trial_that_cannot_run_says_why(words, options, complaint):
+    with pytest.raises(TrialError, match=complaint):
+        program.run(*words, **options)
+
+
+@needs_trials
+def test_rounds_rotate_and_a_contender_that_fails_has_no_figures():
+    order = []
+
+    def contender(name):
+        def run():
+            order.append(name)
+            if name == "c" and order.count("c") == 2:
+                raise TrialError("wrong bytes arrived")
+            return {"rate": len(order)}
+
+        return run
+
+    case = run_case(Case("t", "r", {name: contender(name) for name in "abc"}), BRIEF)
+    assert "".join(order) == "abc" + "bca" + "ab"
+    assert case["figures"] == {"a": {"rate": [1, 6, 7]}, "b": {"rate": [2, 4, 8]}}
+    assert case["failures"] == {"c": "wrong bytes arrived"}
+    assert len(case["cache_line_ns"]) == 3
+
+
+def test_ratios_are_taken_within_a_round_against_its_best_peer():
+    rates = {"channel": [10, 60, 90], "ZeroMQ": [5, 10, 30], "socket": [1, 20, 10]}
+    results = results_of("throughput", "64 B", {k: {"rate": v} for k, v in rates.items()})
+    [(target, figure)] = targets.measured(results)
+    assert figure.rounds == (2, 3, 3)
+    assert not target.is_met(figure)
+    assert "| ≥ 4 | 3 (2–3) | **missed** |" in tables.all_tables(results)["targets"]
+
+
+def test_results_are_saved_whole(tmp_path):
+    results = Results.load(page.FIGURES)
+    results.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == results.suites
+
+
+def test_the_performance_page_shows_the_recorded_figures():
+    text = page.PAGE.read_text()
+    results = Results.load(page.FIGURES)
+    assert page.filled_in(text, results) == text
+    assert all(table in text for table in tables.all_tables(results).values())
+
+
+def test_an_unknown_suite_is_refused():
+    done = subprocess.run(
+        [sys.executable, "-m", "bench", "warp"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 2
+    assert "choose from throughput" in done.stderr
