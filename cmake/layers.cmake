@@ -1,9 +1,18 @@
+# Skylake and its kin decode a jump slowly if it touches a 32-byte boundary. Without this, where the
+# linker happens to put the quick paths decides a fifth of their speed.
+include(CheckCXXCompilerFlag)
+set(ringfeed_aligned_jumps -Wa,-mbranches-within-32B-boundaries)
+check_cxx_compiler_flag(${ringfeed_aligned_jumps} RINGFEED_CAN_ALIGN_JUMPS)
+
 # What every target of ours is compiled with. None of it reaches a user's code.
 function(ringfeed_set_options target)
   target_include_directories(${target} SYSTEM PRIVATE ${RINGFEED_FMT_INCLUDE})
   target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
   # One translation unit builds and lints in half the time, and lets the hot paths inline.
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(RINGFEED_CAN_ALIGN_JUMPS)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${ringfeed_aligned_jumps}>)
+  endif()
   if(RINGFEED_STRICT)
     target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror)
   endif()

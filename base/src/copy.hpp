@@ -31,14 +31,27 @@ inline constexpr std::size_t most_tiny = 256;
 
 constexpr bool is_tiny(std::size_t size) { return size >= least_tiny && size <= most_tiny; }
 
+/// Copies `piece` bytes at a time, of which `source` has one at least. The last two may overlap.
+template <std::size_t piece>
+[[gnu::always_inline]] inline void copy_in_pieces(std::byte* destination, Bytes source) noexcept {
+  const std::size_t last = source.size() - piece;
+  for (std::size_t offset = 0;; offset = std::min(offset + piece, last)) {
+#pragma GCC unroll 4
+    for (std::size_t within = 0; within < piece; within += least_tiny) {
+      std::memcpy(destination + offset + within, source.data() + offset + within, least_tiny);
+      asm("" : "+r"(offset));  // Or the compiler makes one slow instruction of them all.
+    }
+    if (offset == last) return;
+  }
+}
+
 /// For a size that is_tiny(), where calling memcpy costs more than the copy.
 [[gnu::always_inline]] inline void copy_tiny(std::byte* destination, Bytes source) noexcept {
-  const std::size_t last = source.size() - least_tiny;
-  for (std::size_t offset = 0; offset < last; offset += least_tiny) {
-    std::memcpy(destination + offset, source.data() + offset, least_tiny);
-    asm("" : "+r"(offset));  // Or the compiler turns the loop back into that call.
+  if (source.size() >= cache_line) {
+    copy_in_pieces<cache_line>(destination, source);
+  } else {
+    copy_in_pieces<least_tiny>(destination, source);
   }
-  std::memcpy(destination + last, source.data() + last, least_tiny);
 }
 
 /// The ways to copy a large range. Which is quickest depends on the CPU, the size and the reader.

@@ -25,4 +25,4 @@ def cases(plan: Plan) -> Iterator[Case]:
             from bench.arrays.ray_actor import time_ray  # It takes seconds to import.
 
             contenders["Ray"] = partial(isolated, time_ray, stream, plan.seconds)
-        yield Case("arrays", size_name(size), contenders)
+        yield Case("arrays", size_name(size), contenders, most_rounds=5 if size in SMALL else 3)

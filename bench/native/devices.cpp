@@ -79,6 +79,7 @@ Reading outfeed(const Trial& trial, const std::string& device_name) {
              require(receiver.receive(dataset) == ringfeed::Status::ok &&
                          dataset[0].bytes().back() == std::byte{1},
                      "wrong bytes arrived");
+             dataset[0].bytes().back() = {};  // Its block will be used again.
            })}};
 }
 

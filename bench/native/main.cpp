@@ -1,6 +1,6 @@
 // Runs one trial, and prints its figures as JSON. suite.py says which are run.
 //
-//   ringfeed_trial SCENARIO [SUBJECT] [size=N senders=N tensors=N depth=N pace=N seconds=X]
+//   ringfeed_trial SCENARIO [SUBJECT] [OPTION=NUMBER]...    The options are those of a Trial.
 //   ringfeed_trial describe
 #include <unistd.h>
 
@@ -40,7 +40,7 @@ Reading run_link(const std::string& scenario, const Trial& trial) {
   fail("there is no such scenario, or it needs a pace");
 }
 
-Reading run(const std::string& scenario, const std::string& subject, const Trial& trial) {
+Reading run(const std::string& scenario, const std::string& subject, Trial trial) {
   if (scenario == "cache-line") return cache_line_round_trip(trial);
   if (scenario == "memcpy") return memcpy_rate(trial);
   if (scenario == "drain") return drain(trial, subject);
@@ -49,9 +49,10 @@ Reading run(const std::string& scenario, const std::string& subject, const Trial
   if (scenario == "bare-read") return bare_read(trial, subject);
 
   if (subject == "ring") return run_link<RingLink>(scenario, trial);
-  if (subject == "channel") return run_link<ChannelLink>(scenario, trial);
-  if (subject == "bare") return run_link<BareRing<0>>(scenario, trial);
-  if (subject == "bare-pausing") return flood<BareRing<2000>>(trial);
+  trial.named = subject == "named-channel";
+  if (subject == "channel" || trial.named) return run_link<ChannelLink>(scenario, trial);
+  if (subject == "bare") return run_link<BareRing>(scenario, trial);
+
   if (subject == "message-queue") return run_link<MessageQueueLink>(scenario, trial);
   if (subject == "socket") return run_link<SocketLink>(scenario, trial);
   if (subject == "moodycamel") {
@@ -68,11 +69,10 @@ Reading run(const std::string& scenario, const std::string& subject, const Trial
 }
 
 void set_option(Trial& trial, const std::string& name, const std::string& value) {
-  const std::map<std::string, std::size_t*> counts{{"size", &trial.size},
-                                                   {"senders", &trial.senders},
-                                                   {"tensors", &trial.tensors},
-                                                   {"depth", &trial.depth},
-                                                   {"pace", &trial.pace}};
+  const std::map<std::string, std::size_t*> counts{
+      {"size", &trial.size},        {"senders", &trial.senders}, {"tensors", &trial.tensors},
+      {"shapes", &trial.shapes},    {"depth", &trial.depth},     {"pace", &trial.pace},
+      {"pause_ns", &trial.pause_ns}};
   require(name == "seconds" || counts.contains(name), "there is no such option");
   require(std::stod(value) > 0, "an option must be above zero");
   if (name == "seconds") {

@@ -18,6 +18,18 @@ sum_words(Bytes bytes) {
   return sum;
 }
 
+void check_places(Bytes message) {
+  const auto word = [&](std::size_t index) {
+    std::uint64_t value = 0;
+    std::memcpy(&value, message.data() + index * sizeof value, sizeof value);
+    return value;
+  };
+  const std::size_t words = message.size() / 8;
+  for (std::size_t index = 0; index < words; index += words / 16 + 1) {
+    require(word(index) == word(0) + index, "bytes arrived in the wrong places");
+  }
+}
+
 Payloads::Payloads(const Trial& trial)
     : words_(trial.size / 8), memory_(words_ + trial.senders * sender_words + line_words) {
   const auto word = reinterpret_cast<std::uintptr_t>(memory_.data()) / 8;

@@ -14,10 +14,14 @@ namespace bench {
 /// The sum of every 64-bit word, with AVX2 where there is that.
 std::uint64_t sum_words(Bytes bytes);
 
+/// Fails unless words from all over a message are in their places, which no sum can tell.
+void check_places(Bytes message);
+
 /// What a receiver makes of a message, by reading every byte.
 struct Digest {
   explicit Digest(Bytes message) : sum(sum_words(message)) {
     std::memcpy(&first, message.data(), sizeof first);
+    if (message.size() > 4096) check_places(message);
   }
 
   std::uint64_t first = 0;

@@ -9,6 +9,7 @@ from bench.native import program
 KIB, MIB = 1 << 10, 1 << 20
 SUBJECTS = {
     "channel": "channel",
+    "channel, named": "named-channel",
     "ring": "ring",
     "bare ring": "bare",
     "iceoryx": "iceoryx",
@@ -43,30 +44,35 @@ def fastest(*trials: Trial) -> Trial:
 
 
 def flood(plan: Plan, name: str, size: int) -> Trial:
-    """Where a setting matters, all but ringfeed get the better of two in each round."""
-    usual = trial(plan, "flood", name, size)
+    """ringfeed has its defaults. The others get the best of a few settings in each round."""
+    with_options = functools.partial(trial, plan, "flood", name, size)
+    trials = [with_options()]
     if name == "bare ring" and size <= 4 * KIB:
-        return fastest(usual, trial(plan, "flood", "bare-pausing", size))
-    if name in ("channel", "ring", "socket") or size <= 64 or plan.quick:
-        return usual
-    # Few buffers stay in the cache best, and many ride out a stall best.
-    other_depth = 2 if size >= MIB else 16 * depth_for(size)
-    return fastest(usual, trial(plan, "flood", name, size, depth=other_depth))
+        trials += [with_options(pause_ns=pause) for pause in (2000, 6000)]
+    elif name not in ("channel", "channel, named", "ring", "socket") and not plan.quick:
+        # Few buffers stay in the cache best, and many ride out a stall best.
+        other = 2 if size >= MIB else 128 if size == 64 else 16 * depth_for(size)
+        trials.append(with_options(depth=other))
+    return fastest(*trials)
 
 
 def throughput(plan: Plan) -> Iterator[Case]:
     sizes = (64, 4 * KIB, 64 * KIB, MIB, 4 * MIB, 32 * MIB, 256 * MIB)
     for size in (64, 4 * KIB, MIB, 32 * MIB) if plan.quick else sizes:
-        names = ["channel", "ring", "bare ring", *BETWEEN_PROCESSES, "moodycamel"]
-        if size > 4 * KIB:
-            names.remove("ring")
-        if plan.quick and size >= MIB:
-            names = ["channel", "bare ring", "iceoryx"]
-        contenders = {name: flood(plan, name, size) for name in names}
+        contenders = {"channel": flood(plan, "channel", size)}
+        if size <= 4 * KIB:
+            contenders |= {
+                "channel, named": flood(plan, "channel, named", size),
+                "channel, shapes changing": trial(plan, "flood", "channel", size, shapes=3),
+                "ring": flood(plan, "ring", size),
+            }
+        peers = ["iceoryx"] if plan.quick and size >= MIB else [*BETWEEN_PROCESSES, "moodycamel"]
+        contenders |= {name: flood(plan, name, size) for name in ("bare ring", *peers)}
         contenders["memcpy"] = functools.partial(
             program.run, "memcpy", size=size, seconds=plan.seconds / 2
         )
-        yield Case("throughput", size_name(size), contenders, 3 if size > 32 * MIB else None)
+        most_rounds = 3 if size > 32 * MIB else 5 if size in (64 * KIB, 4 * MIB) else None
+        yield Case("throughput", size_name(size), contenders, most_rounds)
 
 
 def senders(plan: Plan) -> Iterator[Case]:
@@ -79,7 +85,9 @@ def senders(plan: Plan) -> Iterator[Case]:
             for count in ((1, 64) if plan.quick else (1, 4, 16, 64))
         }
         for name in () if plan.quick else BETWEEN_PROCESSES:
-            contenders[f"{name}, 64"] = many(name, senders=64)
+            # Two of them have one queue for all, which gets as much room as ringfeed's lanes.
+            queues = 64 if name in ("iceoryx", "message_queue") else 1
+            contenders[f"{name}, 64"] = many(name, senders=64, depth=queues * depth_for(size))
         yield Case("senders", size_name(size), contenders, 5)
 
 

@@ -17,8 +17,11 @@ struct Trial {
   std::size_t size = 64;  ///< Of a message: a multiple of 8 for each tensor.
   std::size_t senders = 1;
   std::size_t tensors = 1;
-  std::size_t depth = 4;  ///< Messages that may wait. ringfeed is left to its default.
-  std::size_t pace = 0;   ///< Messages a second, where they are paced.
+  std::size_t shapes = 1;    ///< That a channel's tensor takes in turn.
+  std::size_t depth = 4;     ///< Messages that may wait. ringfeed is left to its default.
+  std::size_t pace = 0;      ///< Messages a second, where they are paced.
+  std::size_t pause_ns = 0;  ///< For which a side of the bare ring that must wait keeps away.
+  bool named = false;
   Seconds duration{0.3};
 };
 

@@ -41,15 +41,16 @@ class Row:
 
     name: str
     figures: dict[str, dict[str, list[float]]]
-    cache_line: Figure
+    failures: dict[str, str]
 
     def of(self, contender: str, key: str = "rate") -> Figure:
         return Figure(tuple(self.figures[contender][key]))
 
     def best(self, contenders: tuple[str, ...], key: str = "rate") -> Figure:
-        """The highest rate, or the least of anything else, in each round."""
+        """The highest rate, or the least of anything else, in each round. It is not known if
+        one of them failed."""
         figures = [self.of(name, key).rounds for name in contenders if name in self.figures]
-        if not figures:
+        if not figures or any(name in self.failures for name in contenders):
             raise KeyError(contenders)
         choose = max if key == "rate" else min
         return Figure(tuple(choose(each) for each in zip(*figures, strict=True)))
@@ -72,7 +73,7 @@ class Results:
 
     def table(self, name: str) -> dict[str, Row]:
         return {
-            case["row"]: Row(case["row"], case["figures"], Figure(tuple(case["cache_line_ns"])))
+            case["row"]: Row(case["row"], case["figures"], case["failures"])
             for case in self._cases()
             if case["table"] == name
         }

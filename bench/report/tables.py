@@ -7,6 +7,7 @@ from bench.report import targets
 from bench.report.results import Figure, Results, Row, number
 
 Cell = Callable[[Row], object]
+VARIANTS = ("channel, named", "channel, shapes changing", "memcpy")
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -31,9 +32,16 @@ def by_case(rows: Mapping[str, Row], corner: str, columns: Mapping[str, Cell]) -
     return markdown([corner, *columns], lines)
 
 
-def by_contender(rows: Mapping[str, Row], corner: str, cell: Callable[[Row, str], object]) -> str:
+def by_contender(
+    rows: Mapping[str, Row],
+    corner: str,
+    cell: Callable[[Row, str], object],
+    without: tuple[str, ...] = (),
+) -> str:
     """A line for each contender, and a column for each case."""
-    names = dict.fromkeys(name for row in rows.values() for name in row.figures)
+    names = dict.fromkeys(
+        name for row in rows.values() for name in row.figures if name not in without
+    )
     lines = ([name, *(_or_dash(cell, row, name) for row in rows.values())] for name in names)
     return markdown([corner, *rows], lines)
 
@@ -82,8 +90,8 @@ def _throughput(results: Results) -> dict[str, str]:
     return {
         "small messages": by_contender(small, "million a second", millions),
         "large messages": by_contender(large, "GB/s", gigabytes),
-        "CPU": by_contender(rows, "CPU, ns a byte", median_of("cpu_ns_per_byte")),
-        "memory": by_contender(rows, "memory, MiB", median_of("memory_mib")),
+        "CPU": by_contender(rows, "CPU, ns a byte", median_of("cpu_ns_per_byte"), VARIANTS),
+        "memory": by_contender(rows, "memory, MiB", median_of("memory_mib"), VARIANTS),
     }
 
 
@@ -125,14 +133,10 @@ def _python(results: Results) -> dict[str, str]:
         "loaders": _loaders(loaders),
         "loaders on a GPU": _loaders(results.table("loaders on a GPU")),
         "other loaders": by_contender(
-            {
-                key: Row(
-                    key, {k: v for k, v in row.figures.items() if k not in PAIR}, row.cache_line
-                )
-                for key, row in loaders.items()
-            },
+            loaders,
             "ringfeed is faster by",
-            lambda row, name: loaders[row.name].of("ringfeed") / row.of(name),
+            lambda row, name: row.of("ringfeed") / row.of(name),
+            without=("ringfeed",),
         ),
         "loader memory": by_case(
             results.table("loader memory"),
@@ -153,9 +157,6 @@ def _python(results: Results) -> dict[str, str]:
             ),
         ),
     }
-
-
-PAIR = ("ringfeed", "stock")
 
 
 def all_tables(results: Results) -> dict[str, str]:

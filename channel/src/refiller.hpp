@@ -33,9 +33,11 @@ class Refiller {
     if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
     dataset.lane_ = record.lane;
     dataset.sequence_ = record.sequence;
-    count(seat_.datasets, 1);
-    count(seat_.payload_bytes, stencil_.payload_bytes());
-    count(seat_.copied_bytes, stencil_.payload_bytes());
+    Seat& seat = seat_;
+    const std::size_t bytes = stencil_.payload_bytes();
+    count(seat.datasets, 1);
+    count(seat.payload_bytes, bytes);
+    count(seat.copied_bytes, bytes);
     return true;
   }
 

@@ -8,12 +8,13 @@ void Stencil::cut(std::span<const OutgoingItem> items) {
     return item.detached ||
            (item.role == Role::tensor && (item.dtype == DType::string || item.payload_bytes == 0));
   };
-  if (std::any_of(items.begin(), items.end(), is_unsuited)) return;
+  message_bytes_ = detail::message_bytes(items, Layout::aligned);
+  if (message_bytes_ > 64 * kib + items.size() * 2 * kib || std::ranges::any_of(items, is_unsuited))
+    return;
 
   // All that can fail comes before the first hole.
   std::size_t dims = 0;
   for (const OutgoingItem& item : items) dims += item.dims.size();
-  message_bytes_ = detail::message_bytes(items, Layout::aligned);
   fixed_.resize(message_bytes_);
   holes_.reserve(items.size());
   dims_.clear();

@@ -15,10 +15,16 @@ class Stencil {
  public:
   /// Call for each dataset that did not fit. Whether it is likely enough to repeat to cut() for it.
   bool is_worth_cutting(std::size_t message_bytes) noexcept {
-    return std::exchange(last_misfit_, message_bytes) == message_bytes;
+    if (std::exchange(last_misfit_, message_bytes) != message_bytes || ++misfits_ < patience_)
+      return false;
+    // The size may repeat while a name or a label does not, and then each cut is wasted.
+    patience_ = std::min(2 * patience_, most_patience);
+    misfits_ = 0;
+    return true;
   }
 
-  /// Leaves it blank unless each tensor has some numbers, and all are in the message.
+  /// Leaves it blank unless each tensor has some numbers, all are in the message, and they are few
+  /// or small enough for their headers to matter.
   void cut(std::span<const OutgoingItem> items);
 
   std::size_t message_bytes() const noexcept { return message_bytes_; }
@@ -78,6 +84,8 @@ class Stencil {
   }
 
  private:
+  static constexpr unsigned most_patience = 32;
+
   struct Hole {
     std::size_t fixed_before;  // Since the last hole: a header at least.
     std::size_t bytes;
@@ -118,6 +126,8 @@ class Stencil {
   Bytes structure_;
   std::size_t message_bytes_ = 0;
   std::size_t last_misfit_ = 0;
+  unsigned misfits_ = 0;
+  unsigned patience_ = 1;
 };
 
 }  // namespace ringfeed::detail

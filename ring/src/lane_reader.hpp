@@ -49,7 +49,8 @@ class LaneReader {
     const auto last = static_cast<std::size_t>(entry_.bytes.data() - lane_.ring);
     // Where a record like the last would end. It then comes beside the stamp, and not after it.
     const std::byte* const likely = lane_.ring + ((last + 2 * size - 1) & lane_.ring_mask);
-    for (int looks = 0; looks < 1024; ++looks) {
+    constexpr int looks_in_a_microsecond = 1024;
+    for (int looks = 0; looks < looks_in_a_microsecond; ++looks) {
       prefetch_to_read(likely);
       if (slot.commits(tail_)) return true;
     }

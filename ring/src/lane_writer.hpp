@@ -44,12 +44,11 @@ class LaneWriter {
 
   /// Room for a record, or null if none came in time.
   std::byte* reserve(std::size_t bytes, Deadline& deadline) {
-    if (bytes <= inline_limit_ && state_ == State::idle && is_routine()) [[likely]] {
-      const std::size_t size = footprint(bytes, 0);
-      const std::uint32_t place = place_for(size);
-      if (fits_record(place, size)) [[likely]] {
-        return open({place, static_cast<std::uint32_t>(bytes), 0, Kind::record, only_part});
-      }
+    const std::size_t size = footprint(bytes, 0);
+    const std::uint32_t place = place_for(size);
+    if (bytes <= inline_limit_ && state_ == State::idle && fits_record(place, size) && is_routine())
+        [[likely]] {
+      return open({place, static_cast<std::uint32_t>(bytes), 0, Kind::record, only_part});
     }
     return reserve(bytes, {}, only_part, deadline);
   }
@@ -73,7 +72,7 @@ class LaneWriter {
   void discard() noexcept;
 
   /// In a flood of small records, has `fill(place)` write one and commits it. Otherwise it does
-  /// nothing and returns false. It makes no call, so that its caller need save no registers.
+  /// nothing and returns false. It makes no call of its own, so few registers need saving.
   template <class Fill>
   [[gnu::always_inline]] bool write_quickly(std::size_t bytes, Fill fill) noexcept {
     const std::size_t size = align_up(bytes, record_alignment);
@@ -123,7 +122,13 @@ class LaneWriter {
   void resume();
 
   /// Whether nothing has happened that check_peers() should look into.
-  bool is_routine() { return !ticker_.is_due_for_record() && is_undisturbed(); }
+  bool is_routine() {
+    if (!ticker_.skip()) {
+      if (ticker_.is_due()) return false;
+      ticker_.count_record();
+    }
+    return is_undisturbed();
+  }
   bool is_undisturbed() const {
     return !stopped_.load(std::memory_order_relaxed) &&
            header_.seat_flags.load(std::memory_order_relaxed) == known_flags_ &&

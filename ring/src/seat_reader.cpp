@@ -12,6 +12,7 @@ namespace {
 constexpr Nanoseconds catch_up_pause = std::chrono::microseconds(2);
 // Each pause ends with a few cache misses, so a flood does better with fewer and longer ones.
 constexpr Nanoseconds flood_pause = std::chrono::microseconds(6);
+constexpr std::uint64_t least_flood = 16;  // Entries between two waits.
 
 }  // namespace
 
@@ -89,7 +90,7 @@ LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   // The first look may have been too quick to find a new lane or a death.
   if ((!deadline.may_wait() || found_.size() != lanes_.size()) && ready()) return reader;
   const std::uint64_t taken = turns_ - std::exchange(turns_at_wait_, turns_);
-  const bool flooded = taken >= 16 && geometry_.depth == 0;
+  const bool flooded = taken >= least_flood && geometry_.depth == 0;
   sleeper_.wait(ready, deadline,
                 flooded     ? flood_pause
                 : taken > 1 ? catch_up_pause

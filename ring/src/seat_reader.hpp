@@ -38,13 +38,19 @@ class SeatReader {
     if (origin_.inherited() || closed_) refuse();
     if (streak_ != nullptr && current_ == nullptr) turn_ = active_.size();  // It has had its turn.
     current_ = streak_ = nullptr;
-    if (ticker_.is_due_for_record()) probe();
+    const bool skipped = ticker_.skip();
+    if (!skipped && ticker_.is_due()) probe();
     LaneReader* reader = find(only);
     if (reader == nullptr) reader = await(deadline, only);
     if (reader == nullptr) return nullptr;
     const FullEntry& entry = reader->front();
     current_ = reader;
-    if (only == any_lane && active_.size() <= 1 && reader->holds_small_record()) streak_ = reader;
+    if (!reader->holds_small_record()) {
+      ticker_.skip_no_more();
+      return &entry;
+    }
+    if (!skipped) ticker_.count_record();
+    if (only == any_lane && active_.size() <= 1) streak_ = reader;
     return &entry;
   }
 

@@ -12,25 +12,30 @@ class Ticker {
  public:
   bool is_due() noexcept {
     const Nanoseconds time = coarse_now();
-    // A flood goes on into the next tick, unless it has thinned or paused.
     if (time != time_) {
+      // A flood goes on into the next tick, unless it has thinned or paused.
       records_ = records_ >= 2 * flood && time - time_ <= longest_tick ? flood : 0;
+      to_skip_ = 0;
+      time_ = time;
     }
-    time_ = time;
-    to_skip_ = records_ >= flood ? skipped_in_flood : 0;
-    records_ += to_skip_ + 1;
     return time >= next_;
   }
 
-  /// The same for each small record. At millions a second, even the coarse clock would be a third
-  /// of their cost, so only then it is read for one in 64.
-  bool is_due_for_record() noexcept { return !skip() && is_due(); }
+  // At millions of records a second, even the coarse clock would be a third of their cost. So in a
+  // flood, and only then, it is read for one in 64.
+
   /// Whether this record is one of the other 63.
   bool skip() noexcept {
     if (to_skip_ == 0) return false;
     --to_skip_;
     return true;
   }
+  /// Call for a small record that was not skipped. A look that found none does not count.
+  void count_record() noexcept {
+    to_skip_ = records_ >= flood ? skipped_in_flood : 0;
+    records_ += to_skip_ + 1;
+  }
+  void skip_no_more() noexcept { to_skip_ = 0; }
 
   /// A little short of the longest sleep, as the coarse clock may be a tick behind.
   void restart(int sleeps = 1) noexcept {

@@ -1,6 +1,7 @@
 // Small datasets whose shapes repeat take a short cut on each side.
 #include <array>
 #include <random>
+#include <thread>
 
 #include <ringfeed/ring.hpp>
 
@@ -56,8 +57,8 @@ TEST_CASE("datasets that differ in anything but their size are told apart, howev
   Dataset dataset;
   std::size_t payload_bytes = 0;
   const Form* form = forms.data();
-  for (std::uint64_t number = 0; number < 6000; ++number) {
-    if (random() % 4 == 0) form = &forms[random() % forms.size()];
+  for (std::uint64_t number = 0; number < 12'000; ++number) {
+    if (random() % 40 == 0) form = &forms[random() % forms.size()];
     std::vector<Buffer> payloads;
     std::vector<TensorView> views;
     for (const TensorSpec& spec : form->specs) {
@@ -75,7 +76,7 @@ TEST_CASE("datasets that differ in anything but their size are told apart, howev
         dataset.structure() ? dataset.structure()->encoded() : std::span<const std::byte>();
     REQUIRE(encode({got, dataset.name(), structure}) == encode(sent));
   }
-  CHECK(receiver.stats().datasets == 6000);
+  CHECK(receiver.stats().datasets == 12'000);
   CHECK(receiver.stats().ring_bytes == payload_bytes);
 }
 
@@ -84,7 +85,7 @@ TEST_CASE("a dict whose keys change is not taken for the one before") {
   Sender sender(receiver.handle());
   Dataset dataset;
   std::uint64_t seed = 0;
-  for (const char* key : {"a", "a", "a", "a", "b", "b", "b", "b", "a"}) {
+  for (const char* key : {"a", "a", "a", "a", "b", "b", "b", "b", "b", "a"}) {
     const Buffer bytes = pattern(10, ++seed);
     sender.send({{key, bytes_view(bytes)}});
     REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
@@ -250,4 +251,22 @@ TEST_CASE("a rally of single answers loses none, and still times out and sees a 
   rally();
   out.finish();
   CHECK_THROWS_AS(static_cast<void>(answers.receive(answer, patience)), SenderDied);
+}
+
+TEST_CASE("much looking is no flood, so a slow receiver learns of a death at once") {
+  Receiver receiver("", {.senders = 2});
+  Sender busy(receiver.handle(), {.lane = 0});
+  Child doomed([&] {
+    Sender sender(receiver.handle(), {.lane = 1});
+    send_number(sender, 0);
+    pause();
+  });
+  receive(receiver);
+  for (int looks = 0; looks < 20'000; ++looks) status_of(receiver, no_wait);
+  for (int number = 0; number < 50; ++number) send_number(busy, number);
+  receive(receiver);
+
+  doomed.kill();
+  std::this_thread::sleep_for(150ms);
+  CHECK_FAILS(sender_died, "lane 1", (receive(receiver), receive(receiver), receive(receiver)));
 }

@@ -8,16 +8,14 @@
 
 namespace bench {
 
-/// The limit for a transport between two processes: fixed slots that are used again and again, two
-/// cached cursors, and spinning. It checks nothing, and notices no death. A side that finds the
-/// ring full or empty keeps away for `pause_ns`, which makes a flood of small messages much faster.
-template <int pause_ns>
+/// The least that a transport between two processes can do: memcpy into fixed slots, two cached
+/// cursors, and spinning. It checks nothing, and notices no death.
 class BareRing {
  public:
   static constexpr Parties::Kind parties = Parties::Kind::processes;
 
   explicit BareRing(const Trial& trial)
-      : size_(trial.size), depth_(trial.depth), slots_(size_ * depth_) {
+      : size_(trial.size), depth_(trial.depth), pause_(trial.pause_ns), slots_(size_ * depth_) {
     require(trial.senders == 1 && std::has_single_bit(depth_),
             "the bare ring has one sender, and a depth that is a power of two");
   }
@@ -33,7 +31,8 @@ class BareRing {
         : cursors(*ring.cursors_),
           slots(ring.slots_.bytes().data()),
           size(ring.size_),
-          depth(ring.depth_) {}
+          depth(ring.depth_),
+          pause(ring.pause_) {}
 
     std::byte* slot() const { return slots + (own & (depth - 1)) * size; }
 
@@ -41,8 +40,8 @@ class BareRing {
     void await(const std::atomic<std::size_t>& cursor, Ready ready) {
       while (!ready()) {
         other = cursor.load(std::memory_order_acquire);
-        if (pause_ns == 0 || ready()) continue;
-        const auto until = Clock::now() + std::chrono::nanoseconds(pause_ns);
+        if (pause.count() == 0 || ready()) continue;
+        const auto until = Clock::now() + pause;
         while (Clock::now() < until) {
         }
       }
@@ -52,6 +51,7 @@ class BareRing {
     std::byte* slots;
     std::size_t size;
     std::size_t depth;
+    std::chrono::nanoseconds pause;
     std::size_t own = 0;
     std::size_t other = 0;
   };
@@ -89,6 +89,7 @@ class BareRing {
  private:
   std::size_t size_;
   std::size_t depth_;
+  std::chrono::nanoseconds pause_;
   SharedMemory slots_;
   Shared<Cursors> cursors_;
 };

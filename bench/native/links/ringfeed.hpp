@@ -1,6 +1,8 @@
 // ringfeed, with its default options.
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 
 #include <ringfeed/receiver.hpp>
@@ -21,6 +23,7 @@ class RingfeedLink {
 
  protected:
   std::uint32_t senders() const { return static_cast<std::uint32_t>(trial_.senders); }
+  std::string name() const { return trial_.named ? "bench-" + std::to_string(getpid()) : ""; }
   void publish(const std::string& handle) { handle.copy(handle_->data(), handle_->size() - 1); }
   const char* handle() const { return handle_->data(); }
 
@@ -36,7 +39,7 @@ struct RingLink : RingfeedLink {
 
   class Rx {
    public:
-    explicit Rx(RingLink& link) : reader_("", {.senders = link.senders()}) {
+    explicit Rx(RingLink& link) : reader_(link.name(), {.senders = link.senders()}) {
       link.publish(reader_.handle());
     }
 
@@ -65,13 +68,13 @@ struct RingLink : RingfeedLink {
   };
 };
 
-/// Datasets, each a message cut into `tensors` tensors.
+/// Datasets of one tensor, or of the message cut into several.
 struct ChannelLink : RingfeedLink {
   using RingfeedLink::RingfeedLink;
 
   class Rx {
    public:
-    explicit Rx(ChannelLink& link) : receiver_("", {.senders = link.senders()}) {
+    explicit Rx(ChannelLink& link) : receiver_(link.name(), {.senders = link.senders()}) {
       link.publish(receiver_.handle());
     }
 
@@ -93,20 +96,32 @@ struct ChannelLink : RingfeedLink {
    public:
     Tx(ChannelLink& link, std::size_t /*number*/)
         : sender_(link.handle()),
-          shape_{static_cast<std::int64_t>(link.trial_.size / link.trial_.tensors)} {}
+          size_(link.trial_.size / link.trial_.tensors),
+          shapes_(static_cast<std::int64_t>(link.trial_.shapes)),
+          is_plain_(link.trial_.tensors == 1 && shapes_ == 1),
+          shape_{static_cast<std::int64_t>(size_)} {}
 
     void send(Bytes message) {
-      const auto size = static_cast<std::size_t>(shape_[0]);
-      if (message.size() == size) return sender_.send({{ringfeed::DType::uint8, shape_, message}});
+      if (!is_plain_) return send_in_pieces(message);
+      sender_.send({{ringfeed::DType::uint8, shape_, message}});
+    }
+
+   private:
+    [[gnu::noinline]] void send_in_pieces(Bytes message) {
+      const std::int64_t rows = std::int64_t{1} << (sent_++ % shapes_);
+      shape_ = {rows, static_cast<std::int64_t>(size_) / rows};
       tensors_.clear();
-      for (; !message.empty(); message = message.subspan(size)) {
-        tensors_.emplace_back(ringfeed::DType::uint8, shape_, message.first(size));
+      for (; !message.empty(); message = message.subspan(size_)) {
+        tensors_.emplace_back(ringfeed::DType::uint8, shape_, message.first(size_));
       }
       sender_.send(tensors_);
     }
 
-   private:
     ringfeed::Sender sender_;
+    std::size_t size_;
+    std::int64_t shapes_;
+    std::int64_t sent_ = 0;
+    bool is_plain_;
     ringfeed::Shape shape_;
     std::vector<ringfeed::TensorView> tensors_;
   };

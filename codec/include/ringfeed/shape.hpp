@@ -5,8 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <span>
-#include <vector>
+#include <utility>
 
 namespace ringfeed {
 
@@ -21,19 +22,36 @@ class Shape {
     std::copy(dims.begin(), dims.end(), resize(dims.size()));
   }
 
-  std::size_t size() const noexcept { return many_.empty() ? few_size_ : many_.size(); }
-  bool empty() const noexcept { return size() == 0; }
-  const std::int64_t* data() const noexcept { return many_.empty() ? few_.data() : many_.data(); }
+  Shape(const Shape& other) : size_(other.size_), few_(other.few_) {
+    if (other.many_) std::copy(other.begin(), other.end(), resize(other.size_));
+  }
+  Shape(Shape&& other) noexcept
+      : size_(std::exchange(other.size_, 0)), few_(other.few_), many_(std::move(other.many_)) {}
+  Shape& operator=(const Shape& other) { return *this = Shape(other); }
+  Shape& operator=(Shape&& other) noexcept {
+    size_ = std::exchange(other.size_, 0);
+    few_ = other.few_;
+    many_ = std::move(other.many_);
+    return *this;
+  }
+  ~Shape() = default;
+
+  std::size_t size() const noexcept { return size_; }
+  bool empty() const noexcept { return size_ == 0; }
+  const std::int64_t* data() const noexcept { return many_ ? many_.get() : few_.data(); }
   const std::int64_t* begin() const noexcept { return data(); }
   const std::int64_t* end() const noexcept { return data() + size(); }
   std::int64_t operator[](std::size_t axis) const noexcept { return data()[axis]; }
 
   /// Sets the rank, and returns where to write the dims.
   std::int64_t* resize(std::size_t rank) {
-    const bool few = rank <= few_.size();
-    few_size_ = few ? rank : 0;
-    many_.resize(few ? 0 : rank);
-    return few ? few_.data() : many_.data();
+    if (rank <= few_.size()) {
+      many_.reset();
+    } else if (!many_ || rank != size_) {
+      many_ = std::make_unique<std::int64_t[]>(rank);
+    }
+    size_ = rank;
+    return many_ ? many_.get() : few_.data();
   }
 
   bool operator==(const Shape& other) const noexcept {
@@ -41,9 +59,9 @@ class Shape {
   }
 
  private:
+  std::size_t size_ = 0;
   std::array<std::int64_t, 8> few_{};
-  std::size_t few_size_ = 0;
-  std::vector<std::int64_t> many_;
+  std::unique_ptr<std::int64_t[]> many_;  // Not a vector, which every view would pay to copy.
 };
 
 }  // namespace ringfeed
