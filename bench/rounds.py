@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -21,6 +22,8 @@ SUITES = {
     "ray": "bench.ray_ingest:cases",
     "gpu-loaders": "bench.loaders.gpu:cases",
 }
+SLOWEST_CACHE_LINE_NS = 1500
+PATIENCE_SECONDS = 3
 
 
 def run_suite(name: str, plan: Plan) -> dict[str, Any]:
@@ -38,6 +41,16 @@ def _run_here(name: str, plan: Plan) -> dict[str, Any]:
     return {"machine": describe_machine(), "versions": versions, "cases": cases}
 
 
+def _await_two_cores() -> float:
+    """A cache line's round trip in ns. A busy host may run two virtual CPUs by turns on one core,
+    which ruins whoever spins, so this waits a while for that to pass."""
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        round_trip: float = program.run("cache-line", seconds=0.03)["round_trip_ns"]
+        if round_trip <= SLOWEST_CACHE_LINE_NS or time.monotonic() > give_up:
+            return round_trip
+
+
 def run_case(case: Case, plan: Plan) -> dict[str, Any]:
     """A contender that fails has no figures at all, as its good rounds would flatter it."""
     print(f"{case.table}: {case.row}", file=sys.stderr, flush=True)
@@ -45,7 +58,7 @@ def run_case(case: Case, plan: Plan) -> dict[str, Any]:
     failures: dict[str, str] = {}
     cache_line = []
     for number in range(min(plan.rounds, case.most_rounds or plan.rounds)):
-        cache_line.append(program.run("cache-line", seconds=0.03)["round_trip_ns"])
+        cache_line.append(_await_two_cores())
         names = list(readings)
         first = number % max(len(names), 1)
         for name in names[first:] + names[:first]:

@@ -9,8 +9,8 @@
 namespace ringfeed::detail {
 namespace {
 
-constexpr std::size_t least_by_lines = 8 * kib;
-constexpr std::size_t least_raced = 128 * kib;
+constexpr std::size_t least_raced = 2 * kib;
+constexpr std::size_t least_large = 128 * kib;
 
 #if defined(__x86_64__)
 
@@ -53,9 +53,12 @@ template <std::size_t parts, std::size_t streamed>
 }
 
 std::size_t copy_lines_by(CopyMethod method, std::byte* to, Bytes from) {
-  if (method == CopyMethod::streaming) return copy_lines<4, 4>(to, from);
+  const bool is_large = from.size() >= least_large;
+  if (method == CopyMethod::streaming) {
+    return is_large ? copy_lines<4, 4>(to, from) : copy_lines<1, 1>(to, from);
+  }
   if (method == CopyMethod::half_streaming) return copy_lines<4, 2>(to, from);
-  return from.size() < least_raced ? copy_lines<1, 0>(to, from) : copy_lines<4, 0>(to, from);
+  return is_large ? copy_lines<4, 0>(to, from) : copy_lines<1, 0>(to, from);
 }
 
 #endif
@@ -64,7 +67,7 @@ std::size_t copy_lines_by(CopyMethod method, std::byte* to, Bytes from) {
 
 void copy_by([[maybe_unused]] CopyMethod method, std::byte* destination, Bytes source) noexcept {
 #if defined(__x86_64__)
-  if (method != CopyMethod::library && source.size() >= least_by_lines &&
+  if (method != CopyMethod::library && source.size() >= least_raced &&
       __builtin_cpu_supports("avx2")) {
     std::size_t done = -reinterpret_cast<std::uintptr_t>(destination) % cache_line;
     copy_bytes(destination, source.first(done));
@@ -76,8 +79,9 @@ void copy_by([[maybe_unused]] CopyMethod method, std::byte* destination, Bytes s
 }
 
 void copy_across(std::byte* destination, Bytes source) noexcept {
-  if (source.size() < least_raced) return copy_by(CopyMethod::prefetching, destination, source);
-  thread_local CopyRace race;
+  if (source.size() < least_raced) return copy_bytes(destination, source);
+  thread_local std::array<CopyRace, 2> races;
+  CopyRace& race = races[source.size() < least_large ? 0 : 1];
   while (!source.empty()) {
     // No piece is so short that its time would be noise.
     const std::size_t size =

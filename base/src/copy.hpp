@@ -61,16 +61,20 @@ inline constexpr std::size_t copy_methods = 4;
 /// Where the CPU has no such method, it is memcpy. Streaming stores bypass the cache.
 void copy_by(CopyMethod method, std::byte* destination, Bytes source) noexcept;
 
-/// Copies any size, and a large one by the method that has lately been quickest on this thread.
+/// Copies for another core to read, by the method that has lately been quickest on this thread.
 void copy_across(std::byte* destination, Bytes source) noexcept;
 
 /// The same, for sizes that are likely to be tiny.
-[[gnu::always_inline]] inline void copy_small(std::byte* destination, Bytes source) noexcept {
-  if (is_tiny(source.size())) {
-    copy_tiny(destination, source);
-  } else {
-    copy_across(destination, source);
-  }
+[[gnu::always_inline]] inline void copy_small_across(std::byte* destination,
+                                                     Bytes source) noexcept {
+  if (is_tiny(source.size())) return copy_tiny(destination, source);
+  copy_across(destination, source);
+}
+
+/// For this core to read next, so it never bypasses the cache.
+[[gnu::always_inline]] inline void copy_small_out(std::byte* destination, Bytes source) noexcept {
+  if (is_tiny(source.size())) return copy_tiny(destination, source);
+  copy_by(CopyMethod::prefetching, destination, source);
 }
 
 }  // namespace ringfeed::detail

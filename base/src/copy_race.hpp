@@ -22,9 +22,9 @@ class CopyRace {
   /// `time` matters only if wants_time().
   void note(std::size_t bytes, Nanoseconds time) {
     if (wants_time()) {
-      // The best, as anything can slow a copy and nothing can hurry it.
-      const double speed = static_cast<double>(bytes) / static_cast<double>(time.count() + 1);
-      speeds_[heat()] = std::max(speeds_[heat()], speed);
+      time_lap(bytes, time);
+    } else {
+      lap_ = {};
     }
     const bool was_on = is_on();
     copied_ += bytes;
@@ -33,22 +33,40 @@ class CopyRace {
   }
 
  private:
+  struct Lap {
+    std::size_t bytes = 0;
+    Nanoseconds time{0};
+  };
+
+  static constexpr std::size_t least_lap_bytes = 512 * kib;
   static constexpr std::size_t heat_bytes = 12 * mib;
   static constexpr std::size_t season_bytes = 1 * gib;
 
   std::size_t heat() const { return copied_ / heat_bytes; }
   bool is_on() const { return heat() < speeds_.size(); }
 
+  // Short copies are added up, as one of them can hide in the CPU's queue of stores.
+  void time_lap(std::size_t bytes, Nanoseconds time) {
+    lap_ = {lap_.bytes + bytes, lap_.time + time};
+    if (lap_.bytes < least_lap_bytes) return;
+    // The best, as anything can slow a lap and nothing can hurry it.
+    const double speed =
+        static_cast<double>(lap_.bytes) / static_cast<double>(lap_.time.count() + 1);
+    speeds_[heat()] = std::max(speeds_[heat()], speed);
+    lap_ = {};
+  }
+
   void judge() {
     // These leave the reader to fetch from memory, which their times do not show.
-    speeds_[static_cast<std::size_t>(CopyMethod::half_streaming)] *= 0.97;
-    speeds_[static_cast<std::size_t>(CopyMethod::streaming)] *= 0.9;
+    speeds_[static_cast<std::size_t>(CopyMethod::half_streaming)] *= 0.9;
+    speeds_[static_cast<std::size_t>(CopyMethod::streaming)] *= 0.75;
     winner_ = static_cast<CopyMethod>(std::ranges::max_element(speeds_) - speeds_.begin());
     speeds_ = {};
   }
 
   // The first copies go to fresh memory, and would mislead.
   std::size_t copied_ = season_bytes - 64 * mib;
+  Lap lap_;
   std::array<double, copy_methods> speeds_{};
   CopyMethod winner_ = CopyMethod::prefetching;
 };

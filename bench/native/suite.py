@@ -27,7 +27,7 @@ Trial = Callable[[], Reading]
 
 
 def depth_for(size: int) -> int:
-    """As many as fill ringfeed's ring, and four at least."""
+    """As many as fill ringfeed's smallest usual ring, and four at least."""
     return max(256 * KIB // size, 4)
 
 
@@ -48,9 +48,12 @@ def flood(plan: Plan, name: str, size: int) -> Trial:
     with_options = functools.partial(trial, plan, "flood", name, size)
     trials = [with_options()]
     if name == "bare ring" and size <= 4 * KIB:
-        trials += [with_options(pause_ns=pause) for pause in (2000, 6000)]
-    elif name not in ("channel", "channel, named", "ring", "socket") and not plan.quick:
-        # Few buffers stay in the cache best, and many ride out a stall best.
+        trials += [
+            with_options(pause_ns=2000),
+            with_options(pause_ns=6000, depth=16 * depth_for(size)),
+        ]
+    elif name not in ("channel", "channel, named", "ring", "socket"):
+        # Which depth suits the caches depends on the CPU.
         other = 2 if size >= MIB else 128 if size == 64 else 16 * depth_for(size)
         trials.append(with_options(depth=other))
     return fastest(*trials)

@@ -60,7 +60,7 @@ class Stencil {
       if (!are_same(message, fixed, hole.fixed_before)) {
         std::memcpy(message, fixed, hole.fixed_before);
       }
-      copy_small(message + hole.fixed_before, tensor_of(*each++).bytes());
+      copy_small_across(message + hole.fixed_before, tensor_of(*each++).bytes());
       fixed += hole.fixed_before;
       message += hole.fixed_before + hole.bytes;
     }
@@ -76,7 +76,7 @@ class Stencil {
     auto tensor = tensors.begin();
     for (const Hole& hole : holes_) {
       if (!are_same(place, fixed, hole.fixed_before)) return false;
-      copy_small((tensor++)->bytes().data(), {place + hole.fixed_before, hole.bytes});
+      copy_small_out((tensor++)->bytes().data(), {place + hole.fixed_before, hole.bytes});
       fixed += hole.fixed_before;
       place += hole.fixed_before + hole.bytes;
     }

@@ -149,7 +149,7 @@ class Unpacker {
       } else if (item.tensor_bytes == 0) {
         destination_.add(dataset.tensors_, item, StorageRef(), 0);
       } else {
-        copy_small(packing.bytes() + offset, item.payload);
+        copy_small_out(packing.bytes() + offset, item.payload);
         destination_.add(dataset.tensors_, item, packing.buffer, offset);
         offset += align_up(item.tensor_bytes, Destination::alignment);
         copied += item.tensor_bytes;

@@ -16,6 +16,10 @@ constexpr std::size_t max_drafts = blocks_per_lane / 2 - max_entry_blocks;
 constexpr std::size_t idle_allowance = 3;
 constexpr std::size_t always_kept_bytes = 16 * mib;
 
+// Of equal blocks up to this size, the longest idle is reused, as it has left the receiver's own
+// cache. Of larger ones the last is, as it has not left the cache that the cores share.
+constexpr std::size_t most_rested_bytes = 1 * mib;
+
 }  // namespace
 
 bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell) {
@@ -122,7 +126,7 @@ bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool pa
   const std::size_t waiting = load.waiting_bytes + needed;
   const std::size_t busy = load.busy_bytes + needed;
   if (waiting > entry_limit(geometry) || busy > geometry.capacity || blocks > blocks_per_lane ||
-      (paced && load.waiting_entries >= paced_entries && waiting > paced_bytes)) {
+      (paced && load.waiting_entries >= paced_entries && waiting > paced_bytes(geometry))) {
     return false;
   }
   peak_bytes_ = std::max(peak_bytes_, busy);
@@ -154,10 +158,10 @@ bool BlockPool::reuse(BlockRef& ref, std::size_t& slack) {
   auto best = idle_.end();
   for (auto each = idle_.begin(); each != idle_.end(); ++each) {
     const std::size_t size = blocks_[*each].size;
-    if (size >= least && size <= most) {
-      best = each;
-      most = size;
-    }
+    if (size < least || size > most) continue;
+    if (best != idle_.end() && size == most && size <= most_rested_bytes) continue;
+    best = each;
+    most = size;
   }
   if (best == idle_.end()) return false;
 

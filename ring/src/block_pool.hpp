@@ -17,7 +17,9 @@ inline constexpr std::uint32_t no_block = blocks_per_lane;
 /// A lane with no depth stops at this many entries, once they are more than this large. Few blocks
 /// in turn stay in the cache, and more would only wait.
 inline constexpr std::size_t paced_entries = 4;
-inline constexpr std::size_t paced_bytes = 1 * mib;
+inline std::size_t paced_bytes(const Geometry& geometry) {
+  return std::max<std::size_t>(geometry.ring_bytes, 1 * mib);
+}
 
 /// Whether a block slot describes a block inside its lane's range.
 bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell);

@@ -15,8 +15,9 @@ constexpr std::uint32_t max_depth = 65'536;
 constexpr std::size_t max_capacity = 1024 * gib;
 constexpr std::size_t largest_default_capacity = 8 * gib;
 constexpr std::size_t smallest_ring = 32 * kib;
-constexpr std::size_t usual_ring = 256 * kib;  // Stays in a core's second-level cache.
+constexpr std::size_t usual_ring = 256 * kib;
 constexpr std::size_t largest_ring = 4 * mib;
+constexpr std::size_t all_rings = 16 * mib;
 constexpr std::uint32_t fewest_slots = 512;
 constexpr std::uint32_t senders_assumed = 8;
 
@@ -48,12 +49,23 @@ void check(const Settings& settings) {
   }
 }
 
+std::size_t expected_lanes(const ring::Options& options) {
+  return options.senders.value_or(std::min(senders_assumed, options.max_senders));
+}
+
 std::size_t default_capacity(const ring::Options& options, std::optional<std::size_t> free_space) {
   std::size_t budget = memory_limit() / 2;
   if (free_space) budget = std::min(budget, *free_space / 4 * 3);
-  const std::size_t lanes =
-      options.senders.value_or(std::min(senders_assumed, options.max_senders));
-  return std::clamp(budget / local_ranks() / lanes, min_capacity(), largest_default_capacity);
+  return std::clamp(budget / local_ranks() / expected_lanes(options), min_capacity(),
+                    largest_default_capacity);
+}
+
+std::size_t wanted_ring(const ring::Options& options, std::size_t capacity) {
+  // A depth that was asked for should be reached by any records that go in the ring.
+  if (options.depth) return std::bit_ceil(*options.depth * (32 * kib) + 64 * kib);
+  // A line that is still in the receiver's own cache from the last lap is slow to write again. So
+  // the rings together outgrow that cache, where memory is plentiful.
+  return std::bit_floor(std::min(all_rings / expected_lanes(options), capacity / 64));
 }
 
 std::uint32_t checksum_of(const Geometry& geometry) {
@@ -77,12 +89,10 @@ Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free
       options.capacity ? *options.capacity : default_capacity(options, free_space);
   capacity -= capacity % (2 * page_size());
 
-  // A depth that was asked for should be reached by any records that go in the ring.
   const std::uint32_t depth = options.depth.value_or(0);
-  const std::size_t wanted_ring = std::max(usual_ring, depth * (32 * kib) + 64 * kib);
+  const std::size_t wanted = std::max(usual_ring, wanted_ring(options, capacity));
   const std::size_t ring_bytes =
-      std::clamp(std::min(std::bit_ceil(wanted_ring), std::bit_floor(capacity / 2)), smallest_ring,
-                 largest_ring);
+      std::clamp(std::min(wanted, std::bit_floor(capacity / 2)), smallest_ring, largest_ring);
   const std::size_t slots = std::max(std::min(ring_bytes, usual_ring) / record_alignment,
                                      std::bit_ceil(std::size_t{depth} + fewest_slots / 2));
   return {.lanes = options.senders.value_or(options.max_senders),

@@ -41,7 +41,7 @@ TEST_CASE("each method copies every byte and no more, at any size and alignment"
     const auto copy = [&](std::byte* to, detail::Bytes from) {
       detail::copy_by(static_cast<CopyMethod>(index), to, from);
     };
-    for (const std::size_t size : {0UL, 1UL, 8191UL, 8192UL, 8193UL, 9999UL, 128 * kib + 191}) {
+    for (const std::size_t size : {0UL, 1UL, 2047UL, 2048UL, 2049UL, 9999UL, 128 * kib + 191}) {
       for (const std::size_t offset : {0UL, 1UL, 32UL, 63UL}) {
         CAPTURE(index);
         CAPTURE(size);
@@ -50,8 +50,10 @@ TEST_CASE("each method copies every byte and no more, at any size and alignment"
     }
   }
   for (std::size_t size = 0; size < 300; ++size) {
-    CHECK(
-        copies_exactly(size, size % 64, [](auto to, auto from) { detail::copy_small(to, from); }));
+    CHECK(copies_exactly(size, size % 64,
+                         [](auto to, auto from) { detail::copy_small_across(to, from); }));
+    CHECK(copies_exactly(size, size % 64,
+                         [](auto to, auto from) { detail::copy_small_out(to, from); }));
   }
 }
 
@@ -74,7 +76,17 @@ TEST_CASE(
   };
   CHECK(settled_shares({100, 90, 100, 100})[CopyMethod::library] > 950);
   CHECK(settled_shares({100, 120, 90, 60})[CopyMethod::streaming] > 950);
-  CHECK(settled_shares({100, 120, 90, 120})[CopyMethod::half_streaming] > 950);
+  CHECK(settled_shares({100, 120, 80, 120})[CopyMethod::half_streaming] > 950);
   // Too small a lead to be worth the reader's cache.
-  CHECK(settled_shares({100, 120, 99, 95})[CopyMethod::prefetching] > 950);
+  CHECK(settled_shares({100, 120, 95, 80})[CopyMethod::prefetching] > 950);
+}
+
+TEST_CASE("a method does not win by one lucky short copy") {
+  detail::CopyRace race;
+  for (std::size_t copies = 0; copies < 200 * mib / (4 * kib); ++copies) {
+    const bool is_lucky = race.method() == CopyMethod::prefetching && copies % 100 == 0;
+    const int time = race.method() == CopyMethod::library ? 200 : is_lucky ? 10 : 400;
+    race.note(4 * kib, std::chrono::nanoseconds(time));
+  }
+  CHECK(race.method() == CopyMethod::library);
 }

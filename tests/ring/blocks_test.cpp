@@ -76,7 +76,8 @@ TEST_CASE("memory follows what is in use when every size is new") {
     writer.commit();
     REQUIRE(pop_kind(reader) == Kind::record);
   }
-  CHECK(memory_of(*segment_of(reader.handle())) < 26 * mib);
+  const auto segment = segment_of(reader.handle());
+  CHECK(memory_of(*segment) < 26 * mib + segment->geometry().ring_bytes);
 }
 
 TEST_CASE("a lease outlives the channel, and keeps no other block") {
@@ -98,7 +99,7 @@ TEST_CASE("a lease outlives the channel, and keeps no other block") {
     reader.reset();
     CHECK(is_pattern(popped.bytes(), 4 * mib, 0));
     CHECK(is_pattern(never_popped.bytes(), 4 * mib, 1));
-    CHECK(memory_of(*segment) < 9 * mib);
+    CHECK(memory_of(*segment) < 9 * mib + segment->geometry().ring_bytes);
   }
 }
 

@@ -131,7 +131,7 @@ class LaneSurvey {
     lane_.fill = std::max(lane_.fill, share_of(waiting, entry_limit(geometry_)));
     if (geometry_.depth == 0) {
       lane_.fill = std::max(lane_.fill, std::min(share_of(entries_with_blocks_, paced_entries),
-                                                 share_of(waiting, paced_bytes)));
+                                                 share_of(waiting, paced_bytes(geometry_))));
     }
     for (std::size_t seat = 0; seat < seats_.size(); ++seat)
       count_kept(blocks, seat, latest_blocks);
