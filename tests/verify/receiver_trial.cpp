@@ -125,7 +125,7 @@ class ReceiverTrial {
       trial.perform(turn.operation, [&] { status = receiver->receive(dataset); });
       ++log_.given;
       expect(is_turn(turn, status, dataset), "each turn comes in order");
-      if (turn.sizes == &large_dataset) kept = std::move(dataset);
+      if (turn.sizes == &large_dataset) kept = std::exchange(dataset, {});
       if (turn.operation == "next-epoch") trial.perform("release", [&] { kept.clear(); });
     }
     ++log_.asked;
