@@ -103,3 +103,9 @@ def test_the_start_of_an_endless_stream(rig, recording):
     rig.party("send")
     assert finish(recorder) == (0, "")
     assert kinds((rig.folder / "first").read_bytes()) == ["dataset", "dataset", "end"]
+
+
+def test_a_refused_channel_leaves_no_file(rig):
+    record(rig, "first")
+    rig.run("ringfeed", "record", "c", "--out", "second", status=1)
+    assert not (rig.folder / "second").exists()

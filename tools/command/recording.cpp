@@ -1,6 +1,7 @@
 #include "recording.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 namespace ringfeed::tools {
 namespace {
@@ -17,6 +18,11 @@ bool read_number(Input& input, Number& number) {
   return input.read(std::as_writable_bytes(std::span(&number, 1))) == sizeof number;
 }
 
+bool exists(const std::string& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0;
+}
+
 Descriptor open_recording(const std::string& path) {
   Descriptor file(path == "-" ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
                               : open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
@@ -31,10 +37,16 @@ Descriptor open_recording(const std::string& path) {
 
 RecordingWriter::RecordingWriter(const std::string& path)
     : label_(path == "-" ? "standard output" : quote(path)),
+      unused_path_(path == "-" || exists(path) ? "" : path),
       file_(open_recording(path)),
       replaces_something_(path != "-" && lseek(file_.get(), 0, SEEK_END) > 0) {}
 
+RecordingWriter::~RecordingWriter() {
+  if (!unused_path_.empty() && lseek(file_.get(), 0, SEEK_END) == 0) unlink(unused_path_.c_str());
+}
+
 void RecordingWriter::start() {
+  unused_path_.clear();
   if (replaces_something_ &&
       (ftruncate(file_.get(), 0) != 0 || lseek(file_.get(), 0, SEEK_SET) != 0)) {
     fail_on_file("replace", label_);

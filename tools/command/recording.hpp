@@ -12,8 +12,11 @@ namespace ringfeed::tools {
 
 class RecordingWriter {
  public:
-  /// "-" is standard output. What a file holds stays until start().
+  /// "-" is standard output. What a file holds stays until start(), and a new one goes without it.
   explicit RecordingWriter(const std::string& path);
+  RecordingWriter(const RecordingWriter&) = delete;
+  RecordingWriter& operator=(const RecordingWriter&) = delete;
+  ~RecordingWriter();
 
   bool replaces_something() const { return replaces_something_; }
   void start();
@@ -23,6 +26,7 @@ class RecordingWriter {
 
  private:
   std::string label_;
+  std::string unused_path_;  // Of a file that this made, until it is started.
   Descriptor file_;
   bool replaces_something_;
   bool torn_ = false;
