@@ -97,6 +97,7 @@ def senders(plan: Plan) -> Iterator[Case]:
 def latency(plan: Plan) -> Iterator[Case]:
     names = ("ring", "channel", "bare ring", *BETWEEN_PROCESSES, "moodycamel")
     contenders = {name: trial(plan, "round-trip", name) for name in names}
+    contenders["bare ring"] = trial(plan, "round-trip", "bare ring", depth=4)  # Its quickest.
     contenders["cache line"] = functools.partial(program.run, "cache-line", seconds=plan.seconds)
     yield Case("round trip", "64 B", contenders)
     if plan.quick:
@@ -117,7 +118,7 @@ def latency(plan: Plan) -> Iterator[Case]:
 def scaling(plan: Plan) -> Iterator[Case]:
     def pair(row: str, once: dict[str, float], tenfold: dict[str, float]) -> Case:
         channel = functools.partial(trial, plan, "flood", "channel")
-        return Case("scaling", row, {"once": channel(**once), "tenfold": channel(**tenfold)}, 5)
+        return Case("scaling", row, {"once": channel(**once), "tenfold": channel(**tenfold)})
 
     yield pair("datasets of 64 B", {}, {"seconds": 10 * plan.seconds})
     for count in (10,) if plan.quick else (1, 10, 100, 1000):
