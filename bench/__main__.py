@@ -9,8 +9,8 @@ from bench.report import page, tables
 from bench.report.results import Results
 from bench.rounds import SUITES, run_suite
 
-FULL = Plan(rounds=9, seconds=0.25, quick=False)
-QUICK = Plan(rounds=3, seconds=0.1, quick=True)
+FULL = Plan(rounds=7, seconds=0.25, quick=False)
+QUICK = Plan(rounds=3, seconds=0.05, quick=True)
 USUAL_SUITES = [name for name in SUITES if name != "gpu-loaders"]
 
 

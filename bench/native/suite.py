@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 
 from bench.cases import Case, Plan, Reading, size_name
 from bench.native import program
@@ -21,6 +22,7 @@ SUBJECTS = {
 }
 BETWEEN_PROCESSES = ("iceoryx", "message_queue", "ZeroMQ", "socket")
 ICEORYX_DEPTH = 256  # The most that it is built for.
+TRIES = 3
 
 PACKAGES: tuple[str, ...] = ()
 Trial = Callable[[], Reading]
@@ -39,12 +41,22 @@ def trial(plan: Plan, scenario: str, name: str, size: int = 64, **options: float
     return functools.partial(run, scenario, SUBJECTS.get(name, name), **options)
 
 
-def fastest(*trials: Trial) -> Trial:
-    return lambda: max((each() for each in trials), key=lambda reading: reading["rate"])
+def best_of(*trials: Trial) -> Trial:
+    """A host may put the two CPUs near or far apart for each trial, which outweighs all else. So
+    every contender has as many tries in a round, whether or not it has settings to try."""
+
+    def speed(reading: Reading) -> float:
+        return reading.get("rate") or 1 / reading["round_trip_ns"]
+
+    return lambda: max((each() for each in islice(cycle(trials), TRIES)), key=speed)
+
+
+def with_tries(contenders: dict[str, Trial]) -> dict[str, Trial]:
+    return {name: best_of(each) for name, each in contenders.items()}
 
 
 def flood(plan: Plan, name: str, size: int) -> Trial:
-    """ringfeed has its defaults. The others get the best of a few settings in each round."""
+    """ringfeed has its defaults. The others try a few settings."""
     with_options = functools.partial(trial, plan, "flood", name, size)
     trials = [with_options()]
     if name == "bare ring" and size <= 4 * KIB:
@@ -56,7 +68,7 @@ def flood(plan: Plan, name: str, size: int) -> Trial:
         # Which depth suits the caches depends on the CPU.
         other = 2 if size >= MIB else 128 if size == 64 else 16 * depth_for(size)
         trials.append(with_options(depth=other))
-    return fastest(*trials)
+    return best_of(*trials)
 
 
 def throughput(plan: Plan) -> Iterator[Case]:
@@ -66,7 +78,9 @@ def throughput(plan: Plan) -> Iterator[Case]:
         if size <= 4 * KIB:
             contenders |= {
                 "channel, named": flood(plan, "channel, named", size),
-                "channel, shapes changing": trial(plan, "flood", "channel", size, shapes=3),
+                "channel, shapes changing": best_of(
+                    trial(plan, "flood", "channel", size, shapes=3)
+                ),
                 "ring": flood(plan, "ring", size),
             }
         peers = ["iceoryx"] if plan.quick and size >= MIB else [*BETWEEN_PROCESSES, "moodycamel"]
@@ -91,7 +105,7 @@ def senders(plan: Plan) -> Iterator[Case]:
             # Two of them have one queue for all, which gets as much room as ringfeed's lanes.
             queues = 64 if name in ("iceoryx", "message_queue") else 1
             contenders[f"{name}, 64"] = many(name, senders=64, depth=queues * depth_for(size))
-        yield Case("senders", size_name(size), contenders, 5)
+        yield Case("senders", size_name(size), with_tries(contenders), 3)
 
 
 def latency(plan: Plan) -> Iterator[Case]:
@@ -99,7 +113,7 @@ def latency(plan: Plan) -> Iterator[Case]:
     contenders = {name: trial(plan, "round-trip", name) for name in names}
     contenders["bare ring"] = trial(plan, "round-trip", "bare ring", depth=4)  # Its quickest.
     contenders["cache line"] = functools.partial(program.run, "cache-line", seconds=plan.seconds)
-    yield Case("round trip", "64 B", contenders)
+    yield Case("round trip", "64 B", with_tries(contenders))
     if plan.quick:
         return
 
@@ -118,7 +132,9 @@ def latency(plan: Plan) -> Iterator[Case]:
 def scaling(plan: Plan) -> Iterator[Case]:
     def pair(row: str, once: dict[str, float], tenfold: dict[str, float]) -> Case:
         channel = functools.partial(trial, plan, "flood", "channel")
-        return Case("scaling", row, {"once": channel(**once), "tenfold": channel(**tenfold)})
+        return Case(
+            "scaling", row, with_tries({"once": channel(**once), "tenfold": channel(**tenfold)}), 5
+        )
 
     yield pair("datasets of 64 B", {}, {"seconds": 10 * plan.seconds})
     for count in (10,) if plan.quick else (1, 10, 100, 1000):
