@@ -17,7 +17,7 @@ constexpr std::size_t largest_default_capacity = 8 * gib;
 constexpr std::size_t smallest_ring = 32 * kib;
 constexpr std::size_t usual_ring = 256 * kib;
 constexpr std::size_t largest_ring = 4 * mib;
-constexpr std::size_t all_rings = 16 * mib;
+constexpr std::size_t all_rings = 64 * mib;
 constexpr std::uint32_t fewest_slots = 512;
 constexpr std::uint32_t senders_assumed = 8;
 
