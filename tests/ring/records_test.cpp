@@ -76,7 +76,7 @@ TEST_CASE("depth is exact, and each pop makes room at once") {
 TEST_CASE("without a depth, few large records wait and many small ones") {
   for (const auto& [size, count] :
        {std::pair{mib, 4UL}, std::pair{64 * kib, 16UL}, std::pair{4 * kib, 61UL}}) {
-    Reader reader("", {.senders = 64, .capacity = 1024 * mib});
+    Reader reader("", {.senders = 256, .capacity = 1024 * mib});
     Writer writer(reader.handle());
     CHECK(fill_lane(writer, size) == count);
   }
@@ -91,7 +91,9 @@ TEST_CASE("more may wait in a lane if there are few, and memory is plentiful") {
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 4 * kib) == 1021);
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 64 * kib) == 64);
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 2 * mib) == 4);
-  CHECK(how_many_wait({.capacity = 1024 * mib}, 4 * kib) == 509);
+  CHECK(how_many_wait({.capacity = 1024 * mib}, 4 * kib) == 1021);
+  CHECK(how_many_wait({.senders = 32, .capacity = 1024 * mib}, 4 * kib) == 509);
+  CHECK(how_many_wait({.senders = 64, .capacity = 1024 * mib}, 4 * kib) == 253);
   CHECK(how_many_wait({.senders = 1, .capacity = 16 * mib}, 4 * kib) == 61);
 }
 
