@@ -31,9 +31,8 @@ constexpr std::size_t least_large = 128 * kib;
 }
 
 // Goes through `parts` equal parts side by side, which keeps more of the CPU's own prefetching
-// busy. The first `streamed` of them bypass the cache. Returns the bytes copied, which are whole
-// lines.
-template <std::size_t parts, std::size_t streamed>
+// busy. Returns the bytes copied, which are whole lines.
+template <std::size_t parts, bool streaming>
 [[gnu::target("avx2")]] std::size_t copy_lines(std::byte* to, Bytes from) {
   constexpr std::size_t ahead = 2 * kib / parts;
   const std::size_t part_bytes = from.size() / (parts * cache_line) * cache_line;
@@ -42,23 +41,22 @@ template <std::size_t parts, std::size_t streamed>
       const std::size_t offset = part * part_bytes + done;
       if (done + ahead < part_bytes) {
         prefetch_to_read(from.data() + offset + ahead);
-        if (part >= streamed) prefetch_to_write(to + offset + ahead);
+        if (!streaming) prefetch_to_write(to + offset + ahead);
       }
-      copy_line(to + offset, from.data() + offset, part < streamed);
+      copy_line(to + offset, from.data() + offset, streaming);
     }
   }
   // The release store that commits them does not order streaming stores.
-  if (streamed != 0) _mm_sfence();
+  if (streaming) _mm_sfence();
   return parts * part_bytes;
 }
 
 std::size_t copy_lines_by(CopyMethod method, std::byte* to, Bytes from) {
   const bool is_large = from.size() >= least_large;
   if (method == CopyMethod::streaming) {
-    return is_large ? copy_lines<4, 4>(to, from) : copy_lines<1, 1>(to, from);
+    return is_large ? copy_lines<4, true>(to, from) : copy_lines<1, true>(to, from);
   }
-  if (method == CopyMethod::half_streaming) return copy_lines<4, 2>(to, from);
-  return is_large ? copy_lines<4, 0>(to, from) : copy_lines<1, 0>(to, from);
+  return is_large ? copy_lines<4, false>(to, from) : copy_lines<1, false>(to, from);
 }
 
 #endif

@@ -55,8 +55,8 @@ template <std::size_t piece>
 }
 
 /// The ways to copy a large range. Which is quickest depends on the CPU, the size and the reader.
-enum class CopyMethod { prefetching, library, half_streaming, streaming };
-inline constexpr std::size_t copy_methods = 4;
+enum class CopyMethod { prefetching, library, streaming };
+inline constexpr std::size_t copy_methods = 3;
 
 /// Where the CPU has no such method, it is memcpy. Streaming stores bypass the cache.
 void copy_by(CopyMethod method, std::byte* destination, Bytes source) noexcept;

@@ -57,8 +57,7 @@ class CopyRace {
   }
 
   void judge() {
-    // These leave the reader to fetch from memory, which their times do not show.
-    speeds_[static_cast<std::size_t>(CopyMethod::half_streaming)] *= 0.9;
+    // It leaves the reader to fetch from memory, which its time does not show.
     speeds_[static_cast<std::size_t>(CopyMethod::streaming)] *= 0.75;
     winner_ = static_cast<CopyMethod>(std::ranges::max_element(speeds_) - speeds_.begin());
     speeds_ = {};

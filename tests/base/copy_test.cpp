@@ -8,6 +8,7 @@
 namespace {
 
 using detail::CopyMethod;
+using Times = std::array<int, detail::copy_methods>;
 
 /// Whether `copy` fills just its range, at that offset from a cache line.
 template <class Copy>
@@ -22,7 +23,7 @@ bool copies_exactly(std::size_t size, std::size_t offset, Copy copy) {
 }
 
 /// How many copies of 1 MiB go to each method, of a thousand, if each takes this many microseconds.
-std::map<CopyMethod, int> shares_in(detail::CopyRace& race, const std::array<int, 4>& times) {
+std::map<CopyMethod, int> shares_in(detail::CopyRace& race, const Times& times) {
   std::map<CopyMethod, int> shares;
   for (int copies = 0; copies < 1024; ++copies) {
     const CopyMethod method = race.method();
@@ -70,15 +71,14 @@ TEST_CASE("a copy is whole though its method changes on the way") {
 TEST_CASE(
     "the quickest method gets nearly all the copies, and is replaced when another is quicker") {
   detail::CopyRace race;
-  const auto settled_shares = [&](const std::array<int, 4>& times) {
+  const auto settled_shares = [&](const Times& times) {
     shares_in(race, times);
     return shares_in(race, times);
   };
-  CHECK(settled_shares({100, 90, 100, 100})[CopyMethod::library] > 950);
-  CHECK(settled_shares({100, 120, 90, 60})[CopyMethod::streaming] > 950);
-  CHECK(settled_shares({100, 120, 80, 120})[CopyMethod::half_streaming] > 950);
+  CHECK(settled_shares({100, 90, 100})[CopyMethod::library] > 950);
+  CHECK(settled_shares({100, 120, 60})[CopyMethod::streaming] > 950);
   // Too small a lead to be worth the reader's cache.
-  CHECK(settled_shares({100, 120, 95, 80})[CopyMethod::prefetching] > 950);
+  CHECK(settled_shares({100, 120, 80})[CopyMethod::prefetching] > 950);
 }
 
 TEST_CASE("a method does not win by one lucky short copy") {
