@@ -21,7 +21,7 @@ class Receiver(_native.Receiver):
     Args:
         senders: An epoch ends when this many have finished. None: they come and go, up to
             `max_senders` at once, and it never ends.
-        depth: The most datasets that may wait in a lane. None: four, or more while they are small.
+        depth: The most datasets that may wait in a lane. None: four; more if small, two if huge.
         capacity: The most bytes of large tensors in a lane, like "1GiB". None: a share of the
             memory. Pages are taken only when used, and a larger dataset goes in slices.
         ordered: Takes the lanes strictly in turn, not as their datasets come.

@@ -125,8 +125,11 @@ bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool pa
 
   const std::size_t waiting = load.waiting_bytes + needed;
   const std::size_t busy = load.busy_bytes + needed;
+  const auto is_reached = [&](const Pace& pace) {
+    return load.waiting_entries >= pace.entries && waiting > pace.bytes;
+  };
   if (waiting > entry_limit(geometry) || busy > geometry.capacity || blocks > blocks_per_lane ||
-      (paced && load.waiting_entries >= paced_entries && waiting > paced_bytes(geometry))) {
+      (paced && std::ranges::any_of(paces(geometry), is_reached))) {
     return false;
   }
   peak_bytes_ = std::max(peak_bytes_, busy);

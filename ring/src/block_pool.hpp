@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,11 +15,16 @@ namespace ringfeed::detail {
 /// The `index` of a BlockRef that has yet to get its block.
 inline constexpr std::uint32_t no_block = blocks_per_lane;
 
-/// A lane with no depth stops at this many entries, once they are more than this large. Few blocks
-/// in turn stay in the cache, and more would only wait.
-inline constexpr std::size_t paced_entries = 4;
-inline std::size_t paced_bytes(const Geometry& geometry) {
-  return std::max<std::size_t>(geometry.ring_bytes, 1 * mib);
+/// A lane with no depth stops at this many entries, if they and the next exceed this size.
+struct Pace {
+  std::size_t entries;
+  std::size_t bytes;
+};
+
+/// Few blocks in turn stay in the cache, and more would only wait. A huge one also stalls the
+/// sender while it is allocated.
+inline std::array<Pace, 2> paces(const Geometry& geometry) {
+  return {Pace{4, std::max<std::size_t>(geometry.ring_bytes, 1 * mib)}, Pace{2, 256 * mib}};
 }
 
 /// Whether a block slot describes a block inside its lane's range.

@@ -32,6 +32,12 @@ void read_random(Reader& reader, std::uint32_t lanes, std::size_t count) {
   }
 }
 
+std::size_t how_many_wait(const ring::Options& options, std::size_t size) {
+  Reader reader("", options);
+  Writer writer(reader.handle());
+  return fill_lane(writer, size);
+}
+
 }  // namespace
 
 TEST_CASE_TEMPLATE("records of all sizes arrive once, whole and in order", Runner, Child,
@@ -76,18 +82,16 @@ TEST_CASE("depth is exact, and each pop makes room at once") {
 TEST_CASE("without a depth, few large records wait and many small ones") {
   for (const auto& [size, count] :
        {std::pair{mib, 4UL}, std::pair{64 * kib, 16UL}, std::pair{4 * kib, 61UL}}) {
-    Reader reader("", {.senders = 256, .capacity = 1024 * mib});
-    Writer writer(reader.handle());
-    CHECK(fill_lane(writer, size) == count);
+    CHECK(how_many_wait({.senders = 256, .capacity = 1024 * mib}, size) == count);
   }
 }
 
+TEST_CASE("only two huge records wait, unless a depth asks for more") {
+  CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 86 * mib) == 2);
+  CHECK(how_many_wait({.senders = 1, .depth = 3, .capacity = 1024 * mib}, 86 * mib) == 3);
+}
+
 TEST_CASE("more may wait in a lane if there are few, and memory is plentiful") {
-  const auto how_many_wait = [](const ring::Options& options, std::size_t size) {
-    Reader reader("", options);
-    Writer writer(reader.handle());
-    return fill_lane(writer, size);
-  };
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 4 * kib) == 1021);
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 64 * kib) == 64);
   CHECK(how_many_wait({.senders = 1, .capacity = 1024 * mib}, 2 * mib) == 4);

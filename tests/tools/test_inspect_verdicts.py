@@ -102,6 +102,19 @@ def test_slices_are_not_taken_for_keeping(rig):
     assert "slices" in report["verdict"]["notes"][0]
 
 
+@pytest.mark.parametrize(("kib", "datasets"), [(2 * KIB, 4), (90 * KIB, 2)])
+def test_a_lane_is_full_when_its_sender_must_wait(rig, kib, datasets):
+    if shutil.disk_usage(rig.channels).free < (datasets + 1) * kib * KIB:
+        pytest.skip("/dev/shm has no room for these datasets")
+    rig.party("receive", senders=1, count=0, capacity=2**30)
+    rig.party("send", rows=kib)
+    lanes = eventually(
+        lambda: rig.report("c")["lanes"],
+        lambda lanes: lanes and lanes[0]["waiting_datasets"] == datasets,
+    )
+    assert lanes[0]["fill"] == 1
+
+
 def test_dead_receiver(rig):
     receiver = rig.party("receive", senders=1, count=0)
     rig.party("send", count=3)

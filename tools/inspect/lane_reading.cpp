@@ -130,8 +130,11 @@ class LaneSurvey {
     lane_.waiting_bytes += waiting;
     lane_.fill = std::max(lane_.fill, share_of(waiting, entry_limit(geometry_)));
     if (geometry_.depth == 0) {
-      lane_.fill = std::max(lane_.fill, std::min(share_of(entries_with_blocks_, paced_entries),
-                                                 share_of(waiting, paced_bytes(geometry_))));
+      const std::size_t with_next = waiting + lane_.latest_block_bytes;
+      for (const Pace& pace : paces(geometry_)) {
+        lane_.fill = std::max(lane_.fill, std::min(share_of(entries_with_blocks_, pace.entries),
+                                                   share_of(with_next, pace.bytes)));
+      }
     }
     for (std::size_t seat = 0; seat < seats_.size(); ++seat)
       count_kept(blocks, seat, latest_blocks);

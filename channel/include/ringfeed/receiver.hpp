@@ -18,7 +18,7 @@ struct ReceiverOptions {
   /// An epoch ends when this many senders have finished. Unset: up to `max_senders` come and go,
   /// and it never ends.
   std::optional<std::uint32_t> senders{};
-  /// The most datasets that may wait. Unset: four, or more while they are small.
+  /// The most datasets that may wait. Unset: four; more if they are small, and two if huge.
   std::optional<std::uint32_t> depth{};
   /// The most bytes in blocks: half may wait and half be lent. Unset: a share of the memory.
   std::optional<std::size_t> capacity{};

@@ -28,7 +28,7 @@ struct Options {
   std::uint32_t max_senders = 256;
   /// The number of seats, 1 to 16. Each gets every record, and the slowest sets the pace.
   std::uint32_t receivers = 1;
-  /// The most records that may wait. Unset: four, or more while they are small.
+  /// The most records that may wait. Unset: four; more if they are small, and two if huge.
   std::optional<std::uint32_t> depth{};
   /// The most bytes in blocks: half may wait and half be lent. Unset: a share of the memory.
   std::optional<std::size_t> capacity{};
