@@ -22,6 +22,8 @@ def time_loader(contender: Contender, work: Workload, workers: int, seconds: flo
     """The trainer's CPU is that of all its threads for each batch, less its reading of it."""
 
     def trial() -> Reading:
+        # After a fork torch remakes its thread pool on first use, and two threads would race to.
+        torch.set_num_threads(1)
         start = time.perf_counter()
         batches = contender(work, workers)
         read(next(batches))
