@@ -1,4 +1,5 @@
 #include "back_ends.hpp"
+#include "copy.hpp"
 #include "fail.hpp"
 #include "heap.hpp"
 #include "text.hpp"
@@ -10,7 +11,8 @@ namespace {
 class HostQueue final : public CopyQueue {
  public:
   void start(void* buffer, std::size_t offset, Bytes source) override {
-    copy_bytes(static_cast<std::byte*>(buffer) + offset, source);
+    // Not memcpy, which streams only above a size that can be more than a chunk.
+    copy_across(static_cast<std::byte*>(buffer) + offset, source);
   }
   bool finish_oldest(bool /*wait*/) override { return true; }
 };
