@@ -19,8 +19,11 @@ class Descriptor {
     return *this;
   }
   ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
+    if (fd_ >= 0) dispose(fd_);
   }
+
+  /// Opens, for reading and writing, a file that this process may hold ByteLocks on.
+  static Descriptor open_shared(const std::string& path, int flags);
 
   int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }
@@ -29,6 +32,9 @@ class Descriptor {
   std::string self_path() const { return "/proc/self/fd/" + std::to_string(fd_); }
 
  private:
+  /// Closes it, unless that would drop locks: see emulated_locks.hpp.
+  static void dispose(int fd) noexcept;
+
   int fd_ = -1;
 };
 

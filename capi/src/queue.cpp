@@ -58,7 +58,7 @@ bool Queue::in_turn(std::size_t turn_byte, Timeout timeout, Ready ready, Act act
     const std::uint32_t seen = header_.changes.load();
     const bool wants_turn = ready();
     // Locks of its own, so that this call also excludes the other threads of this process.
-    if (std::optional<Presence> turn;
+    if (std::optional<ByteLocks> turn;
         wants_turn && turn.emplace(file_.file()).try_hold(turn_byte)) {
       const ScopeExit pass_on([&] {
         turn.reset();

@@ -1,7 +1,6 @@
 #include "queue_file.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -42,7 +41,7 @@ std::string path_for(std::uint32_t device, std::string_view name) {
   return std::filesystem::path(channel_directory()) / file_name_for(device, name);
 }
 
-void await_door(Presence& presence, const std::string& label) {
+void await_door(ByteLocks& presence, const std::string& label) {
   using namespace std::chrono_literals;
   for (Deadline deadline(5s); !presence.try_hold(door_byte); std::this_thread::sleep_for(1ms)) {
     if (deadline.remaining(now()) <= 0s) {
@@ -62,14 +61,14 @@ QueueFile::QueueFile(std::uint32_t device, std::string_view name)
 
 // False if the name has gone, or leads to another file by now.
 bool QueueFile::try_join() {
-  file_ = Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  file_ = Descriptor::open_shared(path_, O_CREAT | O_NOFOLLOW);
   struct stat status {};
   if (!file_ || fstat(file_.get(), &status) != 0) fail_system(errno, "open " + label_);
   if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
     fail(Errc::not_a_segment, "{} is not a file of this user's; remove it or choose another name",
          label_);
   }
-  Presence door(file_);
+  ByteLocks door(file_);
   await_door(door, label_);
   if (!is_at_path()) return false;
 
@@ -106,7 +105,7 @@ void QueueFile::leave() noexcept {
   if (!share_) return;
   share_.reset();
   try {
-    Presence door(file_);
+    ByteLocks door(file_);
     await_door(door, label_);
     if (is_at_path() && !door.held_by_another(first_handle_byte, all_that_follow)) {
       unlink(path_.c_str());
@@ -130,9 +129,7 @@ std::size_t QueueFile::size() const {
 }
 
 void QueueFile::write(std::size_t offset, Bytes bytes) const {
-  // Writing past this limit would raise SIGXFSZ.
-  if (rlimit limit{};
-      getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes.size() > limit.rlim_cur) {
+  if (offset + bytes.size() > file_size_limit()) {
     fail(Errc::out_of_shared_memory, "{} must grow to {}; raise `ulimit -f`", label_,
          format_size(offset + bytes.size()));
   }

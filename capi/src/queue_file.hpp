@@ -12,9 +12,9 @@
 #include <string>
 #include <string_view>
 
+#include "byte_locks.hpp"
 #include "layout.hpp"
 #include "mapping.hpp"
-#include "presence.hpp"
 
 namespace ringfeed::detail::acltdt {
 
@@ -73,7 +73,7 @@ class QueueFile {
   std::string label_;
   Descriptor file_;
   std::optional<Mapping> mapping_;
-  std::optional<Presence> share_;
+  std::optional<ByteLocks> share_;
 };
 
 }  // namespace ringfeed::detail::acltdt

@@ -1,8 +1,11 @@
 #include "buffer_pool.hpp"
 
+#include <sys/mman.h>
+
 #include <atomic>
 
 #include "bytes.hpp"
+#include "geometry.hpp"
 #include "heap.hpp"
 
 namespace ringfeed::detail {
@@ -15,7 +18,14 @@ constexpr std::size_t max_idle_buffers = 1024;
 class HeapAllocator final : public Allocator {
  public:
   void* allocate(std::size_t size) override { return allocate_heap(size, 64).release(); }
-  void free(void* address, std::size_t /*size*/) noexcept override { FreeHeap()(address); }
+  void free(void* address, std::size_t size) noexcept override {
+    // malloc would keep the pages of all but the largest.
+    if (void* pages = address;
+        size >= 32 * kib && std::align(page_size(), 0, pages, size) != nullptr) {
+      madvise(pages, size - size % page_size(), MADV_DONTNEED);
+    }
+    FreeHeap()(address);
+  }
 };
 
 }  // namespace
@@ -29,6 +39,7 @@ struct BufferPool::Returns {
   std::atomic<Buffer*> top{nullptr};
   std::atomic<std::size_t> bytes{0};
   std::atomic<std::size_t> allowance{0};
+  std::atomic<std::size_t> allocated{0};
 
   /// The top of the stack once the pool has gone.
   Buffer* closed() { return reinterpret_cast<Buffer*>(this); }
@@ -37,14 +48,20 @@ struct BufferPool::Returns {
 class BufferPool::Buffer final : public Storage {
  public:
   Buffer(std::shared_ptr<Returns> returns, std::size_t bytes)
-      : Storage(returns->allocator->allocate(bytes)), size(bytes), returns_(std::move(returns)) {}
-  ~Buffer() override { returns_->allocator->free(address(), size); }
+      : Storage(returns->allocator->allocate(bytes)), size(bytes), returns_(std::move(returns)) {
+    returns_->allocated.fetch_add(size, std::memory_order_relaxed);
+  }
+  ~Buffer() override {
+    returns_->allocated.fetch_sub(size, std::memory_order_relaxed);
+    returns_->allocator->free(address(), size);
+  }
 
   /// Small buffers are not worth the counting.
   std::size_t counted_size() const { return size >= 32 * kib ? size : 0; }
 
   const std::size_t size;
   Buffer* next = nullptr;
+  unsigned seconds_idle = 0;
 
  private:
   void recycle() noexcept override {
@@ -71,24 +88,28 @@ class BufferPool::Buffer final : public Storage {
   std::shared_ptr<Returns> returns_;
 };
 
-BufferPool::BufferPool(std::shared_ptr<Allocator> allocator)
-    : returns_(std::make_shared<Returns>()) {
+BufferPool::BufferPool(std::shared_ptr<Allocator> allocator, Idle idle)
+    : returns_(std::make_shared<Returns>()), idle_policy_(idle) {
   returns_->allocator = std::move(allocator);
   idle_.reserve(max_idle_buffers);
   raise_allowance(least_allowance);
 }
 
 BufferPool::~BufferPool() {
+  if (has_chore_ && origin_.inherited()) return;  // The chore may have been at work at the fork.
+  chore_.cancel();
   collect(returns_->top.exchange(returns_->closed(), std::memory_order_acquire));
   free_idle_over(0, 0);
 }
 
 void BufferPool::raise_allowance(std::size_t bytes) noexcept {
+  const std::lock_guard lock(mutex_);
   allowance_ = bytes;
   returns_->allowance.store(bytes, std::memory_order_relaxed);
 }
 
 StorageRef BufferPool::take(std::size_t size) {
+  const auto lock = has_chore_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
   if (returns_->top.load(std::memory_order_relaxed) != nullptr) {
     collect(returns_->top.exchange(nullptr, std::memory_order_acquire));
   }
@@ -101,6 +122,26 @@ StorageRef BufferPool::take(std::size_t size) {
       return StorageRef(buffer);
     }
   }
+  StorageRef buffer = allocate(size);
+  if (idle_policy_ == Idle::freed &&
+      returns_->allocated.load(std::memory_order_relaxed) > always_kept_bytes) {
+    has_chore_ = true;
+    chore_.schedule();
+  }
+  return buffer;
+}
+
+// The chore.
+bool BufferPool::free_stale() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return true;
+  collect(returns_->top.exchange(nullptr, std::memory_order_acquire));
+  const auto is_fresh = [](Buffer* buffer) { return buffer->seconds_idle++ < 2; };
+  free_idle_over(allowance_, static_cast<std::size_t>(std::ranges::count_if(idle_, is_fresh)));
+  return returns_->allocated.load(std::memory_order_relaxed) > always_kept_bytes;
+}
+
+StorageRef BufferPool::allocate(std::size_t size) {
   try {
     return StorageRef(*new Buffer(returns_, size_class(size)));
   } catch (const std::exception&) {
@@ -117,6 +158,7 @@ void BufferPool::collect(Buffer* returned) noexcept {
       returns_->bytes.fetch_sub(counted, std::memory_order_relaxed);
     }
     if (idle_.size() == max_idle_buffers) free_idle_over(allowance_, max_idle_buffers / 2);
+    buffer->seconds_idle = 0;
     idle_.push_back(buffer);
     idle_bytes_ += buffer->size;
   }

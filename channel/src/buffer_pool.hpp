@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include <ringfeed/detail/storage.hpp>
+
+#include "chore.hpp"
 
 namespace ringfeed::detail {
 
@@ -21,7 +24,10 @@ std::shared_ptr<Allocator> heap_allocator();
 /// Buffers that are taken on one thread, dropped on any, and used again. They outlive the pool.
 class BufferPool {
  public:
-  explicit BufferPool(std::shared_ptr<Allocator> allocator);
+  /// What becomes of buffers that have not been taken for two seconds.
+  enum class Idle { kept, freed };
+
+  explicit BufferPool(std::shared_ptr<Allocator> allocator, Idle idle = Idle::kept);
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
@@ -30,7 +36,8 @@ class BufferPool {
 
   /// Lets at least this much stay idle, so that the buffers of a steady stream are never freed.
   void expect(std::size_t bytes) noexcept {
-    if (bytes > allowance_) raise_allowance(bytes);
+    if (bytes > allowance_) [[unlikely]]
+      raise_allowance(bytes);
   }
 
  private:
@@ -38,6 +45,8 @@ class BufferPool {
   struct Returns;
 
   void raise_allowance(std::size_t bytes) noexcept;
+  StorageRef allocate(std::size_t size);
+  bool free_stale() noexcept;
   void collect(Buffer* returned) noexcept;
   void free_idle_over(std::size_t bytes, std::size_t buffers) noexcept;
 
@@ -45,6 +54,12 @@ class BufferPool {
   std::vector<Buffer*> idle_;  // The most recently used last.
   std::size_t idle_bytes_ = 0;
   std::size_t allowance_ = 0;
+
+  Origin origin_;
+  Idle idle_policy_;
+  bool has_chore_ = false;  // Until then, nothing needs the mutex.
+  std::mutex mutex_;
+  Chore chore_{[this] { return free_stale(); }};
 };
 
 }  // namespace ringfeed::detail

@@ -10,10 +10,11 @@ class HostDestination {
   using Tensor = ringfeed::Tensor;
   static constexpr std::size_t alignment = payload_alignment;
 
-  explicit HostDestination(Seat& seat) : seat_(seat), pool_(heap_allocator()) {}
+  explicit HostDestination(Seat& seat)
+      : seat_(seat), pool_(heap_allocator(), BufferPool::Idle::freed) {}
 
   StorageRef place(const Item& item, const StorageRef& block, bool keepable) {
-    if (keepable) return block;
+    if (keepable) return LentBlock::window(block, true);
     StorageRef copy = allocate(item.tensor_bytes);
     write(copy, 0, item.payload, block);
     return copy;

@@ -43,7 +43,8 @@ Settings settings_of(const ReceiverOptions& options, Inbox::Pace pace) {
                       .mode = options.mode},
           .ordered = options.ordered,
           .max_dataset = options.max_dataset,
-          .succession = succession_of(options, pace)};
+          .succession = succession_of(options, pace),
+          .must_own = !options.trust_owner};
 }
 
 std::string reason_in(Bytes farewell) {
@@ -80,8 +81,7 @@ Ledger::Notes Inbox::notes_on(std::uint32_t index) const noexcept {
           .veteran = lane.veteran,
           .died = died,
           .aborted = aborted,
-          .spoils_epoch = (died || aborted) && lane.standing == Standing::failed,
-          .owed = lane.owed};
+          .spoils_epoch = (died || aborted) && lane.standing == Standing::failed};
 }
 
 void Inbox::note_turn(std::uint32_t lane, std::optional<std::uint64_t> sequence) noexcept {
@@ -89,19 +89,18 @@ void Inbox::note_turn(std::uint32_t lane, std::optional<std::uint64_t> sequence)
 }
 
 void Inbox::inherit(const std::vector<Bookmark>& bookmarks) {
+  may_owe_ = true;
   const std::uint32_t turn = reader_.seat().turn.load(std::memory_order_relaxed);
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
     const auto notes = std::bit_cast<Ledger::Notes>(bookmarks[index].notes);
     LaneState& lane = lanes_[index];
     lane.midway = notes.midway;
     lane.veteran = notes.veteran;
-    lane.owed = notes.owed;
     lane.headless = true;
     if (notes.died) lane.failure = {Errc::sender_died, {}};
     if (notes.aborted) lane.failure = {Errc::sender_aborted, "an earlier receiver was told why"};
     if (lane.failure && notes.spoils_epoch) set_standing(index, Standing::failed);
     has_old_failures_ |= fixed_senders_ && lane.failure && !notes.spoils_epoch;
-    if (lane.owed) ++owed_;
 
     if (turn == turn_word(index, bookmarks[index].records)) turn_ = index;
     if (turn == turn_word(index, bookmarks[index].records - 1)) turn_ = lane_after(index);
@@ -111,11 +110,10 @@ void Inbox::inherit(const std::vector<Bookmark>& bookmarks) {
 void Inbox::report_owed(std::uint32_t only) {
   find_lanes();
   for (std::uint32_t index = 0; index < lanes_.size(); ++index) {
-    if ((only != any_lane && only != index) || !std::exchange(lanes_[index].owed, false)) continue;
-    --owed_;
-    ledger_->hold(index);
-    report_lost(index, reader_.inherited()[index].records - 1);
+    if (only != any_lane && only != index) continue;
+    if (const auto sequence = ledger_->take_lost(index)) report_lost(index, *sequence);
   }
+  may_owe_ = only != any_lane;
 }
 
 // The slices are dropped as they come. Only the last tells that their sender did not give up.
@@ -142,7 +140,7 @@ void Inbox::check_lane(std::uint32_t lane) const {
 }
 
 Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& record) {
-  if (owed_ != 0) report_owed(only);
+  if (may_owe_) report_owed(only);
   while (true) {
     const FullEntry* const entry =
         has_old_failures_ ? choose_after_failure(deadline, only) : choose(deadline, only);
@@ -154,7 +152,7 @@ Status Inbox::next(Deadline& deadline, std::uint32_t only, const FullEntry*& rec
       return standing == Standing::finished ? Status::end : Status::empty;
     }
     if (entry->kind == Kind::record) {
-      lanes_[entry->lane].midway = true;
+      lanes_[entry->lane].midway |= (entry->part & last_part) != 0;
       if (lanes_[entry->lane].headless) check_head(*entry);
       record = entry;
       return Status::ok;

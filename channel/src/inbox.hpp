@@ -21,6 +21,11 @@ class Inbox final : Ledger::Source {
 
   Inbox(std::string_view name, const ReceiverOptions& options, Pace pace = Pace::prefetching);
 
+  /// Makes its destruction look like this process's death, if the channel can have a successor.
+  void leave_to_successor() noexcept {
+    if (ledger_ && !reader_.stopped()) reader_.abandon();
+  }
+
   SeatReader& reader() { return reader_; }
   const SeatReader& reader() const { return reader_; }
 
@@ -78,9 +83,8 @@ class Inbox final : Ledger::Source {
     explicit LaneState(std::size_t max_dataset) : assembly(max_dataset) {}
 
     Standing standing = Standing::awaited;
-    bool midway = false;    // Its sender has joined or sent since it last finished.
+    bool midway = false;  // Its sender has joined, or sent a whole dataset, since it last finished.
     bool veteran = false;   // Its sender finished the epoch before this one.
-    bool owed = false;      // The dataset before its cursor has yet to be reported as lost.
     bool headless = false;  // Its next slices may be of a dataset that a dead receiver began.
     std::optional<Failure> failure;  // Until a successor joins.
     Assembly assembly;
@@ -149,7 +153,7 @@ class Inbox final : Ledger::Source {
   bool has_old_failures_ = false;
   std::uint32_t turn_ = 0;
   std::optional<Ledger> ledger_;  // If it may have a successor.
-  std::size_t owed_ = 0;
+  bool may_owe_ = false;          // Whether some datasets may have yet to be reported as lost.
   bool end_is_held_ = false;
 };
 

@@ -8,42 +8,49 @@ namespace {
 // Senders may come and go without end while an application waits on fileno(). Holding back more of
 // their entries than this could fill the lane.
 constexpr std::uint8_t most_events_held = 8;
+constexpr std::size_t most_blocks_held = 1024;
 
 }  // namespace
 
 Ledger::Ledger(SeatReader& reader, const Source& source)
     : reader_(reader), source_(source), lanes_(reader.geometry().lanes) {
   held_.reserve(lanes_.size());
-  leases_.reserve(max_entry_blocks);
+  blocks_.reserve(most_blocks_held);
+  passing_.reserve(max_entry_blocks);
 }
 
-// Whether it is all in the lane, and can stay there without ever stalling its sender.
-bool Ledger::can_repeat(const FullEntry& record) const noexcept {
-  const bool has_blocks = record.record_lease || !record.blocks.empty();
-  const std::size_t in_ring =
-      footprint(record.record_lease ? 0 : record.bytes.size(), record.blocks.size() + 1);
-  const bool roomy_ring = reader_.geometry().ring_bytes >= 64 * kib;
-  return record.part == only_part && (record.keepable || !has_blocks) &&
-         (roomy_ring || in_ring <= 2 * kib);
+// Only if it is all in the lane, and can stay there without ever stalling its sender.
+bool Ledger::keep_for_repeat(const FullEntry& record) noexcept {
+  const Geometry& geometry = reader_.geometry();
+  Held& held = lanes_[record.lane];
+  const std::size_t blocks = record.blocks.size() + (record.record_lease ? 1 : 0);
+  held.ring_bytes += footprint(record.record_lease ? 0 : record.bytes.size(), blocks + 1);
+  ++held.entries;
+  const bool is_roomy = geometry.ring_bytes >= 64 * kib;
+  const bool fits_ring = held.ring_bytes <= (is_roomy ? geometry.ring_bytes / 4 : 2 * kib) ||
+                         (is_roomy && held.entries == 1);
+  if (record.part != only_part || !fits_ring || held.entries > geometry.slots / 8 ||
+      (blocks != 0 && (!record.keepable || blocks_.size() + blocks > most_blocks_held))) {
+    return false;
+  }
+  for (const EntryBlock& block : record.blocks) blocks_.push_back({record.lane, block.lease});
+  if (record.record_lease) blocks_.push_back({record.lane, record.record_lease});
+  return true;
 }
 
 void Ledger::pop_record(const FullEntry& record) noexcept {
   const std::uint32_t lane = record.lane;
-  const bool ends_dataset = (record.part & last_part) != 0;
-  const bool repeatable = can_repeat(record);
-  // No block may be reused while the bookmark is before it.
-  for (const EntryBlock& block : record.blocks) leases_.push_back(block.lease);
-  if (record.record_lease) leases_.push_back(record.record_lease);
-  reader_.pop();
-
-  if (!repeatable) {
-    save(lane, ends_dataset);
-    leases_.clear();
-  }
-  if (ends_dataset) {
+  if ((record.part & last_part) != 0) {
     hold(lane);
-    lanes_[lane].dataset = true;
+    if (!lanes_[lane].first_dataset) lanes_[lane].first_dataset = record.sequence;
   }
+  if (keep_for_repeat(record)) return reader_.pop();
+  // Its blocks go back only once the bookmark has passed it.
+  passing_.assign(record.blocks.begin(), record.blocks.end());
+  const StorageRef record_block = record.record_lease;
+  reader_.pop();
+  save_unused(lane);
+  passing_.clear();
 }
 
 void Ledger::pass_event(std::uint32_t lane) noexcept {
@@ -51,7 +58,7 @@ void Ledger::pass_event(std::uint32_t lane) noexcept {
   if (held.listed && held.events < most_events_held) {
     ++held.events;
   } else {
-    save(lane, held.dataset);
+    save_unused(lane);
   }
 }
 
@@ -61,32 +68,57 @@ void Ledger::hold(std::uint32_t lane) noexcept {
   }
 }
 
+std::optional<std::uint64_t> Ledger::take_lost(std::uint32_t lane) noexcept {
+  const LaneReader* const reader = reader_.lane(lane);
+  const auto first = reader != nullptr ? reader->first_lost() : std::nullopt;
+  if (!first || *first + lanes_[lane].reported_lost >= reader_.inherited()[lane].records) {
+    return std::nullopt;
+  }
+  hold(lane);
+  return *first + lanes_[lane].reported_lost++;
+}
+
 void Ledger::settle() noexcept {
-  if (held_.size() == 1) save(held_.front(), false);
+  for (const std::uint32_t lane : held_) forget_lost(lane);
+  if (held_.size() == 1) reader_.lane(held_.front())->save(bookmark_of(held_.front()));
   if (held_.size() > 1) save_all_at_once();
   for (const std::uint32_t lane : held_) lanes_[lane] = {};
   held_.clear();
-  leases_.clear();
+  blocks_.clear();
 }
 
-Bookmark Ledger::bookmark_of(std::uint32_t lane, bool owed) const noexcept {
-  Notes notes = source_.notes_on(lane);
-  notes.owed = notes.owed || owed;
-  return reader_.lane(lane)->here(std::bit_cast<std::uint8_t>(notes));
+// All but those of a dead receiver's that have yet to be reported.
+void Ledger::forget_lost(std::uint32_t lane) noexcept {
+  LaneReader& reader = *reader_.lane(lane);
+  const std::optional<std::uint64_t> first = reader.first_lost();
+  if (!first) return;
+  const std::uint64_t next = *first + lanes_[lane].reported_lost;
+  const bool more = !reader_.inherited().empty() && next < reader_.inherited()[lane].records;
+  reader.set_first_lost(more ? std::optional(next) : std::nullopt);
 }
 
-void Ledger::save(std::uint32_t lane, bool owed) noexcept {
-  reader_.lane(lane)->save(bookmark_of(lane, owed));
+Bookmark Ledger::bookmark_of(std::uint32_t lane) const noexcept {
+  return reader_.lane(lane)->here(std::bit_cast<std::uint8_t>(source_.notes_on(lane)));
+}
+
+// Moves the bookmark though the application is not done with what it passes.
+void Ledger::save_unused(std::uint32_t lane) noexcept {
+  LaneReader& reader = *reader_.lane(lane);
+  Held& held = lanes_[lane];
+  if (held.first_dataset && !reader.first_lost()) reader.set_first_lost(held.first_dataset);
+  reader.save(bookmark_of(lane));
+  held.ring_bytes = held.entries = 0;
+  std::erase_if(blocks_, [&](const HeldBlock& block) { return block.lane == lane; });
 }
 
 // An epoch ends in every lane or in none. The releases keep these steps in order for a successor,
 // whose acquire is the taking of the seat's lock.
 void Ledger::save_all_at_once() noexcept {
   Atomic32& staged_counts = reader_.seat().staged_counts;
-  for (const std::uint32_t lane : held_) reader_.lane(lane)->stage(bookmark_of(lane, false).pack());
+  for (const std::uint32_t lane : held_) reader_.lane(lane)->stage(bookmark_of(lane).pack());
   staged_counts.store(1, std::memory_order_release);
   for (const std::uint32_t lane : held_) {
-    save(lane, false);
+    reader_.lane(lane)->save(bookmark_of(lane));
     reader_.lane(lane)->stage(0);
   }
   staged_counts.store(0, std::memory_order_release);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "seat_reader.hpp"
@@ -18,8 +19,7 @@ class Ledger {
     bool died : 1 = false;
     bool aborted : 1 = false;
     bool spoils_epoch : 1 = false;
-    bool owed : 1 = false;  // The dataset before the bookmark is gone, and may not have been used.
-    std::uint8_t unused : 2 = 0;
+    std::uint8_t unused : 3 = 0;
   };
 
   class Source {
@@ -42,26 +42,39 @@ class Ledger {
   void pass_event(std::uint32_t lane) noexcept;
   void hold(std::uint32_t lane) noexcept;
 
+  /// The next dataset in `lane` that a dead receiver consumed and may not have used, if any.
+  std::optional<std::uint64_t> take_lost(std::uint32_t lane) noexcept;
+
   /// The application is done with all that it was given.
   [[gnu::noinline]] void settle() noexcept;
 
  private:
   struct Held {
     bool listed = false;
-    bool dataset = false;
     std::uint8_t events = 0;
+    std::optional<std::uint64_t> first_dataset{};
+    // Of the datasets that are after the bookmark.
+    std::size_t ring_bytes = 0;
+    std::size_t entries = 0;
+    std::uint64_t reported_lost = 0;
+  };
+  struct HeldBlock {
+    std::uint32_t lane;
+    StorageRef lease;
   };
 
-  bool can_repeat(const FullEntry& record) const noexcept;
-  Bookmark bookmark_of(std::uint32_t lane, bool owed) const noexcept;
-  void save(std::uint32_t lane, bool owed) noexcept;
+  bool keep_for_repeat(const FullEntry& record) noexcept;
+  Bookmark bookmark_of(std::uint32_t lane) const noexcept;
+  void save_unused(std::uint32_t lane) noexcept;
+  void forget_lost(std::uint32_t lane) noexcept;
   void save_all_at_once() noexcept;
 
   SeatReader& reader_;
   const Source& source_;
   std::vector<Held> lanes_;
   std::vector<std::uint32_t> held_;
-  std::vector<StorageRef> leases_;  // On the blocks of the dataset that is held.
+  std::vector<HeldBlock> blocks_;  // No block may be reused while the bookmark is before it.
+  std::vector<EntryBlock> passing_;
 };
 
 }  // namespace ringfeed::detail

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <condition_variable>
-#include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 
-#include "inbox.hpp"
 #include "ready_flag.hpp"
+#include "seat_reader.hpp"
 
 namespace ringfeed::detail {
 
@@ -14,7 +14,8 @@ namespace ringfeed::detail {
 /// between the application's calls a thread waits on the inbox in its place.
 class Lookout {
  public:
-  explicit Lookout(Inbox& inbox);
+  /// `look` waits on `reader` for something to give, and says whether there is.
+  Lookout(SeatReader& reader, std::function<bool(Timeout)> look);
   Lookout(const Lookout&) = delete;
   Lookout& operator=(const Lookout&) = delete;
   ~Lookout();
@@ -23,10 +24,6 @@ class Lookout {
 
   /// Takes the inbox back from the thread. Call before any use of it.
   void recall();
-  /// Whether the epoch ended, or an error came, while no one was asking.
-  bool has_ending() const noexcept { return ended_ || error_; }
-  /// Throws that error, or returns whether the epoch ended; and forgets it.
-  bool take_ending();
   /// Call when done with the inbox. After an error, what comes next depends on what the
   /// application does about it, so the descriptor just stays readable.
   void resume(bool after_error) noexcept;
@@ -34,15 +31,12 @@ class Lookout {
  private:
   enum class Duty { idle, watch, quit };
 
-  bool look(Timeout timeout) noexcept;
   void run() noexcept;
 
-  Inbox& inbox_;
+  SeatReader& reader_;
+  std::function<bool(Timeout)> look_;
   ReadyFlag flag_;
-  // Whoever has the inbox has these.
-  bool raised_ = false;
-  bool ended_ = false;
-  std::exception_ptr error_;
+  bool raised_ = false;  // Whoever has the inbox has this.
 
   std::mutex mutex_;
   std::condition_variable changed_;

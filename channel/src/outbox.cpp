@@ -38,7 +38,6 @@ Outbox::~Outbox() {
 template <class T, class Described>
 void Outbox::list_items(const Contents<T, Described>& dataset) {
   require_idle();
-  finished_ = false;
   if (!dataset.dict) {
     items_.start(dataset.list.tensors.size(), dataset.list.name, dataset.list.structure);
     for (const T& tensor : dataset.list.tensors) add_item(tensor);
@@ -83,9 +82,9 @@ bool Outbox::plan_entry(std::span<const Draft* const> spent) {
 std::uint32_t Outbox::draft_for(const OutgoingItem& item,
                                 std::span<const Draft* const> spent) const {
   for (const Draft* draft : spent) {
-    const auto takes_it = [&](const BlockRef& ref) { return ref.index == draft->index(); };
+    const auto takes_it = [&](const BlockRef& ref) { return ref.index == draft->index; };
     if (draft->data() == item.payload && std::none_of(blocks_.begin(), blocks_.end(), takes_it)) {
-      return draft->index();
+      return draft->index;
     }
   }
   return no_block;
@@ -107,8 +106,9 @@ bool Outbox::reserve_entry(std::span<const OutgoingItem> items, Part part, Deadl
   return true;
 }
 
-inline void Outbox::commit_entry(const char* span) {
+inline void Outbox::commit_entry(const char* span, Part part) {
   writer_.commit();
+  if ((part & last_part) != 0) finished_ = false;
   trace::end(span, reserved_at_);
 }
 
@@ -119,7 +119,6 @@ std::optional<Status> Outbox::send_again(std::string_view name, Bytes structure,
   if (reserving_ || !stencil_.fits(name, structure, all, tensor_of)) return std::nullopt;
   const std::size_t cost = writer_.record_cost(stencil_.message_bytes());
   if (cost != 0 && cost > writer_.entry_room()) return std::nullopt;
-  finished_ = false;
   std::byte* const record = writer_.reserve(stencil_.message_bytes(), deadline);
   if (record == nullptr) return Status::full;
   reserved_at_ = trace::begin();
@@ -212,7 +211,7 @@ Status Outbox::send_sliced(Deadline& deadline, Fill fill) {
     record_bytes_ = message_bytes({&piece, 1}, Layout::aligned);
     const auto part = static_cast<Part>(position | (slicer.done() ? last_part : middle_part));
     if (!reserve_entry({&piece, 1}, part, deadline, fill)) return Status::full;
-    commit_entry("copy in");
+    commit_entry("copy in", part);
   }
   return Status::ok;
 }
@@ -253,7 +252,7 @@ void Outbox::stage() {
   std::size_t size = 0;
   for (const OutgoingItem& item : items_.all())
     size += align_up(item.payload_bytes, payload_alignment);
-  if (!staging_pool_) staging_pool_.emplace(heap_allocator());
+  if (!staging_pool_) staging_pool_.emplace(heap_allocator(), BufferPool::Idle::freed);
   staging_pool_->expect(2 * size);
   staging_ = staging_pool_->take(size);
   reserved_.reserve(items_.all().size());
@@ -318,7 +317,7 @@ std::vector<ReceiverStatus> Outbox::receivers() const {
   using State = ReceiverStatus::State;
   std::vector<ReceiverStatus> seats(writer_.geometry().seats, {.state = State::closed});
   const Header& header = writer_.segment().header();
-  const Presence visitor(writer_.segment().file());
+  const ByteLocks visitor(writer_.segment().file());
   for (std::uint32_t seat = 0; seat < seats.size(); ++seat) {
     // A receiver locks before it says that it is there, and says that it has closed before it
     // unlocks.

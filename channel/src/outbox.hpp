@@ -56,8 +56,8 @@ class Outbox {
     return true;
   }
 
-  /// A tensor that starts one of `spent` takes that block, and is not copied. No one may touch
-  /// those drafts after `ok`.
+  /// A tensor that starts one of `spent` takes that block, and is not copied. No one may write
+  /// to those drafts any more.
   [[gnu::noinline]] Status send(const ViewContents& dataset, Deadline& deadline,
                                 std::span<const Draft* const> spent = {});
   /// The tensors' bytes come from `source`. If that throws, nothing is sent.
@@ -70,6 +70,8 @@ class Outbox {
   void discard() noexcept;
 
   Status finish(Deadline& deadline);
+  /// Whether no dataset has been committed since finish().
+  bool finished() const noexcept { return finished_; }
   void abort(std::string_view reason) noexcept;
 
   std::vector<ReceiverStatus> receivers() const;
@@ -90,7 +92,7 @@ class Outbox {
 
   bool plan_entry(std::span<const Draft* const> spent = {});
   std::uint32_t draft_for(const OutgoingItem& item, std::span<const Draft* const> spent) const;
-  void commit_entry(const char* span);
+  void commit_entry(const char* span, Part part = only_part);
   template <class Fill>
   bool reserve_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline, Fill fill);
   void check_sliceable(const Deadline& deadline);

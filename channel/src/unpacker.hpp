@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include <ringfeed/dataset.hpp>
@@ -20,6 +21,8 @@ struct Packing {
   std::byte* bytes() const { return staging ? staging.bytes() : buffer.bytes(); }
 };
 
+enum class Taken { slice, dataset, nothing };
+
 /// Makes datasets out of records. The Destination says where the tensors go:
 ///
 ///   Tensor, alignment                    what a dataset holds, and how packed ones are spaced
@@ -32,20 +35,29 @@ template <class Destination>
 class Unpacker {
  public:
   using Result = BasicDataset<typename Destination::Tensor>;
+  using Filter = std::function<bool(const Result&)>;
 
   Unpacker(Inbox& inbox, Destination& destination)
       : inbox_(inbox),
         seat_(inbox.reader().seat()),
         destination_(destination),
-        text_pool_(heap_allocator()) {}
+        text_pool_(heap_allocator(), BufferPool::Idle::freed) {}
 
-  /// Takes the record that the inbox has just given, and returns whether `dataset` is complete. A
-  /// bad record is dropped. After any other error it is still there, to be taken again.
-  bool take(const FullEntry& record, Result& dataset) {
+  /// Takes the record that the inbox has just given. A bad one is dropped. After any other error,
+  /// or if it completes a dataset that is not `wanted`, it is still there, to be taken again.
+  Taken take(const FullEntry& record, Result& dataset, const Filter* wanted = nullptr) {
     try {
       const bool complete = unpack(record, dataset);
+      if (complete && wanted != nullptr && !(*wanted)(dataset)) {
+        dataset.clear();
+        return Taken::nothing;
+      }
       inbox_.pop(record);
-      return complete;
+      if (!complete) return Taken::slice;
+      count(seat_.datasets, 1);
+      count(seat_.payload_bytes, payload_bytes_);
+      count(seat_.copied_bytes, copied_bytes_);
+      return Taken::dataset;
     } catch (const std::exception& exception) {
       dataset.clear();
       const auto* const error = dynamic_cast<const Error*>(&exception);
@@ -159,9 +171,8 @@ class Unpacker {
 
     dataset.lane_ = record.lane;
     dataset.sequence_ = record.sequence;
-    count(seat_.datasets, 1);
-    count(seat_.payload_bytes, total);
-    count(seat_.copied_bytes, copied);
+    payload_bytes_ = total;
+    copied_bytes_ = copied;
   }
 
   // The name, the structure and strings stay on the host. They are checked once they are out of
@@ -187,6 +198,9 @@ class Unpacker {
   StructureChecker structures_;
   EntryItems incoming_;
   std::vector<StorageRef> buffers_;
+  // Of the last dataset that was built.
+  std::size_t payload_bytes_ = 0;
+  std::size_t copied_bytes_ = 0;
 };
 
 }  // namespace ringfeed::detail

@@ -69,7 +69,7 @@ bool DrainLoop::unpack(const FullEntry& record, DeviceDataset& dataset) {
   destination_.aim(
       dataset, part == only_part ? std::nullopt : std::optional<bool>(slices_stay_on_host_[lane]));
   const Nanoseconds start = trace::begin();
-  const bool complete = unpacker_.take(record, dataset);
+  const bool complete = unpacker_.take(record, dataset) == Taken::dataset;
   trace::end("unpack", start);
   if (part == first_part) {
     // The name of a sliced dataset is its first part.

@@ -79,7 +79,7 @@ std::optional<HeldTensor> hold_numpy(nb::handle object) {
   const auto* found =
       std::ranges::find(numpy_types, PyArray_TYPE(array), &std::pair<DType, int>::second);
   if (found == numpy_types.end() || !PyArray_IS_C_CONTIGUOUS(array) ||
-      PyArray_ISBYTESWAPPED(array)) {
+      PyArray_ISBYTESWAPPED(array) || PyDataType_METADATA(PyArray_DESCR(array)) != nullptr) {
     return std::nullopt;
   }
   const Shape shape({PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array))});
@@ -111,13 +111,16 @@ std::byte* numpy_data(nb::handle array) {
   return static_cast<std::byte*>(PyArray_DATA(as_array(array)));
 }
 
-nb::handle seal(nb::handle view) {
+nb::handle sole_views_owner(nb::handle view) {
   // NumPy makes the base of every view, however derived, the first array of the chain.
   const nb::handle first = PyArray_Check(view.ptr()) ? PyArray_BASE(as_array(view)) : nullptr;
   if (!first.is_valid() || !PyArray_Check(first.ptr()) || Py_REFCNT(first.ptr()) != 1) return {};
-  PyArray_CLEARFLAGS(as_array(view), NPY_ARRAY_WRITEABLE);
-  PyArray_CLEARFLAGS(as_array(first), NPY_ARRAY_WRITEABLE);
   return PyArray_BASE(as_array(first));
+}
+
+void make_read_only(nb::handle view) {
+  PyArray_CLEARFLAGS(as_array(view), NPY_ARRAY_WRITEABLE);
+  PyArray_CLEARFLAGS(as_array(PyArray_BASE(as_array(view))), NPY_ARRAY_WRITEABLE);
 }
 
 Shape with_rows(const Shape& shape, std::size_t rows) {
@@ -142,7 +145,8 @@ void bind_arrays(nb::module_& module) {
           "__init__",
           [](HeldTensor* self, std::string_view dtype, const std::vector<std::int64_t>& shape,
              nb::object data) { new (self) HeldTensor(make_raw(dtype, shape, std::move(data))); },
-          "dtype"_a, "shape"_a, "data"_a);
+          "dtype"_a, "shape"_a, "data"_a)
+      .def_prop_ro("data", [](const HeldTensor& held) { return held.owner; });
   module.def("import_dlpack", &import_dlpack, "source"_a);
 }
 

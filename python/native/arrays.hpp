@@ -29,9 +29,15 @@ nb::object numpy_view(DType dtype, std::span<const std::int64_t> dims, const voi
                       nb::handle owner, bool writable);
 nb::object numpy_empty(DType dtype, std::span<const std::int64_t> dims);
 std::byte* numpy_data(nb::handle array);
-/// Makes a view of an array that numpy_view() gave read-only, and returns that array's owner; but
-/// if there are other views of it, does nothing and returns null.
-nb::handle seal(nb::handle view);
+/// If this is the only view of an array that numpy_view() gave, that array's owner. Otherwise null.
+nb::handle sole_views_owner(nb::handle view);
+/// For such a view, in a way that NumPy will not undo.
+void make_read_only(nb::handle view);
+
+/// Of a tensor that hold_torch() took: whether its strides are those of a new one of its shape, on
+/// axes of one element too; and the tensor that it is a view of, or null.
+bool has_usual_strides(nb::handle tensor, const Shape& shape);
+const void* viewed_tensor(nb::handle tensor);
 
 /// Nothing until Python code has called use_torch(), or if torch has no such NumPy dtype.
 std::optional<nb::object> torch_view(DType dtype, nb::handle array);

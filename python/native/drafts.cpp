@@ -4,12 +4,12 @@
 
 namespace ringfeed::python {
 
-nb::object Drafts::lend(std::unique_ptr<detail::Draft> draft, std::size_t size) {
+nb::object Drafts::lend(detail::Draft draft, std::size_t size) {
   std::erase_if(lent_, [](const auto& memory) { return memory.expired(); });
   const auto memory = std::make_shared<LaneMemory>(LaneMemory{std::move(draft), size});
   lent_.push_back(memory);
   const auto length = static_cast<std::int64_t>(size);
-  return numpy_view(DType::uint8, {&length, 1}, memory->draft->data(),
+  return numpy_view(DType::uint8, {&length, 1}, memory->draft.data(),
                     nb::cast(LaneMemoryOwner{memory}), true);
 }
 
@@ -17,7 +17,7 @@ void Drafts::claim(Packer& packer) {
   for (const auto& lent : lent_) {
     const std::shared_ptr<LaneMemory> memory = lent.lock();
     if (!memory) continue;
-    const auto start = reinterpret_cast<std::uintptr_t>(memory->draft->data());
+    const auto start = reinterpret_cast<std::uintptr_t>(memory->draft.data());
     for (std::size_t index = 0; index < packer.tensors().size(); ++index) {
       const auto data = reinterpret_cast<std::uintptr_t>(packer.tensors()[index].bytes().data());
       if (data - start >= memory->size) continue;
@@ -30,7 +30,9 @@ void Drafts::claim(Packer& packer) {
 std::span<const detail::Draft* const> Drafts::spent() {
   spent_.clear();
   for (const auto& memory : claimed_) {
-    if (memory->sealed || memory.use_count() == 1) spent_.push_back(memory->draft.get());
+    if ((memory->sealed || memory.use_count() == 1) && writer_.can_commit(memory->draft)) {
+      spent_.push_back(&memory->draft);
+    }
   }
   return spent_;
 }
@@ -46,12 +48,10 @@ std::size_t Drafts::spent_bytes(const Packer& packer) const {
   return bytes;
 }
 
-void Drafts::settle(bool sent) noexcept {
-  if (sent && !spent_.empty()) {
-    std::erase_if(lent_, [&](const std::weak_ptr<LaneMemory>& lent) {
-      const std::shared_ptr<LaneMemory> memory = lent.lock();
-      return !memory || std::ranges::count(spent_, memory->draft.get()) != 0;
-    });
+void Drafts::settle() noexcept {
+  for (const auto& memory : claimed_) {
+    writer_.forfeit(memory->draft);
+    std::erase_if(lent_, [&](const auto& lent) { return lent.lock() == memory; });
   }
   spent_.clear();
   claimed_.clear();

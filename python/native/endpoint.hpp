@@ -56,9 +56,8 @@ class Endpoint {
   /// For what is safe without a turn. Null once it is closed.
   State* peek() const { return shared_ ? &shared_->state : nullptr; }
   State& any_thread() const { return open()->state; }
-  bool is_free() const {
-    return shared_ && shared_.local_use_count() == 1 && !shared_->origin.inherited();
-  }
+  bool is_usable() const { return shared_ && !shared_->origin.inherited(); }
+  bool is_free() const { return is_usable() && shared_.local_use_count() == 1; }
 
   void close() {
     if (shared_) std::exchange(shared_, nullptr)->closed = true;

@@ -20,6 +20,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_receiver(module);
   bind_sender(module);
   bind_collate(module);
+  bind_steps(module);
   bind_torch(module);
   bind_watchdog(module);
   module.attr("version") = RINGFEED_VERSION;

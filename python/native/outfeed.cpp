@@ -64,11 +64,11 @@ class PyOutfeed : public SendingEnd<Outfeeding> {
       tensors.push_back(nb::isinstance<OnDevice>(owner) ? nb::cast<const OnDevice&>(owner).view
                                                         : DeviceView(packed.tensors[index]));
     }
-    finished_ = false;
     call(timeout, [&](Outfeed& outfeed, Timeout left) {
       if (stream) outfeed.await_stream(*stream);
       return outfeed.send(DeviceDatasetView{tensors, packed.name, packed.structure}, left);
     });
+    finished_ = false;
   }
 
   void finish(Seconds timeout) {

@@ -12,33 +12,51 @@ constexpr std::size_t most_seen = 64;
 
 }  // namespace
 
-void Packer::pack(nb::handle value, nb::handle reducer) { pack_from(value, reducer, false); }
-void Packer::pack_in_pair(nb::handle value, nb::handle reducer) { pack_from(value, reducer, true); }
-
-void Packer::pack_from(nb::handle value, nb::handle reducer, bool in_pair) {
+void Packer::pack(nb::handle value, nb::handle reducer) {
   reducer_ = reducer;
-  const std::size_t depth = in_pair ? 2 : 1;
-  const auto start = [&] {
-    clear();
-    if (in_pair) structure_.tuple(2);
-  };
-  try {
-    start();
-    put(value, depth);
-  } catch (const TooDeep&) {
-    start();
-    put_reduced(reducer.attr("reduce_deep")(value), depth);
-  }
+  start({});
+  put(value, 1);
   seen_.clear();
 
   // A list of arrays and nothing else goes without a structure. The list and each array take a
   // kind and a count, so a tag or an inner container would make it longer.
   constexpr std::size_t value_bytes = 1 + sizeof(std::uint32_t);
-  plain_list_ = !in_pair && PyList_CheckExact(value.ptr()) &&
+  plain_list_ = PyList_CheckExact(value.ptr()) &&
                 structure_.encoded().size() == (1 + tensors_.size()) * value_bytes;
 }
 
+void Packer::pack_exactly(nb::handle value, nb::handle reducer, nb::handle header) {
+  reducer_ = reducer;
+  start(header);
+  exact_ = true;
+  if (!put(value, 2) || shares_memory()) {
+    start(header);
+    put_reduced(reducer.attr("reduce_whole")(value), 2);
+  }
+  seen_.clear();
+}
+
+void Packer::start(nb::handle header) {
+  clear();
+  if (!header.is_valid()) return;
+  structure_.tuple(nb::len(header) + 2);
+  for (const nb::handle field : nb::borrow<nb::tuple>(header)) put(field, 2);
+}
+
+// Whether any tensors overlap, or are neighbouring parts of one.
+bool Packer::shares_memory() {
+  std::ranges::sort(extents_, {}, &Extent::start);
+  return std::ranges::adjacent_find(extents_, [](const Extent& left, const Extent& right) {
+           const auto distance = static_cast<std::size_t>(right.start - left.start);
+           const bool are_parts = left.viewed != nullptr && left.viewed == right.viewed;
+           return distance < (are_parts ? 4 * (left.size + right.size) : left.size);
+         }) != extents_.end();
+}
+
 void Packer::clear() noexcept {
+  exact_ = plain_list_ = false;
+  extents_.clear();
+  if (!containers_.empty()) containers_.clear();
   structure_.clear();
   tensors_.clear();
   owners_.clear();
@@ -50,11 +68,20 @@ DatasetView Packer::view(std::string_view name) const {
   return {tensors_, name, plain_list_ ? detail::Bytes() : structure_.encoded()};
 }
 
-void Packer::put(nb::handle value, std::size_t depth) {
+bool Packer::put(nb::handle value, std::size_t depth) {
   // One level is left for a tensor's tag.
-  if (depth >= Structure::max_depth) throw TooDeep{};
-  if (put_plain(value) || put_container(value, depth) || put_array(value)) return;
-  put_reduced(reducer_.attr("reduce")(value), depth);
+  if (depth >= Structure::max_depth) {
+    if (exact_) return false;
+    fail(Errc::invalid_argument,
+         "the value is nested over 60 deep, or contains itself; flatten it");
+  }
+  PyObject* const object = value.ptr();
+  if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+    return put_container(value, depth);
+  }
+  if (put_plain(value) || put_array(value)) return true;
+  if (!exact_) put_reduced(reducer_.attr("reduce")(value), depth);
+  return !exact_;
 }
 
 bool Packer::put_plain(nb::handle value) {
@@ -90,7 +117,11 @@ bool Packer::put_container(nb::handle value, std::size_t depth) {
   PyObject* const object = value.ptr();
   const bool is_dict = PyDict_CheckExact(object);
   const bool is_list = PyList_CheckExact(object);
-  if (!is_dict && !is_list && !PyTuple_CheckExact(object)) return false;
+  // Its parent and the caller each have a reference. With another, it may be met again.
+  if (exact_ && (is_dict || is_list) && Py_REFCNT(object) > 2 &&
+      !containers_.insert(object).second) {
+    return false;
+  }
 
   // Packing a value can run Python code, so each is held, and the size is checked again.
   const Py_ssize_t size = is_dict ? PyDict_GET_SIZE(object) : Py_SIZE(object);
@@ -103,13 +134,12 @@ bool Packer::put_container(nb::handle value, std::size_t depth) {
     for (Py_ssize_t place = 0; done < size && PyDict_Next(object, &place, &key, &item) != 0;
          ++done) {
       const nb::object held = nb::borrow(item);
-      put(nb::borrow(key), depth + 1);
-      put(held, depth + 1);
+      if (!put(nb::borrow(key), depth + 1) || !put(held, depth + 1)) return false;
     }
   } else {
     is_list ? structure_.list(count) : structure_.tuple(count);
     for (; done < size && Py_SIZE(object) == size; ++done) {
-      put(nb::borrow(PySequence_Fast_GET_ITEM(object, done)), depth + 1);
+      if (!put(nb::borrow(PySequence_Fast_GET_ITEM(object, done)), depth + 1)) return false;
     }
   }
   if (done != size)
@@ -124,13 +154,21 @@ bool Packer::put_array(nb::handle value) {
     return true;
   }
   std::optional<HeldTensor> held = hold_numpy(value);
-  if (!held) held = hold_torch(value);
+  const void* viewed = nullptr;
+  if (!held && (held = hold_torch(value)) && exact_) {
+    if (!has_usual_strides(value, held->view.shape())) return false;
+    viewed = viewed_tensor(value);
+  }
   if (!held) held = hold_raw(value);
   if (!held) return false;
   const bool from_torch = held->is_torch;
 
+  const detail::Bytes bytes = held->view.bytes();
+  // So that an empty array that comes twice is noticed too.
+  if (exact_) extents_.push_back({bytes.data(), std::max<std::size_t>(bytes.size(), 1), viewed});
+
   const std::size_t index = tensors_.size();
-  tensor_bytes_ += held->view.bytes().size();
+  tensor_bytes_ += bytes.size();
   tensors_.push_back(std::move(held->view));
   owners_.push_back(std::move(held->owner));
   if (from_torch && seen_.size() < most_seen) seen_.push_back({nb::borrow(value), index});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include <ringfeed/codec.hpp>
@@ -13,14 +14,17 @@ inline constexpr std::string_view torch_tag = "torch";
 
 /// Turns a Python value into a structure and the tensors in it. It knows None, bool, int, float,
 /// str, bytes, list, tuple, dict and dense arrays. For all else `reducer.reduce(value)` gives a
-/// tag, which may be empty, and a simpler value; and `reducer.reduce_deep(value)` does for one
-/// nested too deep.
+/// tag, which may be empty, and a simpler value.
 class Packer {
  public:
   /// Packs `value` in place of what was there.
   void pack(nb::handle value, nb::handle reducer);
-  /// The same, as the first of a tuple of two. The caller writes the second to structure().
-  void pack_in_pair(nb::handle value, nb::handle reducer);
+  /// The same, so that it arrives as through a pickle: with its types, layouts and aliases. Unless
+  /// it is a tree of the values above, all of it goes to `reducer.reduce_whole(value)`.
+  ///
+  /// With a `header`, it goes in a tuple: after those fields, and before one that the caller
+  /// writes.
+  void pack_exactly(nb::handle value, nb::handle reducer, nb::handle header);
   void clear() noexcept;
 
   StructureBuilder& structure() { return structure_; }
@@ -33,7 +37,12 @@ class Packer {
   void disown(std::size_t tensor) { owners_[tensor].reset(); }
 
  private:
-  struct TooDeep {};
+  /// Where a tensor lies, and what it is a view of.
+  struct Extent {
+    const std::byte* start;
+    std::size_t size;
+    const void* viewed;
+  };
 
   /// A torch tensor that comes twice, like `labels` that are `input_ids`, is sent once.
   struct Seen {
@@ -41,8 +50,10 @@ class Packer {
     std::size_t tensor;
   };
 
-  void pack_from(nb::handle value, nb::handle reducer, bool in_pair);
-  void put(nb::handle value, std::size_t depth);
+  void start(nb::handle header);
+  bool shares_memory();
+  /// These return false at what cannot be put exactly.
+  bool put(nb::handle value, std::size_t depth);
   bool put_plain(nb::handle value);
   bool put_container(nb::handle value, std::size_t depth);
   bool put_array(nb::handle value);
@@ -54,6 +65,9 @@ class Packer {
   std::vector<TensorView> tensors_;
   std::vector<nb::object> owners_;
   std::vector<Seen> seen_;
+  bool exact_ = false;
+  std::vector<Extent> extents_;
+  std::unordered_set<const PyObject*> containers_;
   std::size_t tensor_bytes_ = 0;
   bool plain_list_ = false;
 };

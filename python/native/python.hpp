@@ -35,6 +35,7 @@ void bind_errors();
 void bind_outfeed(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
+void bind_steps(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_watchdog(nb::module_& module);
 

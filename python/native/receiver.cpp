@@ -20,18 +20,18 @@ class PyReceiver {
              nb::object restorer)
       : endpoint_(name, options, device, drain_options),
         restorer_(std::move(restorer)),
-        handle_(endpoint_.any_thread().visit([](auto& source) { return source.handle(); })),
-        writable_(options.receivers == 1) {}
+        handle_(endpoint_.any_thread().handle()),
+        writable_(!endpoint_.any_thread().is_broadcast()) {}
 
   nb::object receive(Seconds timeout, LaneChoice lane) {
     detail::Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
     require(await(turn, lane, deadline));
-    return unpack(*turn);
+    return unpack(*turn, PyExc_Exception);
   }
 
   // For a loop that expects to time out: appends the lane and the value to `inbox`, where an
-  // interruption cannot lose them, or returns false. What unpacking raises takes the value's place.
+  // interruption cannot lose them, or returns false. No dataset is ever dropped.
   // `lane` is only a preference, as a drain gives whatever comes next.
   bool receive_into(nb::handle inbox, Seconds timeout, LaneChoice lane) {
     detail::Deadline deadline(timeout_of(timeout));
@@ -39,15 +39,8 @@ class PyReceiver {
     const Status status = await(turn, turn->drain() != nullptr ? std::nullopt : lane, deadline);
     if (status == Status::empty) return false;
     require(status);
-    const auto append = [&](nb::handle value) {
-      inbox.attr("append")(nb::make_tuple(last_lane_, value));
-    };
-    try {
-      append(unpack(*turn));
-    } catch (const nb::python_error& error) {
-      append(error.value());
-      if (!error.matches(PyExc_Exception)) throw;
-    }
+    const nb::object value = unpack(*turn, nullptr);
+    inbox.attr("append")(nb::make_tuple(last_lane_, value));
     return true;
   }
 
@@ -58,24 +51,24 @@ class PyReceiver {
     }
     detail::Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    turn->on_host("receive_many");
+    detail::HostReceiver& host = turn->on_host("receive_many");
     require(await(turn, std::nullopt, deadline));
 
-    // Datasets keep their memory from one call to the next.
-    std::int64_t count = 0;
-    const auto taken = [&] { return std::span(gathered_).first(static_cast<std::size_t>(count)); };
-    const detail::ScopeExit let_go([&] { std::ranges::for_each(taken(), &Dataset::clear); });
+    // However this ends, what has been gathered and is not returned goes back.
+    std::size_t count = 0;
+    std::size_t used = 0;
+    const detail::ScopeExit put_back([&] {
+      while (count > used) host.put_back(std::move(gathered_[--count]));
+      for (Dataset& dataset : std::span(gathered_).first(used)) dataset.clear();
+    });
     detail::Deadline at_once(no_wait);
     do {
-      if (count == std::ssize(gathered_)) gathered_.emplace_back();
-      std::swap(gathered_[static_cast<std::size_t>(count++)], turn->dataset);
-    } while (count < most && await_alike(turn, count < at_least ? deadline : at_once));
-
-    const nb::object lanes = numpy_empty(DType::int64, {&count, 1});
-    std::ranges::transform(taken(), reinterpret_cast<std::int64_t*>(numpy_data(lanes)),
-                           &Dataset::lane);
-    note(taken().back());
-    return nb::make_tuple(stack(taken(), restorer_), lanes);
+      // Datasets keep their memory from one call to the next.
+      if (count == gathered_.size()) gathered_.emplace_back();
+      std::swap(gathered_[count++], turn->dataset);
+    } while (std::cmp_less(count, most) &&
+             await_alike(turn, host, std::cmp_less(count, at_least) ? deadline : at_once));
+    return stack_leading(count, used);
   }
 
   template <auto method>
@@ -85,11 +78,11 @@ class PyReceiver {
   }
 
   void stop() const {
-    if (Receiving* const receiving = endpoint_.peek())
-      receiving->visit([](auto& source) { source.stop(); });
+    if (Receiving* const receiving = endpoint_.peek()) receiving->stop();
   }
 
-  void close() {
+  void close(bool failed) {
+    if (failed && endpoint_.peek() != nullptr) endpoint_.peek()->leave_to_successor();
     final_stats_ = stats();
     endpoint_.close();
   }
@@ -97,8 +90,7 @@ class PyReceiver {
   nb::dict stats() const {
     Receiving* const receiving = endpoint_.peek();
     if (receiving == nullptr) return nb::borrow<nb::dict>(final_stats_.attr("copy")());
-    const auto totals =
-        receiving->visit([](auto& source) -> ReceiverStats { return source.stats(); });
+    const ReceiverStats totals = receiving->stats();
     nb::dict result;
     result["datasets"] = totals.datasets;
     result["ring_bytes"] = totals.ring_bytes;
@@ -116,6 +108,7 @@ class PyReceiver {
   }
 
   const std::string& handle() const { return handle_; }
+  bool has_ended() const { return has_ended_; }
   bool closed() const { return endpoint_.peek() == nullptr; }
   LaneChoice last_lane() const { return last_lane_; }
   std::optional<std::uint64_t> last_sequence() const { return last_sequence_; }
@@ -129,36 +122,73 @@ class PyReceiver {
     return turn.without_gil([&] { return turn->receive(lane, time_left(deadline)); });
   }
 
-  // Whatever else comes is kept for the next call, even Ctrl-C, so that nothing gathered is lost.
-  bool await_alike(const Turn& turn, detail::Deadline& deadline) {
-    try {
-      const Status status = await(turn, std::nullopt, deadline);
-      if (status == Status::ok && can_stack(gathered_.front(), turn->dataset)) return true;
-      if (status != Status::empty) turn->put_back(status);
-    } catch (const std::exception&) {
-      turn->put_back(Status::end, std::current_exception());
-    }
-    return false;
+  bool await_alike(const Turn& turn, detail::HostReceiver& host, detail::Deadline& deadline) {
+    using More = detail::HostReceiver::More;
+    const detail::HostReceiver::Filter alike = [this](const Dataset& other) {
+      return can_stack(gathered_.front(), other);
+    };
+    turn->dataset.clear();
+    const More more = host.receive_more(turn->dataset, no_wait, alike);
+    if (more != More::none_yet || !deadline.may_wait()) return more == More::taken;
+    return turn.without_gil([&] {
+      return host.receive_more(turn->dataset, time_left(deadline), alike) == More::taken;
+    });
   }
 
-  static void require(Status status) {
+  // Stacks the first `count` of those gathered, or as many as come before a bad one. A bad one that
+  // is first is dropped, with its error. Sets `used` to how many are done with.
+  nb::tuple stack_leading(std::size_t count, std::size_t& used) {
+    for (std::size_t culprit = 0;; count = culprit) {
+      const auto datasets = std::span(gathered_).first(count);
+      try {
+        const std::int64_t size = std::ssize(datasets);
+        const nb::object lanes = numpy_empty(DType::int64, {&size, 1});
+        std::ranges::transform(datasets, reinterpret_cast<std::int64_t*>(numpy_data(lanes)),
+                               &Dataset::lane);
+        nb::tuple result = nb::make_tuple(stack(datasets, restorer_, culprit), lanes);
+        note(datasets.back());
+        used = count;
+        return result;
+      } catch (const std::exception& error) {
+        if (!is_datasets_fault(error, PyExc_Exception)) throw;
+        if (culprit != 0) continue;
+        note(datasets.front());
+        used = 1;
+        throw;
+      }
+    }
+  }
+
+  // Otherwise it is an interruption, or a lack of memory.
+  static bool is_datasets_fault(const std::exception& error, nb::handle faults) {
+    if (!faults.is_valid()) return false;
+    const auto* const raised = dynamic_cast<const nb::python_error*>(&error);
+    if (raised == nullptr) return dynamic_cast<const Error*>(&error) != nullptr;
+    return raised->matches(faults) && !raised->matches(PyExc_MemoryError);
+  }
+
+  void require(Status status) {
     if (status == Status::empty) raise_timeout("nothing arrived in time");
-    if (status != Status::end) return;
-    PyErr_SetString(nb::module_::import_("ringfeed._errors").attr("EndOfSequence").ptr(),
-                    "the epoch has ended");
+    has_ended_ = status == Status::end;
+    if (!has_ended_) return;
+    PyErr_SetString(end_of_sequence_.ptr(), "the epoch has ended");
     throw nb::python_error();
   }
 
-  nb::object unpack(Receiving& receiving) {
-    return receiving.drain() != nullptr ? unpack(receiving.device_dataset)
-                                        : unpack(receiving.dataset);
-  }
-
-  template <class AnyDataset>
-  nb::object unpack(AnyDataset& dataset) {
-    const detail::ScopeExit let_go([&] { dataset.clear(); });
-    note(dataset);
-    return Unpacker(restorer_, writable_).unpack(dataset, dataset.structure());
+  // The dataset is dropped if that raises one of `faults`, and otherwise left for the next call.
+  nb::object unpack(Receiving& receiving, nb::handle faults) {
+    const auto unpack_from = [&](auto& dataset) {
+      const detail::ScopeExit let_go([&] { dataset.clear(); });
+      note(dataset);
+      try {
+        return Unpacker(restorer_, writable_).unpack(dataset, dataset.structure());
+      } catch (const std::exception& error) {
+        if (!is_datasets_fault(error, faults)) receiving.put_back();
+        throw;
+      }
+    };
+    return receiving.drain() != nullptr ? unpack_from(receiving.device_dataset)
+                                        : unpack_from(receiving.dataset);
   }
 
   template <class AnyDataset>
@@ -171,7 +201,9 @@ class PyReceiver {
   Endpoint<Receiving> endpoint_;
   nb::object restorer_;
   std::string handle_;
+  nb::object end_of_sequence_ = nb::module_::import_("ringfeed._errors").attr("EndOfSequence");
   bool writable_;
+  bool has_ended_ = false;
   std::vector<Dataset> gathered_;
   LaneChoice last_lane_;
   std::optional<std::uint64_t> last_sequence_;
@@ -194,7 +226,8 @@ void bind_receiver(nb::module_& module) {
       .def_rw("max_senders", &ReceiverOptions::max_senders)
       .def_rw("mode", &ReceiverOptions::mode)
       .def_rw("receivers", &ReceiverOptions::receivers)
-      .def_rw("take_over", &ReceiverOptions::take_over);
+      .def_rw("take_over", &ReceiverOptions::take_over)
+      .def_rw("trust_owner", &ReceiverOptions::trust_owner);
 
   nb::class_<DrainOptions>(module, "DrainOptions")
       .def(nb::init<>())
@@ -238,7 +271,8 @@ void bind_receiver(nb::module_& module) {
       .def("_receive_into", &PyReceiver::receive_into, "inbox"_a, "timeout"_a.none(),
            "lane"_a.none())
       .def("_stats", &PyReceiver::stats)
-      .def("_close", &PyReceiver::close);
+      .def_prop_ro("_has_ended", &PyReceiver::has_ended)
+      .def("_close", &PyReceiver::close, "failed"_a);
 }
 
 }  // namespace ringfeed::python

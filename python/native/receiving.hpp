@@ -1,15 +1,14 @@
 #pragma once
 
-#include <exception>
-#include <variant>
+#include <optional>
 
 #include <ringfeed/drain.hpp>
 
-#include "ready_flag.hpp"
+#include "host_receiver.hpp"
 
 namespace ringfeed::python {
 
-/// A Receiver or a Drain, and what receive_many() has taken from it too soon.
+/// A receiver on the host or a Drain, and the dataset that it last gave.
 class Receiving {
  public:
   static constexpr const char* noun = "receiver";
@@ -20,34 +19,30 @@ class Receiving {
 
   /// Fills `dataset` or `device_dataset`. It may be called without the GIL.
   Status receive(std::optional<std::uint32_t> lane, Timeout timeout);
-  /// Makes the next receive() give `dataset` again, or `end`, or throw.
-  void put_back(Status status, std::exception_ptr error = nullptr);
+  /// Makes the next receive() give that again.
+  void put_back();
 
-  int fileno();
-  std::size_t size() { return on_host("size").size() + (held_ == Status::ok ? 1 : 0); }
-  std::size_t clear();
-
-  Receiver& on_host(const char* call);
-  const Drain* drain() const { return std::get_if<Drain>(&source_); }
-
-  template <class Call>
-  decltype(auto) visit(Call call) {
-    return std::visit(call, source_);
+  int fileno() { return drain_ ? drain_->fileno() : host_->fileno(); }
+  std::size_t size() { return on_host("size").size(); }
+  std::size_t clear() { return on_host("clear").clear(); }
+  void stop() { drain_ ? drain_->stop() : host_->inbox().reader().stop(); }
+  std::string handle() { return drain_ ? drain_->handle() : host_->inbox().reader().handle(); }
+  ReceiverStats stats() { return drain_ ? drain_->stats() : host_->inbox().stats(); }
+  bool is_broadcast() { return host_ && host_->inbox().reader().geometry().seats > 1; }
+  void leave_to_successor() {
+    if (host_) host_->leave_to_successor();
   }
+
+  detail::HostReceiver& on_host(const char* call);
+  const Drain* drain() const { return drain_ ? &*drain_ : nullptr; }
 
   Dataset dataset;
   DeviceDataset device_dataset;
 
  private:
-  void forget_held();
-
-  std::variant<Receiver, Drain> source_;
-  Status held_ = Status::empty;
-  Dataset held_dataset_;
-  std::exception_ptr held_error_;
-  // Readable while either the source's descriptor or the flag is.
-  detail::Descriptor either_;
-  std::optional<detail::ReadyFlag> holding_;
+  std::optional<detail::HostReceiver> host_;
+  std::optional<Drain> drain_;
+  std::optional<DeviceDataset> put_back_;
 };
 
 }  // namespace ringfeed::python

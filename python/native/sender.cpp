@@ -24,26 +24,33 @@ struct Sending {
   void abort(std::string_view reason) noexcept { outbox.abort(reason); }
 
   detail::Outbox outbox;
-  Drafts drafts;
+  Drafts drafts{outbox.writer()};
 };
 
 class PySender : public SendingEnd<Sending> {
  public:
   PySender(std::string_view channel, std::optional<std::uint32_t> lane, Seconds timeout,
-           Seconds await_restart, nb::object reducer)
+           Seconds await_restart, nb::object reducer, bool exact)
       : SendingEnd(channel, SenderOptions{.lane = lane,
                                           .timeout = timeout_of(timeout),
                                           .await_restart = timeout_of(await_restart)}),
         reducer_(std::move(reducer)),
+        exact_(exact),
         lane_(endpoint_.any_thread().outbox.writer().lane()) {}
 
   void send(nb::object value, Seconds timeout, Name name) {
-    send_last_reference(std::move(value), timeout, name, false);
+    send_last_reference(std::move(value), timeout, name, {});
   }
 
-  // `holder` is a list of one value, which is taken out of it.
-  void give(const nb::list& holder, Seconds timeout, Name name, bool counted) {
-    send_last_reference(holder.attr("pop")(), timeout, name, counted);
+  // Sends the fields of `header`, then the one value in `holder`, which is taken out of it, and
+  // then how many of its bytes had to be copied.
+  void give(const nb::tuple& header, const nb::list& holder) {
+    send_last_reference(holder.attr("pop")(), std::nullopt, std::nullopt, header);
+  }
+
+  // Says that an array from draft() will not be sent, though it may be kept.
+  void forfeit(const LaneMemoryOwner& owner) {
+    if (endpoint_.is_usable()) endpoint_.peek()->outbox.writer().forfeit(owner.memory->draft);
   }
 
   // Bytes in the lane, or None if they are better on the heap or there is no room. It never waits.
@@ -51,13 +58,13 @@ class PySender : public SendingEnd<Sending> {
     if (size < detail::large_tensor || !endpoint_.is_free()) return nb::none();
     Deadline at_once(no_wait);
     const Turn turn(endpoint_, at_once);
-    std::unique_ptr<detail::Draft> block;
+    std::optional<detail::Draft> block;
     try {
       block = turn->outbox.writer().draft(size);
     } catch (const Error& error) {
       if (error.code() != Errc::out_of_shared_memory && error.code() != Errc::system) throw;
     }
-    return block ? turn->drafts.lend(std::move(block), size) : nb::none();
+    return block ? turn->drafts.lend(std::move(*block), size) : nb::none();
   }
 
   // Waits until the lane could take tensors of these sizes.
@@ -111,9 +118,8 @@ class PySender : public SendingEnd<Sending> {
   std::uint32_t lane() const { return lane_; }
 
  private:
-  // What lies in drafts that no one refers to once `value` is dropped is not copied. With
-  // `counted`, the value goes in a pair with the number of bytes that were.
-  void send_last_reference(nb::object value, Seconds timeout, Name name, bool counted) {
+  // What lies in drafts that no one refers to once `value` is dropped is not copied.
+  void send_last_reference(nb::object value, Seconds timeout, Name name, nb::handle header) {
     // Packing runs Python code, which may come back here, so the packer is taken out for the call.
     std::unique_ptr<Packer> packer =
         spare_packer_ ? std::move(spare_packer_) : std::make_unique<Packer>();
@@ -121,28 +127,27 @@ class PySender : public SendingEnd<Sending> {
       packer->clear();
       spare_packer_ = std::move(packer);
     });
-    counted ? packer->pack_in_pair(value, reducer_) : packer->pack(value, reducer_);
+    exact_ ? packer->pack_exactly(value, reducer_, header) : packer->pack(value, reducer_);
 
     Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    bool sent = false;
-    const detail::ScopeExit settle([&] { turn->drafts.settle(sent); });
+    const detail::ScopeExit settle([&] { turn->drafts.settle(); });
     turn->drafts.claim(*packer);
     value.reset();
     const auto spent = turn->drafts.spent();
     const std::size_t copied = packer->tensor_bytes() - turn->drafts.spent_bytes(*packer);
-    if (counted) packer->structure().integer(static_cast<std::int64_t>(copied));
+    if (header.is_valid()) packer->structure().integer(static_cast<std::int64_t>(copied));
 
-    finished_ = false;
     const DatasetView dataset = packer->view(name.value_or(""));
     const bool is_quick =
         dataset.tensors.size() <= quick_tensors &&
         packer->tensor_bytes() + dataset.structure.size() + dataset.name.size() <= quick_bytes;
     Deadline at_once(no_wait);
-    sent =
+    const bool sent =
         (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
         turn.without_gil([&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
     if (!sent) raise_full();
+    finished_ = false;
     last_bytes_ = 0;
     for (const TensorView& tensor : dataset.tensors) {
       if (tensor.bytes().size() >= detail::large_tensor) last_bytes_ += tensor.bytes().size();
@@ -150,26 +155,42 @@ class PySender : public SendingEnd<Sending> {
   }
 
   nb::object reducer_;
+  bool exact_;
   std::unique_ptr<Packer> spare_packer_;
   std::uint32_t lane_;
   std::size_t last_bytes_ = 0;  // Of the last dataset's large tensors.
 };
 
-bool seal_array(nb::handle array) {
-  const nb::handle owner = seal(array);
-  if (!owner.is_valid() || !nb::isinstance<LaneMemoryOwner>(owner)) return false;
-  return nb::cast<LaneMemoryOwner&>(owner).memory->sealed = true;
+// Makes the reserved arrays in a dict or a list read-only. Anything that refers to one may be a
+// torch tensor or a memoryview, which could still write, so only those that nothing does are spent.
+void seal_arrays(nb::handle batch) {
+  const auto seal_array = [](nb::handle array) {
+    const nb::handle owner = sole_views_owner(array);
+    if (!owner.is_valid() || !nb::isinstance<LaneMemoryOwner>(owner)) return;
+    make_read_only(array);
+    nb::cast<LaneMemoryOwner&>(owner).memory->sealed = Py_REFCNT(array.ptr()) == 1;
+  };
+  PyObject* value = nullptr;
+  for (Py_ssize_t place = 0;
+       PyDict_Check(batch.ptr()) && PyDict_Next(batch.ptr(), &place, nullptr, &value) != 0;) {
+    seal_array(value);
+  }
+  for (Py_ssize_t nth = 0; PyList_Check(batch.ptr()) && nth < PyList_GET_SIZE(batch.ptr()); ++nth) {
+    seal_array(PyList_GET_ITEM(batch.ptr(), nth));
+  }
 }
 
 }  // namespace
 
 void bind_sender(nb::module_& module) {
   [[maybe_unused]] const nb::class_<LaneMemoryOwner> base_of_arrays(module, "LaneMemory");
-  module.def("seal", &seal_array, "array"_a);
+  module.def("seal", &seal_arrays, "batch"_a);
 
   PySender::bind_leaving(nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable()))
-      .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object>(),
-           "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a)
+      .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object,
+                    bool>(),
+           "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a,
+           "exact"_a)
       .def("send", &PySender::send, "value"_a.none(), "timeout"_a = nb::none(), nb::kw_only(),
            "name"_a = nb::none(),
            "Copies in one dataset: an array, or lists, tuples and dicts of arrays and plain "
@@ -183,7 +204,8 @@ void bind_sender(nb::module_& module) {
            "For each receiver, one of \"awaited\", \"reading\", \"closed\" or \"died\", and its "
            "pid.")
       .def_prop_ro("lane", &PySender::lane, "The lane that it sends in.")
-      .def("_give", &PySender::give, "holder"_a, "timeout"_a.none(), "name"_a.none(), "counted"_a)
+      .def("_give", &PySender::give, "header"_a, "holder"_a)
+      .def("_forfeit", &PySender::forfeit, "memory"_a)
       .def("_draft", &PySender::draft, "size"_a)
       .def("_await_room", &PySender::await_room, "sizes"_a, "timeout"_a.none())
       .def("_await_reuse", &PySender::await_reuse, "ahead"_a);

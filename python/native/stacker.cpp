@@ -42,23 +42,58 @@ struct Comparison {
     if (left.kind() == Kind::tensor) return same_spec(first[left.tensor()], other[right.tensor()]);
     if (left.size() != right.size()) return false;
     const Column lefts = left.children();
-    const Column rights = right.children();
-    for (std::size_t nth = 0; nth < lefts.size(); ++nth) {
-      const bool is_key = left.kind() == Kind::dict && nth % 2 == 0;
-      if (!(is_key ? same_bytes(lefts[nth], rights[nth]) : alike(lefts[nth], rights[nth])))
-        return false;
+    Column rights = right.children();
+    const bool is_dict = left.kind() == Kind::dict;
+    if (is_dict && !sort_like(lefts, rights)) return false;
+    for (std::size_t nth = is_dict ? 1 : 0; nth < lefts.size(); nth += is_dict ? 2 : 1) {
+      if (!alike(lefts[nth], rights[nth])) return false;
     }
     return true;
+  }
+
+  /// Puts the keys and values of one dict in the order of another's, if they have the same keys.
+  bool sort_like(const Column& lefts, Column& rights) const {
+    for (std::size_t key = 0; key < lefts.size(); key += 2) {
+      std::size_t match = key;
+      while (match < rights.size() && !equal(lefts[key], rights[match])) match += 2;
+      if (match == rights.size()) return false;
+      std::swap(rights[key], rights[match]);
+      std::swap(rights[key + 1], rights[match + 1]);
+    }
+    return true;
+  }
+
+  // Not by their bytes alone, as a key may hold a tensor: a NumPy integer does.
+  bool equal(const Structure& left, const Structure& right) const {
+    if (left.kind() != right.kind() || left.tag() != right.tag()) return false;
+    if (left.kind() == Kind::tagged)
+      return equal(Unpacker::inside_tag(left), Unpacker::inside_tag(right));
+    if (left.kind() == Kind::tensor) {
+      const Tensor& ours = first[left.tensor()];
+      const Tensor& theirs = other[right.tensor()];
+      return same_spec(ours, theirs) && std::ranges::equal(ours.bytes(), theirs.bytes());
+    }
+    if (!is_container(left.kind())) return same_bytes(left, right);
+    return std::ranges::equal(
+        left.children(), right.children(),
+        [this](const auto& ours, const auto& theirs) { return equal(ours, theirs); });
   }
 
   const Dataset& first;
   const Dataset& other;
 };
 
+// Only a scalar, or something inside a pickle, can be a key. A torch tensor hashes by identity.
+bool may_have_tensor_keys(const Dataset& dataset) {
+  return std::ranges::any_of(dataset,
+                             [](const Tensor& tensor) { return tensor.shape().size() == 0; }) ||
+         detail::as_text(dataset.structure()->encoded()).find("pickle") != std::string_view::npos;
+}
+
 class Stacker {
  public:
-  Stacker(std::span<const Dataset> datasets, nb::handle restorer)
-      : datasets_(datasets), unpacker_(restorer, true) {}
+  Stacker(std::span<const Dataset> datasets, nb::handle restorer, std::size_t& culprit)
+      : datasets_(datasets), restorer_(restorer), unpacker_(restorer, true), culprit_(culprit) {}
 
   nb::object all() {
     if (!datasets_[0].structure()) {
@@ -87,9 +122,12 @@ class Stacker {
       return unpacker_.restore(first.tag(), values(inner));
     }
     std::vector<Column> columns(first.children().size());
-    for (const Structure& node : column) {
-      auto place = columns.begin();
-      for (const Structure& child : node.children()) (place++)->push_back(child);
+    const Column firsts = first.children();
+    for (std::size_t row = 0; row < column.size(); ++row) {
+      Column children = column[row].children();
+      if (first.kind() == Kind::dict)
+        Comparison{datasets_[0], datasets_[row]}.sort_like(firsts, children);
+      for (std::size_t nth = 0; nth < children.size(); ++nth) columns[nth].push_back(children[nth]);
     }
     return Unpacker::container(first.kind(), columns.size(), [&](std::size_t nth) {
       return first.kind() == Kind::dict && nth % 2 == 0 ? one(columns[nth], 0)
@@ -125,7 +163,11 @@ class Stacker {
     };
     if (all_are(Kind::boolean)) return numbers<bool>(column, &Structure::boolean);
     if (all_are(Kind::integer)) return numbers<std::int64_t>(column, &Structure::integer);
-    if (all_are(Kind::integer, Kind::real)) {
+    const auto would_round = [](const Structure& node) {
+      constexpr std::int64_t exact = std::int64_t{1} << 53U;
+      return node.kind() == Kind::integer && (node.integer() > exact || node.integer() < -exact);
+    };
+    if (all_are(Kind::integer, Kind::real) && std::ranges::none_of(column, would_round)) {
       return numbers<double>(column, [](const Structure& node) {
         return node.kind() == Kind::real ? node.real() : static_cast<double>(node.integer());
       });
@@ -134,7 +176,7 @@ class Stacker {
                                                 [&](std::size_t row) { return one(column, row); });
     const bool has_scalar = std::ranges::any_of(
         column, [](const Structure& node) { return node.tag() == "numpy.scalar"; });
-    return has_scalar ? nb::module_::import_("numpy").attr("array")(list) : list;
+    return has_scalar ? restorer_.attr("stack_scalars")(list) : list;
   }
 
   template <class T, class Read>
@@ -146,13 +188,18 @@ class Stacker {
   }
 
   nb::object one(const Column& column, std::size_t row) {
-    return unpacker_.value(column[row], [&](std::size_t index, bool as_torch) {
+    culprit_ = row;
+    nb::object value = unpacker_.value(column[row], [&](std::size_t index, bool as_torch) {
       return unpacker_.make(datasets_[row][index], as_torch);
     });
+    culprit_ = 0;  // What fails elsewhere is wrong in all of them.
+    return value;
   }
 
   std::span<const Dataset> datasets_;
+  nb::handle restorer_;
   Unpacker unpacker_;
+  std::size_t& culprit_;
 };
 
 }  // namespace
@@ -161,13 +208,15 @@ bool can_stack(const Dataset& first, const Dataset& other) {
   const std::optional<Structure>& left = first.structure();
   const std::optional<Structure>& right = other.structure();
   if (left.has_value() != right.has_value()) return false;
-  if ((!left || same_bytes(*left, *right)) && std::ranges::equal(first, other, same_spec))
+  if ((!left || (same_bytes(*left, *right) && !may_have_tensor_keys(first))) &&
+      std::ranges::equal(first, other, same_spec))
     return true;
   return left && Comparison{first, other}.alike(*left, *right);
 }
 
-nb::object stack(std::span<const Dataset> datasets, nb::handle restorer) {
-  return Stacker(datasets, restorer).all();
+nb::object stack(std::span<const Dataset> datasets, nb::handle restorer, std::size_t& culprit) {
+  culprit = 0;
+  return Stacker(datasets, restorer, culprit).all();
 }
 
 }  // namespace ringfeed::python

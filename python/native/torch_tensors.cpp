@@ -24,10 +24,15 @@ struct {
   nb::handle requires_grad;
   nb::handle is_neg;
   nb::handle is_conj;
+  nb::handle dtype;
+  nb::handle base;
+  std::array<nb::handle, 2> byte_dtypes;
   const ExchangeApi* exchange = nullptr;
 } torch;
 
-void use_torch(nb::object tensor_type, nb::object to_dlpack, nb::object from_numpy) {
+void use_torch(nb::handle module, nb::object to_dlpack) {
+  const auto attribute = [&](const char* name) { return nb::getattr(module, name).release(); };
+  const nb::handle tensor_type = attribute("Tensor");
   const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
   constexpr const char* capsule_name = "dlpack_exchange_api";
   const auto* const exchange =
@@ -36,12 +41,15 @@ void use_torch(nb::object tensor_type, nb::object to_dlpack, nb::object from_num
                                           : nullptr);
   const bool is_usable =
       exchange != nullptr && exchange->major_version == 1 && exchange->describe != nullptr;
-  torch = {tensor_type.release(),
+  torch = {tensor_type,
            to_dlpack.release(),
-           from_numpy.release(),
+           attribute("from_numpy"),
            PyUnicode_InternFromString("requires_grad"),
            PyUnicode_InternFromString("is_neg"),
            PyUnicode_InternFromString("is_conj"),
+           PyUnicode_InternFromString("dtype"),
+           PyUnicode_InternFromString("_base"),
+           {attribute("uint8"), attribute("int8")},
            is_usable ? exchange : nullptr};
 }
 
@@ -91,6 +99,11 @@ std::optional<HeldTensor> hold_torch(nb::handle object) {
       !is_row_major(tensor)) {
     return std::nullopt;
   }
+  // torch describes its integers of fewer bits as those of eight.
+  if ((*dtype == DType::uint8 || *dtype == DType::int8) &&
+      !nb::getattr(object, torch.dtype).is(torch.byte_dtypes[*dtype == DType::int8 ? 1 : 0])) {
+    return std::nullopt;
+  }
   const TensorSpec spec{*dtype, Shape({tensor.shape, static_cast<std::size_t>(tensor.ndim)})};
   if (tensor.dtype.code == static_cast<std::uint8_t>(DlpackCode::Complex) &&
       is_true(PyObject_CallMethodNoArgs(object.ptr(), torch.is_conj.ptr()))) {
@@ -101,13 +114,28 @@ std::optional<HeldTensor> hold_torch(nb::handle object) {
   return HeldTensor{{detail::Checked{}, spec.dtype, spec.shape, bytes}, std::move(owner), true};
 }
 
+bool has_usual_strides(nb::handle tensor, const Shape& shape) {
+  if (std::ranges::all_of(shape, [](std::int64_t dim) { return dim > 1; })) return true;
+  const nb::object strides = tensor.attr("stride")();  // DLPack's may have been tidied.
+  std::int64_t step = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) {
+    if (shape[axis] == 0 || nb::cast<std::int64_t>(strides[axis]) != step) return false;
+  }
+  return true;
+}
+
+const void* viewed_tensor(nb::handle tensor) {
+  const nb::object base = nb::getattr(tensor, torch.base);
+  return base.is_none() ? nullptr : base.ptr();
+}
+
 std::optional<nb::object> torch_view(DType dtype, nb::handle array) {
   if (!torch.from_numpy.is_valid() || !numpy_has(dtype)) return std::nullopt;
   return checked(PyObject_CallOneArg(torch.from_numpy.ptr(), array.ptr()));
 }
 
 void bind_torch(nb::module_& module) {
-  module.def("use_torch", &use_torch, "tensor_type"_a, "to_dlpack"_a, "from_numpy"_a);
+  module.def("use_torch", &use_torch, "module"_a, "to_dlpack"_a);
 }
 
 }  // namespace ringfeed::python

@@ -24,15 +24,16 @@ nb::object Unpacker::make(const TensorView& tensor, nb::handle owner, bool as_to
   const DType dtype = tensor.dtype();
   if (dtype == DType::string) return strings_of(tensor, restorer_);
   const detail::Bytes bytes = tensor.bytes();
+  const bool writable = writable_ || as_torch;  // torch has no such flag.
   if (numpy_has(dtype)) {
-    nb::object array = numpy_view(dtype, tensor.shape(), bytes.data(), owner, writable_);
+    nb::object array = numpy_view(dtype, tensor.shape(), bytes.data(), owner, writable);
     if (!as_torch) return array;
     if (std::optional<nb::object> result = torch_view(dtype, array)) return std::move(*result);
   }
   const std::int64_t size = std::ssize(bytes);
   return restorer_.attr("restore_raw")(
       dtype_name(dtype), to_tuple(tensor.shape()),
-      numpy_view(DType::uint8, {&size, 1}, bytes.data(), owner, writable_), as_torch);
+      numpy_view(DType::uint8, {&size, 1}, bytes.data(), owner, writable), as_torch);
 }
 
 nb::object Unpacker::make(const Tensor& tensor, bool as_torch) const {

@@ -45,6 +45,14 @@ def wire_name(dtype: np.dtype[Any]) -> str | None:
     return WIRE_NAMES.get(dtype.name)
 
 
+def is_plain_array(value: Any) -> bool:
+    """Whether nothing but its strides would be lost in a tensor of the wire format."""
+    if type(value) is not np.ndarray:
+        return False
+    dtype = value.dtype
+    return dtype.isnative and dtype.metadata is None and wire_name(dtype) is not None
+
+
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
     """The dtype for a name in the wire format."""
     if name in _NUMPY_NAMES:
@@ -70,6 +78,19 @@ def to_raw(array: Array, name: str, allocate: Allocate | None) -> _native.RawTen
         np.copyto(dense, array)
         array = dense
     return _native.RawTensor(name, array.shape, array)
+
+
+def stack_scalars(scalars: list[Any]) -> Array | list[Any]:
+    """An array, if one dtype holds them all exactly."""
+    are_numbers = all(isinstance(each, int | float | np.number | np.bool_) for each in scalars)
+    if not are_numbers and len({type(each) for each in scalars}) > 1:
+        return scalars
+    array = np.array(scalars)
+    is_rounded = array.dtype.kind in "fc" and any(
+        isinstance(sent, int | np.integer) and int(sent) != got
+        for sent, got in zip(scalars, array.tolist(), strict=True)
+    )
+    return scalars if is_rounded else array
 
 
 def from_raw(name: str, shape: Shape, data: Array) -> Array | PackedTensor:

@@ -104,6 +104,11 @@ def make_error(code: str, message: str, **fields: Any) -> Error:
     return error
 
 
+def is_clean_exit(error: BaseException) -> bool:
+    """Whether it is only a way to leave, like sys.exit(0), and says of no failure."""
+    return isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+
+
 def describe(error: BaseException) -> str:
     """An exception as the reason for an abort."""
     text = "".join(traceback.format_exception_only(error)).strip()

@@ -1,7 +1,6 @@
 """A loader that needs only NumPy."""
 
-import copy
-import itertools
+import dataclasses
 import multiprocessing
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,11 +11,15 @@ import numpy as np
 from ._errors import BadType, BadValue
 from ._loading import state as envelope
 from ._loading import stats
-from ._loading.feed import Feed
-from ._loading.inline import InlineFeed, Mover
+from ._loading.epochs import Crew, Epochs, Running
 from ._loading.numpy_job import NumpyJob
-from ._loading.pool import Options
-from ._options import check_loader_options, count_option
+from ._loading.options import Options, SnapshotInterval
+from ._loading.randomness import Randomness
+from ._loading.sampling import Order, Sampling, in_batches
+from ._loading.source import attribute
+from ._loading.state import State
+from ._loading.step import Step, atomic_method
+from ._options import count_option
 
 _KIND = "ringfeed.Loader"
 _Self = TypeVar("_Self", bound="Loader")
@@ -59,11 +62,11 @@ class Loader:
         multiprocessing_context: Any = None,
         warn_after: float | None = 60.0,
         restart_workers: int = 0,
-        snapshot_every_n_steps: int | None = 1,
+        snapshot_every_n_steps: SnapshotInterval = "auto",
         capacity: int | str | None = None,
     ) -> None:
-        iterable = not (hasattr(source, "__getitem__") and hasattr(source, "__len__"))
-        if iterable and not hasattr(source, "__iter__"):
+        iterable = not (attribute(source, "__getitem__") and attribute(source, "__len__"))
+        if iterable and not attribute(source, "__iter__"):
             raise BadType(f"a {type(source).__name__} can be neither indexed nor iterated over")
         if iterable and shuffle:
             raise BadValue("an iterable source cannot be shuffled here; let it shuffle itself")
@@ -76,7 +79,6 @@ class Loader:
             )
         count_option("num_workers", num_workers)
         count_option("seed", seed, 64)
-        check_loader_options(warn_after, restart_workers, snapshot_every_n_steps, capacity)
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
 
@@ -100,17 +102,16 @@ class Loader:
             persistent=persistent_workers,
             timeout=timeout,
             warn_after=warn_after,
-            restarts=restart_workers,
-            snapshot_interval=snapshot_every_n_steps,
+            restart_workers=restart_workers,
+            snapshot_every_n_steps=snapshot_every_n_steps,
             rank=shard[0],
-            device=device,
+            device=device or None,
+            keeps_layouts=not device,
             capacity=capacity,
         )
         self._shuffle = shuffle
-        self._next_epoch = 0
-        self._latest: _Epoch | None = None
-        self._loaded: dict[str, Any] | None = None
-        self._kept: _Workers | None = None
+        self._epochs = Epochs(Randomness(), next_epoch=0)
+        self._kept: _Batches | None = None
 
     def __len__(self) -> int:
         if self._job.iterable:
@@ -118,18 +119,11 @@ class Loader:
         index, count = self._job.shard
         return _count_batches(len(range(index, len(self._job.dataset), count)), self._job)
 
-    def __iter__(self) -> Iterator[Any]:
-        saved = self._loaded and self._loaded["epoch"]
-        self._loaded = None
-        if saved is not None and not saved["finished"]:
-            return self._begin(saved["number"], saved)
-        if saved is not None and (self._options.persistent or not self._options.workers):
-            self._begin(saved["number"], saved)  # The source's state lives on into the next epoch.
-        return self._begin(self._next_epoch, None)
+    __iter__: Callable[..., Iterator[Any]] = atomic_method("_iter_step")
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch the next iter() is, unless that resumes one."""
-        self._next_epoch = count_option("epoch", epoch, 64) or 0
+        self._epochs.state.fields["next_epoch"] = count_option("epoch", epoch, 64) or 0
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader was made: what it moved, and which side waited for which."""
@@ -137,35 +131,30 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest epoch stands, after the batches that have been taken."""
-        if self._loaded is not None:
-            return copy.deepcopy(self._loaded)
-        if self._options.snapshot_interval is None:
-            raise BadValue("this loader keeps no state; set snapshot_every_n_steps")
-        epoch = self._latest and copy.deepcopy(self._latest.state())
-        return envelope.wrap(
-            _KIND,
-            self._options.workers,
-            next_epoch=self._next_epoch,
-            epoch=epoch,
-            order=self._order(),
-        )
+        fields = self._epochs.describe(bool(self._options.snapshot_every_n_steps))
+        return envelope.wrap(_KIND, self._options.workers, order=self._order(), **fields)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Makes the next iter() go on from there."""
-        envelope.check(state_dict, _KIND, self._options.workers)
-        if state_dict["order"] != self._order():
+        """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
+        if state_dict == {}:
+            return self._epochs.load(None)
+        state = envelope.unwrap(state_dict, _KIND, self._options.workers)
+        saved, own = state["order"], self._order()
+        # Readers that take turns are at different places, which only that batch size joins up.
+        is_batched = saved["batch_size"] is not None and own["batch_size"] is not None
+        size_may_differ = not self._job.iterable or (
+            is_batched and not self._job.readers_take_turns
+        )
+        if saved != (own | {"batch_size": saved["batch_size"]} if size_may_differ else own):
             raise BadValue(
-                f"the state was saved with {state_dict['order']}, and this loader has "
-                f"{self._order()}; make them the same"
+                f"the state was saved with {saved}, and this loader has {own}; make them the same"
             )
-        self.close()
-        self._loaded = copy.deepcopy(state_dict)
-        self._next_epoch = state_dict["next_epoch"]
+        self._kept = None
+        self._epochs.load(state)
 
     def close(self) -> None:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
-        if self._latest is not None:
-            self._latest.feed.close()
+        self._epochs.close()
         self._kept = None
 
     def __enter__(self: _Self) -> _Self:
@@ -184,32 +173,63 @@ class Loader:
             "shard": list(job.shard),
         }
 
-    def _begin(self, number: int, saved: dict[str, Any] | None) -> Iterator[Any]:
-        workers = self._kept
-        if workers is None or workers.feed.closed:
-            workers = _Workers(self._job, self._options, stats.of(self))
-        if self._options.persistent:
-            self._kept = workers
-        drawn = saved["drawn"] if saved else 0
-        self._latest = _Epoch(number, self._batches(number, drawn), drawn, workers.feed)
-        workers.feed.begin(self._latest, number, saved and saved["feed"])
-        self._next_epoch = number + 1
-        return workers
+    def _iter_step(self) -> Step:
+        return self._epochs.iter_step(self._open_iterator)
 
-    def _batches(self, epoch: int, first: int) -> Iterator[Any]:
+    def _open_iterator(self) -> "_Batches":
+        opened: list[_Batches] = []
+
+        def open_epoch(saved: State | None, may_reuse: bool) -> Running:
+            resumed = saved if saved is not None and not saved["finished"] else None
+            next_epoch = self._epochs.state.fields["next_epoch"]
+            number = resumed["number"] if resumed else next_epoch
+            if not (may_reuse and self._kept and not self._kept.crew.workers.closed):
+                self._kept = None
+            batches = self._kept or _Batches(self._make_crew(number))
+            opened.append(batches)
+            self._kept = batches if self._options.persistent and self._options.workers else None
+
+            order = self._order_of(number)
+            sampling = Sampling(order, None)
+            if resumed:
+                scheduler = batches.crew.resume(sampling, resumed)
+            else:
+                lives_on = self._options.persistent or not self._options.workers
+                mark = sampling.begin(iter(order.batches))
+                scheduler = batches.crew.begin(sampling, mark, number, saved if lives_on else None)
+            batches.step = scheduler.next_step
+            return Running(scheduler, {"number": number}, {"next_epoch": number + 1})
+
+        self._epochs.open(self._options, open_epoch)
+        return opened[0]
+
+    def _make_crew(self, epoch: int) -> Crew:
+        job = dataclasses.replace(self._job, first_epoch=epoch)
+        if not self._options.workers:
+            job.start(0)
+        return Crew(job, self._options, stats.of(self))
+
+    def _order_of(self, epoch: int) -> Order:
         job = self._job
         if job.iterable:
-            return itertools.repeat(None)
-        order = np.arange(len(job.dataset))
+            return Order(
+                batches=(), randomness=Randomness(), batch_size=job.batch_size, is_endless=True
+            )
+        indices = np.arange(len(job.dataset))
         if self._shuffle:
             # RandomState's sequence is frozen, so a saved state outlasts an upgrade of NumPy.
             np.random.RandomState(
                 np.random.SeedSequence([job.seed, epoch]).generate_state(4)
-            ).shuffle(order)
-        order = order[job.shard[0] :: job.shard[1]]
+            ).shuffle(indices)
+        samples = indices[job.shard[0] :: job.shard[1]].data  # It gives Python's own integers.
         size = job.batch_size or 1
-        numbers = range(first, _count_batches(len(order), job))
-        return (order[nth * size : (nth + 1) * size].tolist() for nth in numbers)
+        return Order(
+            batches=in_batches(samples, size, job.drop_last),
+            randomness=Randomness(),
+            samples=samples,
+            batch_size=size,
+            drop_last=job.drop_last,
+        )
 
 
 def _count_batches(samples: int, job: NumpyJob) -> int:
@@ -217,49 +237,16 @@ def _count_batches(samples: int, job: NumpyJob) -> int:
     return samples // size if job.drop_last else -(-samples // size)
 
 
-class _Epoch:
-    """Counts the batches that a feed draws."""
-
-    def __init__(
-        self, number: int, batches: Iterator[Any], drawn: int, feed: Feed | InlineFeed
-    ) -> None:
-        self.feed = feed
-        self._number = number
-        self._batches = batches
-        self._drawn = drawn
-
-    def __iter__(self) -> "_Epoch":
-        return self
-
-    def __next__(self) -> Any:
-        indices = next(self._batches)
-        self._drawn += 1
-        return indices
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "number": self._number,
-            "drawn": self._drawn,
-            "finished": self.feed.finished,
-            "feed": self.feed.state(),
-        }
-
-
-class _Workers:
+class _Batches:
     """The iterator. The workers end when it is dropped."""
 
-    def __init__(self, job: NumpyJob, options: Options, totals: stats.Stats) -> None:
-        self.feed: Feed | InlineFeed
-        if options.workers:
-            self.feed = Feed(job, options, totals)
-        else:
-            job = copy.copy(job)
-            job.start(0)
-            self.feed = InlineFeed(job, Mover(options.device) if options.device else None)
-        weakref.finalize(self, self.feed.close)
+    step: Callable[[], Step]
 
-    def __iter__(self) -> "_Workers":
+    def __init__(self, crew: Crew) -> None:
+        self.crew = crew
+        weakref.finalize(self, crew.close)
+
+    def __iter__(self) -> "_Batches":
         return self
 
-    def __next__(self) -> Any:
-        return self.feed.take()
+    __next__ = atomic_method("step")

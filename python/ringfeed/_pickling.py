@@ -1,14 +1,17 @@
 """Pickle, with the arrays inside an object left out, so that they travel as tensors."""
 
 import io
+import os
 import pickle
 import sys
+from multiprocessing import reduction
 from typing import Any
 
-import numpy as np
-
-from . import _arrays
+from . import _arrays, _native
 from ._errors import BadType
+
+_TORCHS_REDUCERS = "torch.multiprocessing.reductions"
+_DESCRIPTOR_MODULES = ("multiprocessing.resource_sharer", "multiprocessing.connection")
 
 
 def _array_at(index: int) -> Any:
@@ -16,26 +19,50 @@ def _array_at(index: int) -> Any:
     raise pickle.UnpicklingError(f"array {index} of this pickle travelled beside it")
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=5)
+def has_reducer_of_users(kind: type) -> bool:
+    reducer = reduction.ForkingPickler._extra_reducers.get(kind)  # type: ignore[attr-defined]
+    return reducer is not None and getattr(reducer, "__module__", "") != _TORCHS_REDUCERS
+
+
+class _Pickler(reduction.ForkingPickler):
+    """multiprocessing's, so that what was registered with it is used."""
+
+    def __init__(self, file: io.BytesIO, exact: bool) -> None:
+        self._exact = exact
+        # What the stock loader's queue uses decides, for one, the byte order of arrays.
+        self._protocol = pickle.DEFAULT_PROTOCOL if exact else 5
+        super().__init__(file, self._protocol)
         self.arrays: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if not self._exact and kind.__module__ in _DESCRIPTOR_MODULES:
+            _refuse_descriptor(value)
+        if kind in self.dispatch_table and has_reducer_of_users(kind):
+            return NotImplemented
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(value, torch.Tensor):
             from . import _torch_values
 
-            if type(value) is not torch.Tensor:
-                return _torch_values.reduce_subclass(value)
-            leave_out = _torch_values.is_carried(value)
-        else:
-            is_array = type(value) is np.ndarray and value.dtype.isnative
-            leave_out = is_array and _arrays.wire_name(value.dtype) is not None
-        if not leave_out:
+            if kind is not torch.Tensor:
+                return _torch_values.reduce_subclass(value, self._protocol)
+            if not _torch_values.is_carried(value, any_dtype=self._exact):
+                return value.__reduce_ex__(self._protocol)
+        elif torch is not None and isinstance(value, torch.UntypedStorage | torch.TypedStorage):
+            return value.__reduce_ex__(self._protocol)  # Not through a shared file.
+        elif kind is not _native.RawTensor and not _arrays.is_plain_array(value):
             return NotImplemented
         self.arrays.append(value)
         return _array_at, (len(self.arrays) - 1,)
+
+
+def _refuse_descriptor(value: Any) -> None:
+    """Only a loader's worker is sure to be there still, and related, when it is asked for one."""
+    if hasattr(value, "detach"):
+        os.close(value.detach())
+    elif not hasattr(value, "fileno"):
+        return
+    raise TypeError("it holds a file descriptor, which means nothing in another process")
 
 
 class _Unpickler(pickle.Unpickler):
@@ -49,9 +76,9 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def dumps(value: Any) -> tuple[bytes, list[Any]]:
+def dumps(value: Any, exact: bool = False) -> tuple[bytes, list[Any]]:
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = _Pickler(file, exact)
     try:
         pickler.dump(value)
     except Exception as error:

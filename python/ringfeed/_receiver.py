@@ -1,11 +1,14 @@
 """The receiving end of a channel."""
 
+import atexit
 import contextlib
+import sys
+import weakref
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from . import _native
-from ._errors import BadType, BadValue, EndOfSequence
+from ._errors import BadType, BadValue, EndOfSequence, is_clean_exit
 from ._options import count_option, size_option
 from ._values import Restorer
 
@@ -27,8 +30,8 @@ class Receiver(_native.Receiver):
         ordered: Takes the lanes strictly in turn, not as their datasets come.
         device: "host", "cuda:0", "opencl:0" or "auto". Arrays then arrive as DeviceTensor.
         allow_pickle: Accepts any Python object, and so lets senders run code here.
-        receivers: Above 1, that many Receivers open the channel, and each gets every dataset,
-            read-only.
+        trust_owner: With `allow_pickle`, joins or takes over a channel of another user's.
+        receivers: Above 1, that many Receivers open the channel, and each gets every dataset.
         max_dataset: The largest dataset that may be sliced and put together again.
         mode: The permissions of the channel's file.
         take_over: Goes on where a receiver of this name died, and does not start afresh.
@@ -37,6 +40,7 @@ class Receiver(_native.Receiver):
     """
 
     _restorer_class = Restorer
+    _expects_successor = False
 
     def __init__(
         self,
@@ -48,6 +52,7 @@ class Receiver(_native.Receiver):
         device: str | None = None,
         *,
         allow_pickle: bool = False,
+        trust_owner: bool = False,
         receivers: int = 1,
         max_senders: int = 256,
         max_dataset: int | str = "16GiB",
@@ -61,6 +66,7 @@ class Receiver(_native.Receiver):
         options = _native.ReceiverOptions()
         options.ordered = bool(ordered)
         options.take_over = bool(take_over)
+        options.trust_owner = bool(trust_owner or not allow_pickle)
         for option, value in {
             "senders": count_option("senders", senders),
             "depth": count_option("depth", depth),
@@ -82,14 +88,13 @@ class Receiver(_native.Receiver):
         self._restorer = self._restorer_class(allow_pickle=allow_pickle)
         self._readable: Readable | None = None
         super().__init__(name or "", options, device and str(device), drain, self._restorer)
+        self._expects_successor = bool(take_over)
+        if name is not None:
+            _named[id(self)] = self
 
     def __iter__(self) -> Iterator[Any]:
         """The datasets of one epoch."""
-        while True:
-            try:
-                yield self.receive()
-            except EndOfSequence:
-                return
+        return _native.EpochIterator(self.receive, EndOfSequence)
 
     async def receive_async(self) -> Any:
         """As receive(), for asyncio. Cancelling it loses nothing."""
@@ -117,18 +122,39 @@ class Receiver(_native.Receiver):
 
     def close(self) -> None:
         """Ends the channel. What has been received stays valid."""
+        self._leave(failed=False)
+
+    def _leave(self, failed: bool) -> None:
         if self._readable is not None:
             self._readable.close()
-        self._close()
+        self._close(failed)
 
     def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None and not isinstance(error, EndOfSequence) and not is_clean_exit(error):
+            self._leave(failed=True)
         self.close()
+
+    def __del__(self) -> None:
+        # An exception that was caught further up cannot be told from a return.
+        if self._expects_successor and not self._has_ended:
+            self._close(True)
 
     def __reduce__(self) -> NoReturn:
         raise BadType("a Receiver cannot go to another process; pass its handle to a Sender there")
+
+
+_named: weakref.WeakValueDictionary[int, Receiver] = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _note_how_the_program_ends() -> None:
+    for receiver in list(_named.values()):
+        receiver._expects_successor = False
+        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+            receiver._leave(failed=True)
 
 
 def broadcast(name: str | None, devices: Sequence[str | None], **options: Any) -> list[Receiver]:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 
 from . import _arrays, _native
-from ._arrays import Shape
-from ._errors import BadType, BadValue, describe
+from ._arrays import Array, Shape
+from ._errors import BadType, BadValue, describe, is_clean_exit
 from ._options import count_option
 from ._values import Reducer
 
@@ -48,7 +48,7 @@ class Leaving:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        if error is not None:
+        if error is not None and not (self._finished and is_clean_exit(error)):
             self.abort(describe(error))
         with contextlib.closing(self):
             if not self.closed and not self._finished:
@@ -80,8 +80,9 @@ class Sender(Leaving, _native.Sender):
             raise BadType("a Sender opens a channel by a str: its name, or its Receiver's handle")
         # The native object hides its reducer from the garbage collector, so there must be no cycle.
         this = weakref.proxy(self)
-        reducer = Reducer(exact=self._exact, allocate=lambda size: this._draft(size))
-        super().__init__(channel, count_option("lane", lane), timeout, await_restart, reducer)
+        self._reducer = Reducer(allocate=lambda size: this._draft(size))
+        lane = count_option("lane", lane)
+        super().__init__(channel, lane, timeout, await_restart, self._reducer, self._exact)
 
     @contextlib.contextmanager
     def reserve(
@@ -94,7 +95,8 @@ class Sender(Leaving, _native.Sender):
         """A dict or list of arrays to fill in place, from one of (shape, dtype).
 
         Leaving the block commits it, with any values that were added; an exception discards it.
-        The arrays are then read-only. One of which a slice is still alive is sent as a copy.
+        The arrays are then read-only, and go on showing this batch. One that anything but the dict
+        or list still refers to is sent as a copy.
         """
         batch: Any
         if isinstance(specs, Mapping):
@@ -104,13 +106,24 @@ class Sender(Leaving, _native.Sender):
             batch = [_checked(spec) for spec in specs]
             keys = list(range(len(batch)))
         self._await_room([_size_of(*batch[key]) for key in keys], timeout)
-        for key in keys:
-            shape, dtype = batch[key]
-            batch[key] = _arrays.empty(shape, dtype, self._draft)
-        yield batch
-        for value in batch.values() if isinstance(batch, dict) else batch:
-            _native.seal(value)
-        self.send(batch, timeout, name=name)
+        drafts = []
+
+        def allocate(size: int) -> Array | None:
+            memory = self._draft(size)
+            if memory is not None:
+                drafts.append(memory.base)
+            return memory
+
+        try:
+            for key in keys:
+                shape, dtype = batch[key]
+                batch[key] = _arrays.empty(shape, dtype, allocate)
+            yield batch
+            _native.seal(batch)
+            self.send(batch, timeout, name=name)
+        finally:
+            for draft in drafts:
+                self._forfeit(draft)
 
 
 def _checked(spec: Spec) -> tuple[Shape, np.dtype[Any]]:

@@ -11,7 +11,7 @@ from . import _arrays, _native
 from ._arrays import Allocate, Array, Shape
 from ._errors import BadType
 
-_native.use_torch(torch.Tensor, torch.utils.dlpack.to_dlpack, torch.from_numpy)
+_native.use_torch(torch, torch.utils.dlpack.to_dlpack)
 
 _DTYPES: dict[str, torch.dtype] = {
     wire: getattr(torch, name)
@@ -21,45 +21,33 @@ _DTYPES: dict[str, torch.dtype] = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
-def is_carried(tensor: torch.Tensor) -> bool:
+def is_carried(tensor: torch.Tensor, any_dtype: bool = False) -> bool:
     """Whether its elements are a tensor of the wire format, whatever its class and strides."""
     return (
         tensor.is_cpu
         and tensor.layout is torch.strided
         and not tensor.is_nested
-        and tensor.dtype in _NAMES
+        and (not tensor.is_quantized if any_dtype else tensor.dtype in _NAMES)
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     )
 
 
-def reduce(tensor: torch.Tensor, exact: bool, allocate: Allocate | None) -> tuple[str, Any] | None:
-    if not exact and not tensor.is_cpu:
+def reduce(tensor: torch.Tensor, allocate: Allocate | None) -> tuple[str, Any] | None:
+    if not tensor.is_cpu:
         raise BadType(f"a tensor on {tensor.device} cannot be sent; call .cpu() on it first")
-    if not is_carried(tensor) or (exact and type(tensor) is not torch.Tensor):
+    if not is_carried(tensor):
         return None
-    if exact and tensor.requires_grad:
-        if not tensor.is_leaf:
-            raise BadType(
-                "a tensor that is part of an autograd graph cannot go to another process; call "
-                "detach() on it first"
-            )
-        return "torch.requires_grad", tensor.detach()
     tensor = _plain(tensor)
-
-    strides = tensor.stride()
-    order = sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
-    if exact and not tensor.is_contiguous() and 0 not in strides and order != sorted(order):
-        return "torch.permuted", (tensor.permute(order), sorted(order, key=order.__getitem__))
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         tensor = empty(tensor.shape, tensor.dtype, allocate).copy_(tensor)
     return "torch", _native.RawTensor(_NAMES[tensor.dtype], tensor.shape, _bytes_of(tensor))
 
 
-def reduce_subclass(tensor: torch.Tensor) -> Any:
+def reduce_subclass(tensor: torch.Tensor, protocol: int) -> Any:
     """For pickle: a subclass around a plain tensor, where torch would write its whole storage."""
-    reduced = tensor.__reduce_ex__(5)
+    reduced = tensor.__reduce_ex__(protocol)
     rebuild, arguments = reduced[:2]
-    if rebuild is not torch._tensor._rebuild_from_type_v2 or not is_carried(tensor):
+    if rebuild is not torch._tensor._rebuild_from_type_v2 or not is_carried(tensor, True):
         return reduced
     _, subclass, _, state = arguments
     plain = _plain(tensor).requires_grad_(tensor.requires_grad)

@@ -11,30 +11,30 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _native, _pickling
+from . import _arrays, _exact, _native, _pickling
 from ._arrays import Allocate, Array, PackedTensor, Shape
 from ._device_tensor import DeviceTensor
-from ._errors import BadValue, Error, FormatError
+from ._errors import Error, FormatError
 
 Reduced = tuple[str, Any]
 """A tag, or "" for none, and a simpler value."""
 
 
 class Reducer:
-    """With `exact`, as in a loader, every type and layout comes back as it was, by pickle if need
-    be. Without, whatever is an array goes as a plain one, which a program in C++ can read too."""
+    """Whatever is an array goes as a plain one, which a program in C++ can read too."""
 
-    def __init__(self, *, exact: bool = False, allocate: Allocate | None = None) -> None:
-        self.exact = exact
+    def __init__(self, *, allocate: Allocate | None = None, keeps_layouts: bool = True) -> None:
         self.allocate = allocate
+        self.keeps_layouts = keeps_layouts
 
     def reduce(self, value: Any) -> Reduced:
         return self.reduce_array(value) or self._reduce_other(value) or self._pickle(value)
 
-    def reduce_deep(self, value: Any) -> Reduced:
-        if not self.exact:
-            raise BadValue("the value is nested over 60 deep, or contains itself; flatten it")
-        return self._pickle(value)
+    def reduce_whole(self, value: Any) -> Reduced:
+        """For a loader, in which all arrives as it would through multiprocessing's queue."""
+        if not self.keeps_layouts:
+            return "pickle", _pickling.dumps(value, exact=True)
+        return "exact", _exact.reduce(value, self.allocate)
 
     def reduce_array(self, value: Any) -> Reduced | None:
         """Nothing if it is not an array that the wire format can carry."""
@@ -42,9 +42,9 @@ class Reducer:
         if torch is not None and isinstance(value, torch.Tensor):
             from . import _torch_values
 
-            return _torch_values.reduce(value, self.exact, self.allocate)
+            return _torch_values.reduce(value, self.allocate)
         if isinstance(value, np.ndarray):
-            is_plain = type(value) is np.ndarray or (not self.exact and type(value) is np.memmap)
+            is_plain = type(value) in (np.ndarray, np.memmap)
             return self._reduce_numpy(np.asarray(value)) if is_plain else None
         if type(value) is np.bytes_:
             return "", _arrays.strings_to_raw((), [bytes(value)])
@@ -53,7 +53,7 @@ class Reducer:
             return ("numpy.scalar", array) if self._reduce_numpy(array) else None
         if type(value) is PackedTensor:
             return "", _native.RawTensor(value.dtype, value.shape, np.ascontiguousarray(value.data))
-        if self.exact or isinstance(value, bytes):
+        if isinstance(value, bytes):
             return None
         if type(value) is DeviceTensor:
             return "", value.numpy()
@@ -63,14 +63,10 @@ class Reducer:
     def _reduce_numpy(self, array: Array) -> Reduced | None:
         name = _arrays.wire_name(array.dtype)
         if name is None:
-            if self.exact or not _arrays.holds_strings(array):
+            if not _arrays.holds_strings(array):
                 return None
             tag = "" if array.dtype.kind == "O" else f"numpy.strings {array.dtype.str}"
             return tag, _arrays.strings_to_raw(array.shape, array.ravel().tolist())
-        if self.exact and not array.dtype.isnative:
-            return None
-        if self.exact and array.flags.f_contiguous and not array.flags.c_contiguous:
-            return "numpy.transposed", array.T
         return "", _arrays.to_raw(array, name, self.allocate)
 
     def _reduce_other(self, value: Any) -> Reduced | None:
@@ -81,7 +77,7 @@ class Reducer:
             return "str", value.encode("utf-8", "surrogatepass")
         if kind is collections.OrderedDict and not vars(value):
             return "ordered_dict", dict(value)
-        if not self.exact and isinstance(value, tuple) and hasattr(kind, "_fields"):
+        if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return " ".join(("namedtuple", kind.__module__, kind.__name__, *kind._fields)), (
                 *value,
             )
@@ -94,11 +90,14 @@ class Reducer:
 class Restorer:
     def __init__(self, *, allow_pickle: bool = False) -> None:
         self.allow_pickle = allow_pickle
+        self.opens_pickles = True
         self.pickled_bytes = 0
 
     def restore(self, tag: str, value: Any) -> Any:
-        if tag == "pickle":
-            return self._unpickle(value)
+        if tag in ("pickle", "exact"):
+            self._admit_pickle(value[0])
+            pickled = _exact.Pickled(*value)
+            return pickled.open() if self.opens_pickles else pickled
         try:
             return _restore_tagged(tag, value)
         except (
@@ -110,6 +109,9 @@ class Restorer:
             ValueError,
         ) as error:
             raise FormatError(f"the value under the tag {tag!r} is malformed: {error!r}") from error
+
+    def stack_scalars(self, scalars: list[Any]) -> Any:
+        return _arrays.stack_scalars(scalars)
 
     def restore_raw(self, dtype: str, shape: Shape, data: Array, as_torch: bool) -> Any:
         if as_torch and (torch_values := _torch_values_if_installed()):
@@ -124,16 +126,14 @@ class Restorer:
     def restore_device(self, memory: _native.DeviceMemory, as_torch: bool) -> Any:
         return DeviceTensor(memory)
 
-    def _unpickle(self, value: tuple[bytes, list[Any]]) -> Any:
+    def _admit_pickle(self, data: bytes) -> None:
         if not self.allow_pickle:
             raise Error(
                 "a dataset holds a pickled object, and was dropped; send only arrays, containers "
                 "and plain values, or make the Receiver with allow_pickle=True if you trust its "
                 "senders"
             )
-        data, arrays = value
         self.pickled_bytes += len(data)
-        return _pickling.loads(data, arrays)
 
 
 def _restore_tagged(tag: str, value: Any) -> Any:
@@ -149,14 +149,8 @@ def _restore_tagged(tag: str, value: Any) -> Any:
             return value.decode("utf-8", "surrogatepass")
         case "numpy.scalar":
             return np.asarray(value)[()]
-        case "numpy.transposed":
-            return value.T
         case "numpy.strings":
             return _typed_strings(value, np.dtype(details))
-        case "torch.permuted":
-            return value[0].permute(value[1]).detach()
-        case "torch.requires_grad":
-            return value.detach().requires_grad_()
     return value
 
 

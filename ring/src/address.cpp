@@ -64,7 +64,7 @@ std::string Address::handle(const Segment& segment) const {
 
 Descriptor Address::find() const {
   if (!is_name()) return find_by_handle();
-  Descriptor file(::open(path_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  Descriptor file = Descriptor::open_shared(path_, O_NOFOLLOW | O_NONBLOCK);
   if (!file && (errno == ELOOP || errno == EISDIR || errno == ENXIO)) {
     fail(Errc::not_a_segment, "{} is not a plain file; remove it or choose another name", label_);
   }
@@ -79,7 +79,12 @@ Descriptor Address::find_by_handle() const {
     if (stat(path.c_str(), &status) == 0) {
       return S_ISREG(status.st_mode) && (inode.empty() || inode == std::to_string(status.st_ino));
     }
-    if (errno == EACCES) fail_system(errno, "reach the receiver's descriptor " + quote(path));
+    if (errno == EACCES) {
+      fail(Errc::system,
+           "cannot reach the receiver's descriptor {}: its process is another user's, or is not "
+           "dumpable, as after setuid; give the channel a name, or fork the sender from it",
+           quote(path));
+    }
     return false;
   };
   // A forked child has the descriptor itself, and need not be allowed into its parent's /proc.
@@ -87,7 +92,7 @@ Descriptor Address::find_by_handle() const {
   const std::string& path = !inode.empty() && is_the_channel(own) ? own : path_;
   if (!is_the_channel(path)) return {};
 
-  Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
+  Descriptor file = Descriptor::open_shared(path, O_NONBLOCK);
   if (!file && errno != ENOENT) fail_system(errno, "open " + label_);
   // The number may have gone to another file since it was looked at.
   return file && is_the_channel(file.self_path()) ? std::move(file) : Descriptor();
@@ -102,7 +107,8 @@ std::shared_ptr<Segment> Address::create(const Settings& settings,
   if (is_name()) return create_named(settings, prepare);
 
   const Geometry geometry = plan_geometry(settings, std::nullopt);
-  Descriptor file(memfd_create(memfd_name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Descriptor file =
+      is_handle() ? find() : Descriptor(memfd_create(memfd_name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
     fail_system(errno, "create a channel");
   }
@@ -150,7 +156,7 @@ bool Address::leads_to(const Descriptor& file) const {
          named.st_dev == ours.st_dev && named.st_ino == ours.st_ino;
 }
 
-void Address::remove(const Descriptor& file, Presence& presence) const {
+void Address::remove(const Descriptor& file, ByteLocks& presence) const {
   // Without the lock, the slower of two could remove the segment that the faster has put there.
   if (!presence.try_hold(name_byte)) return;
   const ScopeExit release([&] { presence.release(name_byte); });
@@ -160,7 +166,7 @@ void Address::remove(const Descriptor& file, Presence& presence) const {
   }
 }
 
-void Address::leave(const Segment& segment, Presence& presence) const noexcept {
+void Address::leave(const Segment& segment, ByteLocks& presence) const noexcept {
   if (!is_name() || presence.held_by_another(0, party_bytes)) return;
   try {
     remove(segment.file(), presence);

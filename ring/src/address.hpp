@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "byte_locks.hpp"
 #include "geometry.hpp"
-#include "presence.hpp"
 #include "segment.hpp"
 
 namespace ringfeed::detail {
@@ -16,6 +16,7 @@ std::string channel_directory();
 
 /// Where a channel is found: a name in RINGFEED_DIR, or the handle of an unnamed one, which is
 /// "/proc/PID/fd/N@INODE". Any "/proc/PID/fd/N" will do for a descriptor passed by other means.
+/// If that is an empty memfd that can be sealed, a receiver creates the channel in it.
 class Address {
  public:
   /// An empty `text` stands for an unnamed channel that is yet to be created.
@@ -38,9 +39,9 @@ class Address {
   bool leads_to(const Descriptor& file) const;
   /// Removes the name if it still leads to `file` and that has no receiver, unless another party is
   /// doing just that, or taking over.
-  void remove(const Descriptor& file, Presence& presence) const;
+  void remove(const Descriptor& file, ByteLocks& presence) const;
   /// For a party that has let go of its byte: removes the name if it was the last.
-  void leave(const Segment& segment, Presence& presence) const noexcept;
+  void leave(const Segment& segment, ByteLocks& presence) const noexcept;
 
  private:
   Descriptor find_by_handle() const;

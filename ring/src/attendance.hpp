@@ -20,7 +20,7 @@ class Attendance {
   Attendance& operator=(const Attendance&) = delete;
   ~Attendance() { leave(); }
 
-  Presence& presence() { return presence_; }
+  ByteLocks& presence() { return presence_; }
 
   Succession succession() const noexcept {
     return segment_.header().seats[0].succession.load(std::memory_order_relaxed);
@@ -49,7 +49,7 @@ class Attendance {
   Origin origin_;
   const Address& address_;
   const Segment& segment_;
-  Presence presence_;
+  ByteLocks presence_;
   Timeout await_restart_;
   std::optional<Deadline> vacancy_;
   bool gave_up_ = false;

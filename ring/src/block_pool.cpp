@@ -1,10 +1,11 @@
 #include "block_pool.hpp"
 
 #include <algorithm>
-#include <bitset>
 
 #include "fail.hpp"
 #include "geometry.hpp"
+#include "text.hpp"
+#include "window.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -12,9 +13,8 @@ namespace {
 // What is left when half the blocks are lent, and an entry takes all that it may.
 constexpr std::size_t max_drafts = blocks_per_lane / 2 - max_entry_blocks;
 
-// Idle blocks are kept for reuse up to this many times the most ever in use, or this much.
+// Idle blocks are kept for reuse up to this many times the most that was in use.
 constexpr std::size_t idle_allowance = 3;
-constexpr std::size_t always_kept_bytes = 16 * mib;
 
 // Of equal blocks up to this size, the longest idle is reused, as it has left the receiver's own
 // cache. Of larger ones the last is, as it has not left the cache that the cores share.
@@ -22,9 +22,23 @@ constexpr std::size_t most_rested_bytes = 1 * mib;
 
 }  // namespace
 
-bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell) {
-  return size != 0 && size <= entry_limit(geometry) && size % page_size() == 0 &&
-         cell < cell_count(geometry, cell_bytes(size));
+bool is_valid_block(const Geometry& geometry, std::size_t size, std::size_t place) {
+  return size != 0 && size <= entry_limit(geometry) && (size | place) % page_size() == 0 &&
+         place <= geometry.block_range - size;
+}
+
+void trim_if_vacant(Segment& segment, const Lane& lane) noexcept {
+  try {
+    // A sender takes these two in the other order, so one sees the other.
+    ByteLocks locks(segment.file());
+    if (locks.held_by_another(lane_byte(lane.index)) || !locks.try_hold(trim_byte(lane.index)) ||
+        locks.held_by_another(lane_byte(lane.index))) {
+      return;
+    }
+    BlockPool(segment, lane).trim();
+  } catch (const std::exception&) {
+    // A corrupt lane's blocks go when the file does.
+  }
 }
 
 BlockPool::BlockPool(Segment& segment, const Lane& lane)
@@ -39,9 +53,9 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
     // Pairs with the release in a predecessor's grow().
     block.size = slot.size.load(std::memory_order_acquire);
     if (block.size == 0) continue;
-    block.cell = slot.cell.load(std::memory_order_relaxed);
+    block.place = slot.place.load(std::memory_order_relaxed);
     block.entry = slot.entry.load(std::memory_order_relaxed);
-    if (!is_valid_block(segment.geometry(), block.size, block.cell)) {
+    if (!is_valid_block(segment.geometry(), block.size, block.place)) {
       fail(Errc::corrupt_segment, "the blocks of lane {} of {} are corrupt; restart its receiver",
            lane.index, segment.label());
     }
@@ -57,6 +71,12 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
 // The acquire pairs with the release in Loans::give_back().
 std::uint32_t BlockPool::holders_of(std::uint32_t index) const noexcept {
   return lane_.blocks[index].holders.load(std::memory_order_acquire);
+}
+
+// Whether a Draft still shows the block's pages. StorageRef::users() acquires its last writes.
+bool BlockPool::is_seen(Block& block) noexcept {
+  if (block.window && (block.window.users() == 1 || block.mapping->is_private())) block.window = {};
+  return static_cast<bool>(block.window);
 }
 
 BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
@@ -79,40 +99,66 @@ BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
 }
 
 void BlockPool::reclaim_drafts() noexcept {
-  std::erase_if(drafts_, [&](std::uint32_t index) {
-    // Pairs with the release in ~Draft().
-    if (!blocks_[index].draft_dropped->load(std::memory_order_acquire)) return false;
-    end_draft(blocks_[index]);
+  for (std::size_t nth = drafts_.size(); nth-- > 0;) {
+    const std::uint32_t index = drafts_[nth];
+    if (blocks_[index].window.users() != 1) continue;
+    end_draft(index);
     idle_.push_back(index);
-    return true;
-  });
+  }
 }
 
-void BlockPool::end_draft(Block& block) noexcept {
-  block.draft_dropped.reset();
-  drafted_bytes_ -= block.size;
+void BlockPool::end_draft(std::uint32_t index) noexcept {
+  blocks_[index].is_draft = false;
+  drafted_bytes_ -= blocks_[index].size;
+  std::erase(drafts_, index);
 }
 
-std::unique_ptr<Draft> BlockPool::draft(std::size_t bytes, const Audience& audience) {
+std::size_t BlockPool::entry_room() noexcept {
+  const std::lock_guard lock(mutex_);
+  reclaim_drafts();
+  return entry_limit(segment_.geometry()) - drafted_bytes_;
+}
+
+std::optional<Draft> BlockPool::draft(std::size_t bytes, const Audience& audience) {
   // A draft may be kept for ever, and the rest must do for any slice.
   const std::size_t spare = entry_room() - entry_limit(segment_.geometry()) / 2;
+  const std::lock_guard lock(mutex_);
   BlockRef ref{.index = no_block, .label = 0, .bytes = bytes};
   if (bytes == 0 || drafts_.size() == max_drafts || bytes >= spare ||
-      !take({&ref, 1}, audience, false)) {
-    return nullptr;
+      !find_blocks({&ref, 1}, audience, false)) {
+    return std::nullopt;
   }
   Block& block = blocks_[ref.index];
   idle_.push_back(ref.index);  // Until it is certain to be a draft.
-  if (block.size >= spare) return nullptr;
-  std::unique_ptr<Draft> draft(new Draft(ref.index, block.mapping));
+  if (block.size >= spare) return std::nullopt;
+  block.window = Window::open(segment_.shared_from_this(), block.mapping, {});
   idle_.pop_back();
-  block.draft_dropped = draft->dropped_;
+  block.is_draft = true;
   drafts_.push_back(ref.index);
   drafted_bytes_ += block.size;
-  return draft;
+  return Draft{ref.index, block.window};
+}
+
+bool BlockPool::can_commit(const Draft& draft) noexcept {
+  const std::lock_guard lock(mutex_);
+  const Block& block = blocks_[draft.index];
+  return block.is_draft && block.window.get() == draft.window.get() && !block.mapping->is_private();
+}
+
+void BlockPool::forfeit(const Draft& draft) noexcept {
+  const std::lock_guard lock(mutex_);
+  const Block& block = blocks_[draft.index];
+  if (!block.is_draft || block.window.get() != draft.window.get()) return;
+  end_draft(draft.index);
+  idle_.push_back(draft.index);
 }
 
 bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool paced) {
+  const std::lock_guard lock(mutex_);
+  return find_blocks(refs, audience, paced);
+}
+
+bool BlockPool::find_blocks(std::span<BlockRef> refs, const Audience& audience, bool paced) {
   const Geometry& geometry = segment_.geometry();
   const Load load = reclaim(audience);
   std::size_t needed = drafted_bytes_;
@@ -133,6 +179,8 @@ bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool pa
     return false;
   }
   peak_bytes_ = std::max(peak_bytes_, busy);
+  // With some to spare, as how many are out at once varies, and so may their sizes.
+  recent_bytes_[0] = std::max(recent_bytes_[0], busy + std::max(2 * needed, always_kept_bytes));
 
   // What the blocks may have beyond their need, without making a later one of this entry wait.
   std::size_t slack = std::min(entry_limit(geometry) - waiting, geometry.capacity - busy);
@@ -149,7 +197,7 @@ bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool pa
       grow(ref, size);
     }
   } catch (...) {
-    give_back(refs);
+    make_idle(refs);
     throw;
   }
   return true;
@@ -161,14 +209,14 @@ bool BlockPool::reuse(BlockRef& ref, std::size_t& slack) {
   auto best = idle_.end();
   for (auto each = idle_.begin(); each != idle_.end(); ++each) {
     const std::size_t size = blocks_[*each].size;
-    if (size < least || size > most) continue;
+    if (size < least || size > most || is_seen(blocks_[*each])) continue;
     if (best != idle_.end() && size == most && size <= most_rested_bytes) continue;
     best = each;
     most = size;
   }
   if (best == idle_.end()) return false;
 
-  if (!blocks_[*best].mapping) map(*best);
+  if (!blocks_[*best].mapping || blocks_[*best].mapping->is_private()) map(*best);
   ref.index = *best;
   idle_.erase(best);
   slack -= most - least;
@@ -176,48 +224,65 @@ bool BlockPool::reuse(BlockRef& ref, std::size_t& slack) {
 }
 
 void BlockPool::grow(BlockRef& ref, std::size_t size) {
+  const Geometry& geometry = segment_.geometry();
   const std::size_t allowed = std::min<std::size_t>(
-      segment_.geometry().capacity, std::max(idle_allowance * peak_bytes_, always_kept_bytes));
-  while (!idle_.empty() && (total_bytes_ + size > allowed || count_ == blocks_per_lane)) {
-    free_oldest_idle();
+      geometry.capacity, std::max(idle_allowance * peak_bytes_, always_kept_bytes));
+  // Pages that cannot be freed stay in the file, so blocks keep to its start while they can.
+  std::size_t place = lowest_gap(size);
+  while (!idle_.empty() && (total_bytes_ + size > allowed || count_ == blocks_per_lane ||
+                            place + size > geometry.capacity)) {
+    free_idle_over(total_bytes_ - 1);
+    place = lowest_gap(size);
+  }
+  if (place + size > geometry.block_range) {
+    fail(Errc::out_of_shared_memory,
+         "kept batches leave no gap of {} in {}, which is small to suit `ulimit -f`; raise that, "
+         "or keep fewer",
+         format_size(size), segment_.label());
   }
 
   const auto unused = std::find_if(blocks_.begin(), blocks_.end(),
                                    [](const Block& block) { return block.size == 0; });
   const auto index = static_cast<std::uint32_t>(unused - blocks_.begin());
-  *unused = {.size = size, .cell = free_cell(size), .entry = 0, .mapping = nullptr};
+  *unused = {.size = size, .place = place};
   total_bytes_ += size;
   ++count_;
 
   // Listed before its pages exist, so that a successor can free them whenever this process dies.
   BlockSlot& slot = lane_.blocks[index];
   slot.holders.store(0, std::memory_order_relaxed);
-  slot.cell.store(unused->cell, std::memory_order_relaxed);
+  slot.place.store(place, std::memory_order_relaxed);
   // Pairs with the acquire in a successor's constructor.
   slot.size.store(size, std::memory_order_release);
   while (true) {
     try {
       map(index);
       ref.index = index;
+      watch();
       return;
     } catch (const std::exception&) {
       if (idle_.empty()) {
         free(index);
         throw;
       }
-      while (!idle_.empty()) free_oldest_idle();
+      free_idle_over(0);
     }
   }
 }
 
-std::uint32_t BlockPool::free_cell(std::size_t size) const {
-  std::bitset<blocks_per_lane> taken;
+std::size_t BlockPool::lowest_gap(std::size_t size) const {
+  std::vector<std::pair<std::size_t, std::size_t>> taken;
+  taken.reserve(count_);
   for (const Block& block : blocks_) {
-    if (block.size != 0 && cell_bytes(block.size) == cell_bytes(size)) taken.set(block.cell);
+    if (block.size != 0) taken.emplace_back(block.place, block.place + block.size);
   }
-  std::uint32_t cell = 0;
-  while (taken.test(cell)) ++cell;
-  return cell;
+  std::ranges::sort(taken);
+  std::size_t place = 0;
+  for (const auto& [start, end] : taken) {
+    if (start >= place + size) break;
+    place = std::max(place, end);
+  }
+  return place;
 }
 
 void BlockPool::map(std::uint32_t index) {
@@ -229,24 +294,27 @@ void BlockPool::map(std::uint32_t index) {
                      std::memory_order_relaxed);
   }
   block.mapping =
-      segment_.map(offset_of(block), block.size, generation.load(std::memory_order_relaxed),
-                   Access::read_write, Pages::allocate);
+      segment_.map(block_offset(segment_.geometry(), lane_.index, block.place), block.size,
+                   generation.load(std::memory_order_relaxed), Access::read_write, Pages::allocate);
 }
 
 void BlockPool::give_back(std::span<const BlockRef> refs) noexcept {
+  const std::lock_guard lock(mutex_);
+  make_idle(refs);
+}
+
+void BlockPool::make_idle(std::span<const BlockRef> refs) noexcept {
   for (const BlockRef& ref : refs) {
-    if (ref.index != no_block && !blocks_[ref.index].draft_dropped) idle_.push_back(ref.index);
+    if (ref.index != no_block && !blocks_[ref.index].is_draft) idle_.push_back(ref.index);
   }
 }
 
 void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
                           std::uint32_t holders) noexcept {
+  const std::lock_guard lock(mutex_);
   for (const BlockRef& ref : refs) {
     BlockSlot& slot = lane_.blocks[ref.index];
-    if (blocks_[ref.index].draft_dropped) {
-      end_draft(blocks_[ref.index]);
-      std::erase(drafts_, ref.index);
-    }
+    if (blocks_[ref.index].is_draft) end_draft(ref.index);
     blocks_[ref.index].entry = entry;
     slot.entry.store(entry, std::memory_order_relaxed);
     // Keeps the two in order for a successor, whose acquire is the taking of the lane's lock.
@@ -257,34 +325,62 @@ void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
 
 bool BlockPool::would_grow_early(std::size_t bytes, std::size_t entries,
                                  const Audience& audience) noexcept {
+  const std::lock_guard lock(mutex_);
   const Load load = reclaim(audience);
   return load.waiting_entries >= entries && load.busy_bytes > load.waiting_bytes &&
          load.busy_bytes + drafted_bytes_ + bytes > total_bytes_;
 }
 
-void BlockPool::trim(const Audience& audience) noexcept {
-  reclaim(audience);
-  while (!idle_.empty()) free_oldest_idle();
+void BlockPool::trim() noexcept {
+  const std::lock_guard lock(mutex_);
+  reclaim(Audience(segment_, lane_, lane_.head()));
+  free_idle_over(0);
 }
 
-void BlockPool::free_oldest_idle() noexcept {
-  free(idle_.front());
-  idle_.erase(idle_.begin());
+void BlockPool::leave() noexcept {
+  chore_.cancel();
+  for (Block& block : blocks_) {
+    if (block.window && block.window.users() != 1) Window::make_private(block.window);
+    block.window = {};
+  }
+  drafts_.clear();
+}
+
+void BlockPool::watch() noexcept {
+  if (total_bytes_ > always_kept_bytes) chore_.schedule();
+}
+
+// The chore: frees what has not been needed for two seconds.
+bool BlockPool::free_surplus() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return true;
+  reclaim(Audience(segment_, lane_, lane_.head()));
+  const std::size_t needed = std::max(recent_bytes_[0], recent_bytes_[1]);
+  recent_bytes_ = {0, recent_bytes_[0]};
+  if (total_bytes_ > needed) peak_bytes_ = std::min(peak_bytes_, needed);
+  free_idle_over(needed);
+  return total_bytes_ > always_kept_bytes;
+}
+
+// The longest idle go first.
+void BlockPool::free_idle_over(std::size_t total_bytes) noexcept {
+  while (total_bytes_ > total_bytes && !idle_.empty()) {
+    free(idle_.front());
+    idle_.erase(idle_.begin());
+  }
 }
 
 void BlockPool::free(std::uint32_t index) noexcept {
   Block& block = blocks_[index];
   BlockSlot& slot = lane_.blocks[index];
+  if (is_seen(block)) Window::make_private(block.window);
   slot.generation.store(0, std::memory_order_relaxed);
+  block.window = {};
   block.mapping.reset();
-  segment_.free_pages(offset_of(block), block.size);
+  segment_.free_pages(block_offset(segment_.geometry(), lane_.index, block.place), block.size);
   slot.size.store(0, std::memory_order_relaxed);
   total_bytes_ -= std::exchange(block.size, 0);
   --count_;
-}
-
-std::size_t BlockPool::offset_of(const Block& block) const {
-  return block_offset(segment_.geometry(), lane_.index, block.size, block.cell);
 }
 
 }  // namespace ringfeed::detail

@@ -2,10 +2,14 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "audience.hpp"
+#include "byte_locks.hpp"
+#include "chore.hpp"
 #include "draft.hpp"
 #include "geometry.hpp"
 #include "segment.hpp"
@@ -28,7 +32,10 @@ inline std::array<Pace, 2> paces(const Geometry& geometry) {
 }
 
 /// Whether a block slot describes a block inside its lane's range.
-bool is_valid_block(const Geometry& geometry, std::size_t size, std::uint32_t cell);
+bool is_valid_block(const Geometry& geometry, std::size_t size, std::size_t place);
+
+/// For a receiver: frees the blocks that no one holds, unless the lane has a sender.
+void trim_if_vacant(Segment& segment, const Lane& lane) noexcept;
 
 /// The sender's side of a lane's blocks. Only the holder of the lane's lock may have one.
 class BlockPool {
@@ -44,32 +51,39 @@ class BlockPool {
   void hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
                  std::uint32_t holders) noexcept;
 
+  /// Of a block that has been taken.
   const std::shared_ptr<Mapping>& mapping(std::uint32_t index) const {
     return blocks_[index].mapping;
   }
 
-  /// Null if it would have to wait, or if too much is drafted.
-  std::unique_ptr<Draft> draft(std::size_t bytes, const Audience& audience);
+  /// Nothing if it would have to wait, or if too much is drafted.
+  std::optional<Draft> draft(std::size_t bytes, const Audience& audience);
+  /// Whether committing its block would send what `draft` shows.
+  bool can_commit(const Draft& draft) noexcept;
+  /// Says that `draft` will not be committed, so that it takes no room from those that will.
+  void forfeit(const Draft& draft) noexcept;
   /// What an entry's blocks may come to, besides drafts. It is over half of entry_limit().
-  std::size_t entry_room() noexcept {
-    if (!drafts_.empty()) reclaim_drafts();
-    return entry_limit(segment_.geometry()) - drafted_bytes_;
-  }
+  std::size_t entry_room() noexcept;
 
   /// Whether an entry of `bytes` would need new blocks, though some are lent and may come back, and
   /// `entries` wait that the receiver can go on with.
   bool would_grow_early(std::size_t bytes, std::size_t entries, const Audience& audience) noexcept;
 
   /// Frees every block that no one holds.
-  void trim(const Audience& audience) noexcept;
+  void trim() noexcept;
+  /// Has idle blocks freed once they have not been needed for a while.
+  void watch() noexcept;
+  /// Call before the lane's lock goes.
+  void leave() noexcept;
 
  private:
   struct Block {
     std::size_t size = 0;
-    std::uint32_t cell = 0;
+    std::size_t place = 0;
     std::uint64_t entry = 0;
-    std::shared_ptr<Mapping> mapping;  // Null until an inherited block is first used.
-    std::shared_ptr<std::atomic<bool>> draft_dropped{};  // Set while it is a draft.
+    std::shared_ptr<Mapping> mapping{};  // Null until an inherited block is first used.
+    StorageRef window{};                 // Shared with a Draft, which may outlast the commit.
+    bool is_draft = false;
   };
 
   /// What reclaim() found that is still out.
@@ -80,20 +94,24 @@ class BlockPool {
   };
 
   std::uint32_t holders_of(std::uint32_t index) const noexcept;
+  static bool is_seen(Block& block) noexcept;
   Load reclaim(const Audience& audience) noexcept;
   void reclaim_drafts() noexcept;
-  void end_draft(Block& block) noexcept;
+  void end_draft(std::uint32_t index) noexcept;
+  bool find_blocks(std::span<BlockRef> refs, const Audience& audience, bool paced);
   bool reuse(BlockRef& ref, std::size_t& slack);
   void grow(BlockRef& ref, std::size_t size);
-  std::uint32_t free_cell(std::size_t size) const;
+  std::size_t lowest_gap(std::size_t size) const;
   void map(std::uint32_t index);
-  void free_oldest_idle() noexcept;
+  void make_idle(std::span<const BlockRef> refs) noexcept;
+  bool free_surplus() noexcept;
+  void free_idle_over(std::size_t total_bytes) noexcept;
   void free(std::uint32_t index) noexcept;
-  std::size_t offset_of(const Block& block) const;
 
   Segment& segment_;
   const Lane& lane_;
   std::size_t page_;
+  std::mutex mutex_;  // Keeps the chore out.
   std::vector<Block> blocks_;
   std::vector<std::uint32_t> busy_;  // In the order of their entries.
   std::vector<std::uint32_t> idle_;  // The most recently used last.
@@ -102,6 +120,9 @@ class BlockPool {
   std::size_t count_ = 0;
   std::size_t total_bytes_ = 0;
   std::size_t peak_bytes_ = 0;  // The most that was in use at once.
+  // What was needed since the chore last ran, and in the second before that.
+  std::array<std::size_t, 2> recent_bytes_{};
+  Chore chore_{[this] { return free_surplus(); }};
 };
 
 }  // namespace ringfeed::detail

@@ -1,5 +1,6 @@
 #include "geometry.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <boost/crc.hpp>
@@ -20,6 +21,9 @@ constexpr std::size_t largest_ring = 4 * mib;
 constexpr std::size_t all_rings = 64 * mib;
 constexpr std::uint32_t fewest_slots = 512;
 constexpr std::uint32_t senders_assumed = 8;
+// Under a limit on the file's size.
+constexpr std::uint32_t senders_given_blocks = 16;
+constexpr std::size_t least_range_in_capacities = 3;
 
 std::size_t min_capacity() { return 16 * page_size(); }
 
@@ -68,27 +72,15 @@ std::size_t wanted_ring(const ring::Options& options, std::size_t capacity) {
   return std::bit_floor(std::min(all_rings / expected_lanes(options), capacity / 64));
 }
 
-std::uint32_t checksum_of(const Geometry& geometry) {
-  boost::crc_32_type crc;
-  crc.process_bytes(&geometry, sizeof geometry);
-  return crc.checksum();
+// Blocks go in the lowest gap that fits. By Robson's bound, no order of keeping and dropping them
+// can then fragment a range of this size.
+std::size_t ample_range(std::size_t capacity) {
+  return capacity * static_cast<std::size_t>(std::bit_width(capacity / page_size()));
 }
 
-bool is_power_between(std::size_t value, std::size_t least, std::size_t most) {
-  return std::has_single_bit(value) && value >= least && value <= most;
-}
-
-}  // namespace
-
-std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
-
-Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free_space) {
-  check(settings);
+Geometry geometry_of(const Settings& settings, std::size_t capacity) {
   const ring::Options& options = settings.options;
-  std::size_t capacity =
-      options.capacity ? *options.capacity : default_capacity(options, free_space);
   capacity -= capacity % (2 * page_size());
-
   const std::uint32_t depth = options.depth.value_or(0);
   const std::size_t wanted = std::max(usual_ring, wanted_ring(options, capacity));
   const std::size_t ring_bytes =
@@ -103,7 +95,57 @@ Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free
           .fixed_senders = options.senders.has_value(),
           .ordered = settings.ordered,
           .max_dataset = settings.max_dataset,
-          .capacity = capacity};
+          .capacity = capacity,
+          .block_range = ample_range(capacity)};
+}
+
+// The file is sparse, but `ulimit -f` counts its holes too.
+Geometry fit_file(const Settings& settings, Geometry geometry, std::size_t limit) {
+  const bool lanes_are_a_guess =
+      !geometry.fixed_senders && geometry.lanes == ring::Options().max_senders;
+  const std::uint32_t lanes = lanes_are_a_guess ? senders_given_blocks : geometry.lanes;
+  while (lanes_are_a_guess && geometry.lanes > lanes &&
+         geometry.lanes * 2 * usual_ring > limit / 2) {
+    geometry.lanes /= 2;
+  }
+  while (true) {
+    const std::size_t room = limit - std::min(limit, block_offset(geometry, 0, 0));
+    const std::size_t range = room / lanes / page_size() * page_size();
+    const std::size_t needed = least_range_in_capacities * geometry.capacity;
+    geometry.block_range = std::clamp<std::size_t>(range, needed, geometry.block_range);
+    if (range >= needed || geometry.capacity == min_capacity()) return geometry;
+    const std::uint32_t all_lanes = geometry.lanes;
+    geometry = geometry_of(settings, std::max(geometry.capacity / 8 * 7, min_capacity()));
+    geometry.lanes = all_lanes;
+  }
+}
+
+std::uint32_t checksum_of(const Geometry& geometry) {
+  boost::crc_32_type crc;
+  crc.process_bytes(&geometry, sizeof geometry);
+  return crc.checksum();
+}
+
+bool is_power_between(std::size_t value, std::size_t least, std::size_t most) {
+  return std::has_single_bit(value) && value >= least && value <= most;
+}
+
+}  // namespace
+
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
+
+std::size_t file_size_limit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
+Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free_space) {
+  check(settings);
+  const ring::Options& options = settings.options;
+  const Geometry geometry = geometry_of(
+      settings, options.capacity ? *options.capacity : default_capacity(options, free_space));
+  return fit_file(settings, geometry, file_size_limit());
 }
 
 Preamble preamble_of(const Geometry& geometry) {
@@ -119,7 +161,9 @@ bool is_sound(const Preamble& preamble) {
          is_power_between(geometry.ring_bytes, smallest_ring, largest_ring) &&
          geometry.depth <= max_depth &&  //
          geometry.capacity >= min_capacity() && geometry.capacity <= max_capacity &&
-         geometry.capacity % (2 * page_size()) == 0;
+         geometry.capacity % (2 * page_size()) == 0 && geometry.block_range % page_size() == 0 &&
+         geometry.block_range >= geometry.capacity &&
+         geometry.block_range <= ample_range(geometry.capacity);
 }
 
 }  // namespace ringfeed::detail

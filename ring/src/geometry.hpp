@@ -15,6 +15,8 @@ struct Settings {
   std::uint64_t max_dataset = 0;
   /// Unless `none`, it keeps bookmarks. With `expected`, it takes over from a receiver that died.
   Succession succession = Succession::none;
+  /// Refuses a seat in a named channel of another user's, as it will run what senders send.
+  bool must_own = false;
 };
 
 /// `free_space` is that of the directory, for a named channel. Throws on options out of range.
@@ -26,6 +28,8 @@ Preamble preamble_of(const Geometry& geometry);
 bool is_sound(const Preamble& preamble);
 
 std::size_t page_size();
+/// Growing a file past this raises SIGXFSZ.
+std::size_t file_size_limit();
 
 /// The most that the blocks of one entry may come to.
 inline std::size_t entry_limit(const Geometry& geometry) { return geometry.capacity / 2; }

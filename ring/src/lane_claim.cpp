@@ -50,7 +50,16 @@ std::tuple<std::size_t, bool, std::uint64_t> rank(const Standing& standing, bool
   return {standing.unread_entries, standing.generation == 0, 0};
 }
 
-Lane enter(Segment& segment, std::uint32_t index) {
+Lane enter(Segment& segment, const ByteLocks& presence, std::uint32_t index) {
+  using namespace std::chrono_literals;
+  for (Deadline deadline(30s); presence.held_by_another(trim_byte(index));) {
+    if (deadline.remaining(now()) <= 0s) {
+      fail(Errc::lane_taken, "a receiver has stalled while tidying lane {} of {}; resume or end it",
+           index, segment.label());
+    }
+    std::this_thread::sleep_for(1ms);
+    WaitHook::call();
+  }
   Lane lane = segment.map_lane(index, Pages::allocate);
   lane.control->generation.fetch_add(1, std::memory_order_relaxed);
   // Pairs with the acquire in Segment::lanes_in_use().
@@ -59,7 +68,7 @@ Lane enter(Segment& segment, std::uint32_t index) {
   return lane;
 }
 
-Lane claim_best(Segment& segment, Presence& presence) {
+Lane claim_best(Segment& segment, ByteLocks& presence) {
   const Geometry& geometry = segment.geometry();
   const bool fixed = geometry.fixed_senders != 0;
   while (true) {
@@ -83,7 +92,7 @@ Lane claim_best(Segment& segment, Presence& presence) {
     if (!presence.try_hold(lane_byte(*best))) continue;
     // Another sender may have come and gone since the lane was ranked.
     if (standing_of(segment, *best).generation == best_standing.generation) {
-      return enter(segment, *best);
+      return enter(segment, presence, *best);
     }
     presence.release(lane_byte(*best));
   }
@@ -99,7 +108,7 @@ std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadlin
   for (Nanoseconds nap = milliseconds(1);; nap = std::min<Nanoseconds>(2 * nap, milliseconds(20))) {
     Descriptor file = address.find();
     const bool found = static_cast<bool>(file);
-    const bool live = found && Presence(file).held_by_another(0, max_seats);
+    const bool live = found && ByteLocks(file).held_by_another(0, max_seats);
     if (live) return address.open(std::move(file));
     // A receiver will replace a segment that was left behind, but no one will a foreign file.
     if (found && !has_segment_magic(file)) return address.open(std::move(file));
@@ -118,7 +127,7 @@ std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadlin
   }
 }
 
-Lane claim_lane(Segment& segment, Presence& presence, std::optional<std::uint32_t> wanted) {
+Lane claim_lane(Segment& segment, ByteLocks& presence, std::optional<std::uint32_t> wanted) {
   if (!wanted) return claim_best(segment, presence);
   if (*wanted >= segment.geometry().lanes) {
     fail(Errc::too_many_senders, "{} has no lane {}; choose one below {}, or raise its senders",
@@ -128,7 +137,7 @@ Lane claim_lane(Segment& segment, Presence& presence, std::optional<std::uint32_
     fail(Errc::lane_taken, "lane {} of {} has a sender; choose another lane, or none", *wanted,
          segment.label());
   }
-  return enter(segment, *wanted);
+  return enter(segment, presence, *wanted);
 }
 
 }  // namespace ringfeed::detail

@@ -5,7 +5,7 @@
 namespace ringfeed::detail {
 
 LaneReader::LaneReader(Segment& segment, std::uint32_t index, std::uint32_t seat,
-                       const Ringer& ringer, std::shared_ptr<Presence> seat_lock)
+                       const Ringer& ringer, std::shared_ptr<ByteLocks> seat_lock)
     : segment_(segment),
       lane_(segment.map_lane(index, Pages::expect)),
       cursor_(lane_.control->cursors[seat]),
@@ -50,7 +50,7 @@ bool LaneReader::stamp_is_stray() const {
   return stamp != stamp_of(tail_) && stamp != (tail_ < slots ? 0 : stamp_of(tail_ - slots));
 }
 
-void LaneReader::probe(const Presence& presence) {
+void LaneReader::probe(const ByteLocks& presence) {
   if (loans_) loans_->forget_freed();
   if (paused_ || suspect_ || lane_.committed(tail_)) return;
   // The lock is looked at first: all that a sender committed shows by the time its lock has gone.
@@ -127,13 +127,13 @@ void LaneReader::load_blocks(const std::byte* refs, std::size_t count) {
   if (!loans_) {
     refs_.reserve(max_entry_blocks);
     entry_.blocks.reserve(max_entry_blocks);
-    loans_ = std::make_shared<Loans>(lane_, segment_.geometry(), seat_, ringer_, seat_lock_);
+    loans_ = std::make_shared<Loans>(segment_, lane_, seat_, ringer_, seat_lock_);
   }
   // Nothing is lent until all are mapped: a lease dropped on an error would free its block.
   refs_.clear();
   for (std::size_t nth = 0; nth < count; ++nth) {
     refs_.push_back(snapshot<BlockRef>(refs + nth * sizeof(BlockRef)));
-    loans_->prepare(segment_, refs_.back());
+    loans_->prepare(refs_.back());
   }
   for (const BlockRef& ref : refs_)
     entry_.blocks.push_back({ref.label, ref.bytes, loans_->lend(ref)});

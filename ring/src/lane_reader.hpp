@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <ringfeed/ring.hpp>
@@ -33,7 +34,7 @@ class LaneReader {
   using Kind = ring::Entry::Kind;
 
   LaneReader(Segment& segment, std::uint32_t index, std::uint32_t seat, const Ringer& ringer,
-             std::shared_ptr<Presence> seat_lock);
+             std::shared_ptr<ByteLocks> seat_lock);
   LaneReader(const LaneReader&) = delete;
   LaneReader& operator=(const LaneReader&) = delete;
   ~LaneReader();
@@ -126,6 +127,23 @@ class LaneReader {
     cursor_.staged.store(packed, std::memory_order_release);
   }
 
+  /// The first record that may be before the bookmark and yet unused, if any.
+  std::optional<std::uint64_t> first_lost() const noexcept {
+    const std::uint64_t word = cursor_.lost_from.load(std::memory_order_relaxed);
+    return word != 0 ? std::optional(word - 1) : std::nullopt;
+  }
+  /// Call before save(), whose release keeps the two in order.
+  void set_first_lost(std::optional<std::uint64_t> sequence) noexcept {
+    cursor_.lost_from.store(sequence ? *sequence + 1 : 0, std::memory_order_relaxed);
+  }
+  /// Whether a successor would be given any record of this lane, or told of one.
+  bool leaves_records() const noexcept {
+    return first_lost() ||
+           lane_.bookmark(seat_).records != lane_.control->records.load(std::memory_order_relaxed);
+  }
+  /// Null until it has had a block.
+  const std::shared_ptr<Loans>& loans() const { return loans_; }
+
   /// Reads the lane no more, tells its sender, and returns the error to report.
   LaneError refuse(std::string_view why);
 
@@ -133,7 +151,7 @@ class LaneReader {
   void set_paused(bool paused) { paused_ = paused || refused_; }
 
   /// Looks for what no bell announces: the sender's death, or a stamp that was overwritten.
-  void probe(const Presence& presence);
+  void probe(const ByteLocks& presence);
 
   /// The entries and the records that have been committed and not consumed.
   std::size_t waiting_entries() const;
@@ -164,7 +182,7 @@ class LaneReader {
   Cursor& cursor_;
   std::uint32_t seat_;
   Ringer ringer_;
-  std::shared_ptr<Presence> seat_lock_;
+  std::shared_ptr<ByteLocks> seat_lock_;
   std::shared_ptr<Loans> loans_;  // Made for the first block.
   std::vector<BlockRef> refs_;
   FullEntry entry_;

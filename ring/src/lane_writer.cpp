@@ -41,6 +41,7 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
          lane_.index, segment_->label());
   }
   publish();
+  pool_.watch();
 }
 
 // Takes up the counts where the lane's last sender left them, at whatever instruction that was.
@@ -76,7 +77,7 @@ std::byte* LaneWriter::reserve(std::size_t bytes, std::span<const BlockRef> bloc
   return place != nullptr && in_block ? block(refs_.size() - 1)->data() : place;
 }
 
-std::unique_ptr<Draft> LaneWriter::draft(std::size_t bytes) {
+std::optional<Draft> LaneWriter::draft(std::size_t bytes) {
   require_idle();
   return pool_.draft(bytes, Audience(*segment_, lane_, head_));
 }
@@ -182,8 +183,9 @@ void LaneWriter::close(Bytes farewell) noexcept {
   publish();
   state_ = State::closed;
 
+  pool_.leave();
   // A batch that someone keeps would keep the whole file with it.
-  if (!header_.flags().any_attending()) pool_.trim(Audience(*segment_, lane_, head_));
+  if (!header_.flags().any_attending()) pool_.trim();
   attendance_.leave();
 }
 

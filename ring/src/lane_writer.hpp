@@ -60,8 +60,10 @@ class LaneWriter {
     return pool_.mapping(refs_[nth].index);
   }
 
-  /// Null if there is no room just now. It never waits.
-  std::unique_ptr<Draft> draft(std::size_t bytes);
+  /// Nothing if there is no room just now. It never waits.
+  std::optional<Draft> draft(std::size_t bytes);
+  bool can_commit(const Draft& draft) noexcept { return pool_.can_commit(draft); }
+  void forfeit(const Draft& draft) noexcept { pool_.forfeit(draft); }
   /// Waits while BlockPool::would_grow_early(). With `entries` above zero, no kept batch stalls it.
   void await_reuse(std::size_t bytes, std::size_t entries);
 

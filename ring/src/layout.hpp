@@ -5,7 +5,7 @@
 //   0               Header | a Bell for each lane's sender
 //   lane_offset(0)  LaneControl | BlockSlot[512] | Slot[slots] | ring bytes     at its first claim
 //   lane_offset(1)  ...
-//   block_offset()  lane 0's blocks, by size | lane 1's blocks | ...            as they are needed
+//   block_offset()  lane 0's blocks | lane 1's blocks | ...                     as they are needed
 //
 // A lane is a queue of *entries*. Entry n is described by Slot[n % slots]; its bytes in the ring
 // start on a multiple of 64 and never wrap:
@@ -59,7 +59,7 @@ constexpr std::uint64_t widen(std::uint64_t low, unsigned bits, std::uint64_t ne
 }
 
 inline constexpr std::uint64_t segment_magic = 0x6465'6566'676e'6972;  // "ringfeed"
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 inline constexpr std::size_t record_alignment = 64;
 /// Between words that different processes write. CPUs fetch cache lines in pairs.
@@ -86,6 +86,7 @@ struct Geometry {
   std::uint16_t ordered;        // This and the next are for the layer above.
   std::uint64_t max_dataset;
   std::uint64_t capacity;
+  std::uint64_t block_range;  // The bytes of the file in which one lane's blocks lie.
 };
 
 struct Preamble {
@@ -191,6 +192,8 @@ struct alignas(apart) Cursor {
   Atomic32 refused;   // 1 if the receiver found the lane corrupt, and reads it no more.
   Atomic64 bookmark;  // Zero if it keeps none.
   Atomic64 staged;    // The next bookmark, while those of several lanes move together; or zero.
+  /// Zero, or one more than the first record that the bookmark had to pass before it was used.
+  Atomic64 lost_from;
 };
 
 /// Written by the lane's sender, but for the cursors.
@@ -271,13 +274,13 @@ struct BlockRef {
 /// Written by the sender, but that each receiver clears its own bit in `holders`.
 struct alignas(record_alignment) BlockSlot {
   Atomic32 holders;     // A bit for each seat, set before the commit. Zero: free.
-  Atomic32 cell;        // See block_offset().
+  Atomic64 place;       // Where it starts in its lane's range.
   Atomic64 size;        // Zero: there is no such block.
   Atomic64 generation;  // Zero, or unique in the lane. It changes before the pages are freed.
   Atomic64 entry;       // The last that named it. One that was never committed holds nothing.
 };
 
-static_assert(sizeof(Preamble) == 56 && sizeof(Bell) == 128 && sizeof(Seat) == 256);
+static_assert(sizeof(Preamble) == 64 && sizeof(Bell) == 128 && sizeof(Seat) == 256);
 static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 4480 && sizeof(LaneControl) == 2176);
 static_assert(sizeof(Slot) == 16);
 static_assert(sizeof(BlockRef) == 16 && sizeof(BlockSlot) == 64);
@@ -314,30 +317,13 @@ constexpr std::size_t lane_offset(const Geometry& geometry, std::uint32_t lane) 
          lane * align_up(lane_bytes(geometry), largest_page);
 }
 
-/// A block lies in a *cell* of the next power of two, and cells of one size lie together. There are
-/// enough of each size for the whole capacity, so kept blocks can never fragment the range.
-constexpr std::size_t cell_bytes(std::size_t block_size) {
-  return std::max(std::bit_ceil(block_size), largest_page);
+constexpr std::size_t block_offset(const Geometry& geometry, std::uint32_t lane,
+                                   std::size_t place) {
+  return lane_offset(geometry, geometry.lanes) + lane * geometry.block_range + place;
 }
 
-constexpr std::size_t cell_count(const Geometry& geometry, std::size_t cell) {
-  if (cell == largest_page) return blocks_per_lane;
-  return std::min<std::size_t>(2 * geometry.capacity / cell, blocks_per_lane);
-}
-
-constexpr std::size_t block_offset(const Geometry& geometry, std::uint32_t lane, std::size_t size,
-                                   std::uint32_t cell) {
-  std::size_t smaller_cells = 0;
-  std::size_t all_cells = 0;
-  for (std::size_t each = largest_page; each <= cell_bytes(geometry.capacity / 2); each *= 2) {
-    if (each == cell_bytes(size)) smaller_cells = all_cells;
-    all_cells += each * cell_count(geometry, each);
-  }
-  return lane_offset(geometry, geometry.lanes) + lane * all_cells + smaller_cells +
-         cell * cell_bytes(size);
-}
-
-// ---- Locks on bytes of the file (presence.hpp) -------------------------------------------------
+// ---- Locks on bytes of the file (byte_locks.hpp)
+// -------------------------------------------------
 
 /// Held by a receiver until it closes, and by a sender. The last to let go removes the name.
 constexpr std::size_t open_seat_byte(std::uint32_t seat) { return seat; }
@@ -347,5 +333,7 @@ inline constexpr std::size_t party_bytes = lane_byte(max_lanes);
 constexpr std::size_t held_seat_byte(std::uint32_t seat) { return party_bytes + seat; }
 /// Held while removing the name, or taking over under it.
 inline constexpr std::size_t name_byte = held_seat_byte(max_seats);
+/// Held by a receiver while it frees a vacant lane's blocks. A sender that has just come waits.
+constexpr std::size_t trim_byte(std::uint32_t lane) { return name_byte + 1 + lane; }
 
 }  // namespace ringfeed::detail

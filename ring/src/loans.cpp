@@ -1,8 +1,11 @@
 #include "loans.hpp"
 
+#include <sys/mman.h>
+
 #include "block_pool.hpp"
 #include "fail.hpp"
 #include "geometry.hpp"
+#include "window.hpp"
 
 namespace ringfeed::detail {
 
@@ -11,45 +14,81 @@ void LentBlock::recycle() noexcept {
   loans->give_back(*this);
 }
 
-Loans::Loans(Lane lane, const Geometry& geometry, std::uint32_t seat, const Ringer& ringer,
-             std::shared_ptr<Presence> seat_lock)
-    : lane_(std::move(lane)),
+StorageRef LentBlock::window(const StorageRef& lease, bool writable) {
+  const auto& block = *static_cast<const LentBlock*>(lease.get());
+  const std::shared_ptr<Segment>& segment = block.loans_->segment_;
+  std::shared_ptr<Mapping> mapping = block.mapping_;
+  if (writable && mapping->access() == Access::read_only) {
+    mapping = std::make_shared<Mapping>(segment->file(), mapping->offset(), mapping->bytes().size(),
+                                        Access::copy_on_write);
+    madvise(mapping->data(), mapping->bytes().size(), populate_read);
+  }
+  return Window::open(segment, std::move(mapping), lease);
+}
+
+Loans::Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ringer,
+             std::shared_ptr<ByteLocks> seat_lock)
+    : segment_(segment.shared_from_this()),
+      lane_(std::move(lane)),
       seat_bit_(1U << seat),
       ringer_(ringer),
       seat_lock_(std::move(seat_lock)),
       // The seats may each keep different blocks.
-      budget_bytes_(geometry.capacity / 2 / geometry.seats),
-      budget_blocks_(blocks_per_lane / 2 / geometry.seats) {}
+      budget_bytes_(segment.geometry().capacity / 2 / segment.geometry().seats),
+      budget_blocks_(blocks_per_lane / 2 / segment.geometry().seats) {}
+
+Loans::~Loans() {
+  chore_.cancel();
+  // A batch that is kept in another lane keeps the whole file with it.
+  if (!origin_.inherited() && !segment_->header().flags().any_attending()) {
+    trim_if_vacant(*segment_, lane_);
+  }
+}
+
+// The chore. A sender frees its own idle blocks, but may leave before they come back.
+bool Loans::trim_lane() noexcept {
+  trim_if_vacant(*segment_, lane_);
+  std::size_t total = 0;
+  for (const BlockSlot& slot : std::span(lane_.blocks, blocks_per_lane)) {
+    total += slot.size.load(std::memory_order_relaxed);
+  }
+  return total > always_kept_bytes;
+}
 
 // The acquire pairs with the release in give_back().
 bool Loans::is_lent(const LentBlock& block) const noexcept {
   return block.lent_.load(std::memory_order_acquire);
 }
 
-void Loans::prepare(Segment& segment, const BlockRef& ref) {
+void Loans::prepare(const BlockRef& ref) {
   if (ref.index >= blocks_per_lane || is_lent(blocks_[ref.index])) {
     fail(Errc::corrupt_segment, "it names block {}, which is lent or does not exist", ref.index);
   }
   LentBlock& block = blocks_[ref.index];
   const BlockSlot& slot = lane_.blocks[ref.index];
   const std::uint64_t generation = slot.generation.load(std::memory_order_relaxed);
+  if (block.mapping_ && block.mapping_->is_private()) {
+    block.mapping_->retire();
+    unmap(block);
+  }
   if (!block.mapping_ || generation != block.generation_) {
-    const Geometry& geometry = segment.geometry();
+    const Geometry& geometry = segment_->geometry();
     const std::size_t size = slot.size.load(std::memory_order_relaxed);
-    const std::uint32_t cell = slot.cell.load(std::memory_order_relaxed);
+    const std::size_t place = slot.place.load(std::memory_order_relaxed);
     forget_freed();
     // A block that is being freed may still be counted, but never a second capacity of them.
-    if (!is_valid_block(geometry, size, cell) || block.mapping_ ||
+    if (!is_valid_block(geometry, size, place) || block.mapping_ ||
         mapped_bytes_ + size > 2 * geometry.capacity) {
       fail(Errc::corrupt_segment, "block {} lies outside its lane", ref.index);
     }
     block.mapping_ =
-        segment.map(block_offset(geometry, lane_.index, size, cell), size, generation,
-                    geometry.seats == 1 ? Access::read_write : Access::read_only, Pages::expect);
+        segment_->map(block_offset(geometry, lane_.index, place), size, generation,
+                      geometry.seats == 1 ? Access::read_write : Access::read_only, Pages::expect);
     block.index_ = ref.index;
     block.generation_ = generation;
     block.set_address(block.mapping_->data());
     mapped_bytes_ += size;
+    if (mapped_bytes_ > always_kept_bytes) chore_.schedule();
   }
   if (ref.bytes > block.mapping_->bytes().size()) {
     fail(Errc::corrupt_segment, "it names {} bytes of block {}, which has {}", ref.bytes, ref.index,
@@ -73,11 +112,14 @@ void Loans::give_back(LentBlock& block) noexcept {
   if (origin_.inherited()) return;
   Atomic32& holders = lane_.blocks[block.index_].holders;
   lent_bytes_.fetch_sub(block.mapping_->bytes().size(), std::memory_order_relaxed);
-  lent_blocks_.fetch_sub(1, std::memory_order_relaxed);
   // Pairs with the acquire in is_lent(). From here on the block is the receiver thread's again.
   block.lent_.store(false, std::memory_order_release);
   // Pairs with the acquire in BlockPool::holders_of().
-  holders.fetch_and(~seat_bit_, std::memory_order_release);
+  if (!disowned_.load(std::memory_order_relaxed)) {
+    holders.fetch_and(~seat_bit_, std::memory_order_release);
+  }
+  // Pairs with the acquire in any_lent().
+  lent_blocks_.fetch_sub(1, std::memory_order_release);
   ringer_.ring(*lane_.sender_bell);
 }
 
@@ -90,9 +132,13 @@ void Loans::forget(bool all) noexcept {
     } else if (!all) {
       continue;
     }
-    mapped_bytes_ -= block.mapping_->bytes().size();
-    block.mapping_.reset();
+    unmap(block);
   }
+}
+
+void Loans::unmap(LentBlock& block) noexcept {
+  mapped_bytes_ -= block.mapping_->bytes().size();
+  block.mapping_.reset();
 }
 
 }  // namespace ringfeed::detail

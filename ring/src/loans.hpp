@@ -7,7 +7,8 @@
 #include <ringfeed/detail/storage.hpp>
 
 #include "bell.hpp"
-#include "presence.hpp"
+#include "byte_locks.hpp"
+#include "chore.hpp"
 #include "segment.hpp"
 
 namespace ringfeed::detail {
@@ -18,6 +19,10 @@ class Loans;
 class LentBlock final : public Storage {
  public:
   const std::shared_ptr<Mapping>& mapping() const { return mapping_; }
+
+  /// A Window on the block of `lease`, to give to the application. With `writable`, a block that
+  /// several receivers share is copied page by page as this one writes to it.
+  static StorageRef window(const StorageRef& lease, bool writable);
 
  private:
   friend class Loans;
@@ -35,11 +40,14 @@ class LentBlock final : public Storage {
 class Loans : public std::enable_shared_from_this<Loans> {
  public:
   /// `seat_lock` is kept until the last lease drops. It may be null.
-  Loans(Lane lane, const Geometry& geometry, std::uint32_t seat, const Ringer& ringer,
-        std::shared_ptr<Presence> seat_lock);
+  Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ringer,
+        std::shared_ptr<ByteLocks> seat_lock);
+  Loans(const Loans&) = delete;
+  Loans& operator=(const Loans&) = delete;
+  ~Loans();
 
   /// Checks `ref`, which is not trusted, and maps its block.
-  void prepare(Segment& segment, const BlockRef& ref);
+  void prepare(const BlockRef& ref);
   /// Lends a block that has been prepared.
   StorageRef lend(const BlockRef& ref);
 
@@ -53,23 +61,33 @@ class Loans : public std::enable_shared_from_this<Loans> {
   void forget_freed() noexcept { forget(false); }
   void forget_all() noexcept { forget(true); }
 
+  /// From now on a lease that is dropped leaves its block held, for a successor to sort out.
+  void disown() noexcept { disowned_.store(true, std::memory_order_relaxed); }
+  /// The acquire pairs with the release in give_back().
+  bool any_lent() const noexcept { return lent_blocks_.load(std::memory_order_acquire) != 0; }
+
  private:
   friend class LentBlock;
+  bool trim_lane() noexcept;
+  void unmap(LentBlock& block) noexcept;
   void give_back(LentBlock& block) noexcept;
   void forget(bool all) noexcept;
   bool is_lent(const LentBlock& block) const noexcept;
 
   Origin origin_;
+  std::shared_ptr<Segment> segment_;
   Lane lane_;
   std::uint32_t seat_bit_;
   Ringer ringer_;
-  std::shared_ptr<Presence> seat_lock_;
+  std::shared_ptr<ByteLocks> seat_lock_;
   std::size_t budget_bytes_;
   std::size_t budget_blocks_;
   std::size_t mapped_bytes_ = 0;
   std::atomic<std::size_t> lent_bytes_{0};
   std::atomic<std::size_t> lent_blocks_{0};
   std::array<LentBlock, blocks_per_lane> blocks_;
+  std::atomic<bool> disowned_{false};
+  Chore chore_{[this] { return trim_lane(); }};
 };
 
 }  // namespace ringfeed::detail

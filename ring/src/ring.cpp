@@ -92,8 +92,8 @@ const Entry* Reader::peek(Timeout timeout) {
 
 Lease Reader::lease() const {
   const detail::FullEntry* const entry = reader_->current();
-  if (entry == nullptr || !entry->keepable) return {};
-  return {entry->record_lease, entry->bytes.size()};
+  if (entry == nullptr || !entry->keepable || !entry->record_lease) return {};
+  return {detail::LentBlock::window(entry->record_lease, false), entry->bytes.size()};
 }
 
 void Reader::pop() {

@@ -1,6 +1,7 @@
 #include "seat_claim.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14,7 +15,7 @@
 namespace ringfeed::detail {
 namespace {
 
-bool try_take(Segment& segment, Presence& presence, std::uint32_t seat) {
+bool try_take(Segment& segment, ByteLocks& presence, std::uint32_t seat) {
   const auto bit = static_cast<std::uint16_t>(1U << seat);
   const auto is_taken = [&] { return (segment.header().flags().taken & bit) != 0; };
   if (is_taken() || !presence.try_hold(held_seat_byte(seat))) return false;
@@ -27,8 +28,25 @@ bool try_take(Segment& segment, Presence& presence, std::uint32_t seat) {
   return true;
 }
 
+struct stat status_of_channel(const Descriptor& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) fail_system(errno, "examine the channel");
+  return status;
+}
+
+// Its owner decides who may send, and so who may run code in a receiver that unpickles.
+void check_owner(const Address& address, const Descriptor& file, const Settings& settings) {
+  const struct stat status = status_of_channel(file);
+  if (settings.must_own && status.st_nlink != 0 && status.st_uid != geteuid()) {
+    fail(Errc::invalid_argument,
+         "{} belongs to another user (uid {}), whose pickles could run any code here; leave out "
+         "allow_pickle, or give trust_owner=True if you trust that user",
+         address.label(), status.st_uid);
+  }
+}
+
 SeatClaim join(std::shared_ptr<Segment> segment) {
-  auto presence = std::make_shared<Presence>(segment->file());
+  auto presence = std::make_shared<ByteLocks>(segment->file());
   for (std::uint32_t seat = 0; seat < segment->geometry().seats; ++seat) {
     if (try_take(*segment, *presence, seat)) return {std::move(segment), std::move(presence), seat};
   }
@@ -63,7 +81,7 @@ std::optional<SeatClaim> take_over(const Address& address, std::shared_ptr<Segme
          "without take_over",
          segment->label());
   }
-  const auto presence = std::make_shared<Presence>(segment->file());
+  const auto presence = std::make_shared<ByteLocks>(segment->file());
   if (!presence->try_hold(name_byte)) return std::nullopt;
   const ScopeExit release([&] { presence->release(name_byte); });
   if (!address.leads_to(segment->file()) || !presence->try_hold(held_seat_byte(0)) ||
@@ -86,26 +104,29 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
   }
   // Each turn is lost only to another receiver that is replacing the name at this very moment.
   for (Deadline deadline(5s); deadline.remaining(now()) > 0s;) {
-    if (Descriptor file =
-            address.is_name() || address.is_handle() ? address.find() : Descriptor()) {
-      Presence visitor(file);
+    Descriptor file = address.is_name() || address.is_handle() ? address.find() : Descriptor();
+    const bool is_blank = file && address.is_handle() && status_of_channel(file).st_size == 0;
+    if (file && !is_blank) {
+      ByteLocks visitor(file);
       if (visitor.held_by_another(0, max_seats) || !has_segment_magic(file)) {
+        check_owner(address, file, settings);
         return join(address.open(std::move(file)));
       }
       if (auto estate = takes_over ? open_estate(address, file) : nullptr) {
+        check_owner(address, file, settings);
         if (auto claim = take_over(address, std::move(estate), settings)) return std::move(*claim);
         std::this_thread::sleep_for(1ms);
         continue;
       }
       if (address.is_name()) address.remove(file, visitor);
     }
-    if (address.is_handle()) {
+    if (address.is_handle() && !is_blank) {
       fail(Errc::receiver_gone, "the receivers of {} are gone; create a new one", address.label());
     }
 
     SeatClaim claim;
     claim.segment = address.create(settings, [&](Segment& segment) {
-      claim.presence = std::make_shared<Presence>(segment.file());
+      claim.presence = std::make_shared<ByteLocks>(segment.file());
       try_take(segment, *claim.presence, claim.seat);
       Seat& seat = segment.header().seats[0];
       seat.party.pid.store(static_cast<std::uint64_t>(getpid()), std::memory_order_relaxed);

@@ -1,7 +1,10 @@
 #include "seat_reader.hpp"
 
+#include <thread>
+
 #include "block_pool.hpp"
 #include "fail.hpp"
+#include "window.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -136,7 +139,8 @@ void SeatReader::ring_senders() const noexcept {
 }
 
 void SeatReader::rule_out_successor() noexcept {
-  if (!origin_.inherited()) seat().succession.store(Succession::none, std::memory_order_relaxed);
+  if (!origin_.inherited() && !abandoned_)
+    seat().succession.store(Succession::none, std::memory_order_relaxed);
 }
 
 void SeatReader::close() noexcept {
@@ -144,6 +148,7 @@ void SeatReader::close() noexcept {
   closed_ = true;
   rule_out_successor();
   current_ = streak_ = nullptr;
+  if (abandoned_) return leave_seat_vacant();
   for (auto& reader : lanes_) reader.reset();
 
   const auto bit = static_cast<std::uint16_t>(1U << claim_.seat);
@@ -154,16 +159,38 @@ void SeatReader::close() noexcept {
   address_.leave(*claim_.segment, *claim_.presence);
 }
 
+void SeatReader::abandon() noexcept {
+  if (origin_.inherited()) return;
+  abandoned_ = true;
+  for (const LaneReader* reader : found_) {
+    if (reader->loans()) reader->loans()->disown();
+  }
+}
+
+// A successor frees whatever was lent, so batches that live on here cannot stay in their blocks.
+void SeatReader::leave_seat_vacant() noexcept {
+  Window::make_all_private(claim_.segment.get());
+  bool is_wanted = seat().succession.load(std::memory_order_relaxed) == Succession::expected;
+  for (std::uint32_t index = 0; index < geometry_.lanes; ++index) {
+    std::unique_ptr<LaneReader>& reader = lanes_[index];
+    is_wanted |= reader ? reader->leaves_records() : claim_.segment->lane_in_use(index);
+    const std::shared_ptr<Loans> loans = reader ? reader->loans() : nullptr;
+    reader.reset();
+    // Another thread may be in the middle of dropping one.
+    while (loans && loans->any_lent()) std::this_thread::yield();
+  }
+  claim_.presence->release(0, 0);
+  if (!is_wanted) address_.leave(*claim_.segment, *claim_.presence);
+}
+
 // A batch that someone keeps would keep the whole file with it. Senders that are still there free
 // their own blocks as they leave.
 void SeatReader::free_idle_blocks() noexcept {
   Segment& segment = *claim_.segment;
   for (std::uint32_t index = 0; index < geometry_.lanes; ++index) {
     try {
-      if (!segment.lane_in_use(index) || !claim_.presence->try_hold(lane_byte(index))) continue;
-      const ScopeExit release([&] { claim_.presence->release(lane_byte(index)); });
-      const Lane lane = segment.map_lane(index, Pages::expect);
-      BlockPool(segment, lane).trim(Audience(segment, lane, lane.head()));
+      if (segment.lane_in_use(index))
+        trim_if_vacant(segment, segment.map_lane(index, Pages::expect));
     } catch (const std::exception&) {
       // A corrupt lane's blocks go when the file does.
     }

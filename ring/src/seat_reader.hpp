@@ -104,6 +104,8 @@ class SeatReader {
   const std::vector<LaneReader*>& find_lanes();
 
   void close() noexcept;
+  /// Makes close() look like this process's death. Call it before dropping any lease.
+  void abandon() noexcept;
   /// Once this is true, a peek() that finds nothing shows that all was delivered.
   bool stopped() const { return header_.flags().stopped != 0; }
   [[noreturn]] void fail_stopped() const;
@@ -128,6 +130,7 @@ class SeatReader {
   void probe();
   void ring_senders() const noexcept;
   void free_idle_blocks() noexcept;
+  void leave_seat_vacant() noexcept;
   [[noreturn]] void refuse() const;
 
   Origin origin_;
@@ -156,6 +159,7 @@ class SeatReader {
 
   std::atomic<bool> interrupted_{false};
   bool closed_ = false;
+  bool abandoned_ = false;
 };
 
 }  // namespace ringfeed::detail

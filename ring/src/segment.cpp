@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <cerrno>
@@ -15,10 +14,6 @@
 
 namespace ringfeed::detail {
 namespace {
-
-// Linux 5.14 has these; older headers lack the names.
-constexpr int populate_read = 22;
-constexpr int populate_write = 23;
 
 // One growth holds the file's lock against another's, so each takes it in short turns.
 constexpr std::size_t growth_step = 2 * mib;
@@ -81,12 +76,13 @@ std::shared_ptr<Segment> Segment::open(Descriptor file, std::string label, std::
 }
 
 std::shared_ptr<Segment> Segment::share(std::shared_ptr<Segment> segment) {
+  std::vector<std::shared_ptr<Segment>> others;  // Closing one's file may take the lock too.
   const auto lock = lock_process_tables();
   // Never destroyed, as a thread may open a channel while the process exits.
   static auto& known = *new std::vector<std::weak_ptr<Segment>>;
   std::erase_if(known, [](const auto& each) { return each.expired(); });
   for (const auto& each : known) {
-    auto other = each.lock();
+    const auto& other = others.emplace_back(each.lock());
     if (other && !other->origin_.inherited() && other->identity_ == segment->identity_)
       return other;
   }
@@ -120,7 +116,8 @@ std::shared_ptr<Mapping> Segment::map(std::size_t offset, std::size_t size,
     std::erase_if(mappings_, [](const auto& each) { return each.second.expired(); });
     std::weak_ptr<Mapping>& shared = mappings_[{offset, size, generation, access}];
     mapping = shared.lock();
-    if (!mapping) shared = mapping = std::make_shared<Mapping>(file_, offset, size, access);
+    if (!mapping || mapping->is_private())
+      shared = mapping = std::make_shared<Mapping>(file_, offset, size, access);
   }
   populate(*mapping, offset, pages);
   return mapping;
@@ -129,12 +126,10 @@ std::shared_ptr<Mapping> Segment::map(std::size_t offset, std::size_t size,
 void Segment::populate(const Mapping& mapping, std::size_t offset, Pages pages) const {
   const std::size_t size = mapping.bytes().size();
   if (pages == Pages::allocate) {
-    // Growing past this limit would raise SIGXFSZ.
-    rlimit limit{};
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur) {
+    if (offset + size > file_size_limit()) {
       fail(Errc::out_of_shared_memory,
            "{} is a sparse file that must reach {}, over this process's file size limit; raise "
-           "`ulimit -f` or lower the capacity",
+           "`ulimit -f`, or create the channel under the same limit and with its senders given",
            label_, format_size(offset + size));
     }
   } else if (offset + size > static_cast<std::size_t>(status_of(file_).st_size)) {

@@ -55,7 +55,7 @@ bool has_segment_magic(const Descriptor& file);
 
 /// A segment's file and its mappings. The parties in one process share them, which saves address
 /// space and lets ThreadSanitizer see both sides. Thread-safe.
-class Segment {
+class Segment : public std::enable_shared_from_this<Segment> {
  public:
   /// Makes an empty file into a segment. `label` names it in errors, and `directory` is empty for
   /// a memfd.
@@ -87,6 +87,7 @@ class Segment {
   /// Maps a range and faults it in, so that touching it cannot raise SIGBUS.
   std::shared_ptr<Mapping> map(std::size_t offset, std::size_t size, std::uint64_t generation,
                                Access access, Pages pages);
+  /// Where the kernel cannot punch holes, as in gVisor, the pages stay for the next block there.
   void free_pages(std::size_t offset, std::size_t size) const noexcept;
 
  private:

@@ -13,6 +13,10 @@ Bookmark rewind_lane(const Lane& lane, bool staged_counts) {
   // Keeps the two in order for a successor, whose acquire is the taking of the seat's lock.
   cursor.staged.store(0, std::memory_order_release);
   const Bookmark bookmark = lane.bookmark(0);
+  // Its receiver died between marking a record as lost and moving the bookmark past it.
+  if (cursor.lost_from.load(std::memory_order_relaxed) > bookmark.records) {
+    cursor.lost_from.store(0, std::memory_order_relaxed);
+  }
   cursor.tail.store(bookmark.entry, std::memory_order_relaxed);
 
   for (BlockSlot& block : std::span(lane.blocks, blocks_per_lane)) {

@@ -13,7 +13,7 @@ struct Drafting {
     return outbox.send(tensors, deadline, spent);
   }
 
-  std::unique_ptr<detail::Draft> draft(std::uint64_t seed) {
+  std::optional<detail::Draft> draft(std::uint64_t seed) {
     auto block = outbox.writer().draft(size);
     if (block) fill({block->data(), size}, seed);
     return block;
@@ -30,7 +30,7 @@ TEST_CASE_FIXTURE(Drafting, "a spent draft is sent as it is, once; any other is 
   const auto kept = draft(2);
   const TensorView first = bytes_view({spent->data(), size});
   REQUIRE(send(std::vector{first, bytes_view({kept->data(), size}), first},
-               std::array<const detail::Draft*, 1>{spent.get()}) == Status::ok);
+               std::array<const detail::Draft*, 1>{&*spent}) == Status::ok);
   fill({kept->data(), size}, 3);
 
   const Dataset dataset = receive(receiver);
@@ -46,7 +46,7 @@ TEST_CASE_FIXTURE(Drafting, "a dropped draft is used again, and a sent one not w
   auto again = draft(2);
   CHECK(again->data() == place);
   REQUIRE(send(std::vector{bytes_view({place, size})},
-               std::array<const detail::Draft*, 1>{again.get()}) == Status::ok);
+               std::array<const detail::Draft*, 1>{&*again}) == Status::ok);
   again.reset();
   const Dataset dataset = receive(receiver);
   CHECK(draft(3)->data() != place);
@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Drafting, "a dropped draft is used again, and a sent one not w
 }
 
 TEST_CASE_FIXTURE(Drafting, "drafts that are kept for ever run out, and stall no dataset") {
-  std::vector<std::unique_ptr<detail::Draft>> kept;
+  std::vector<std::optional<detail::Draft>> kept;
   while (auto block = draft(kept.size())) kept.push_back(std::move(block));
   CHECK(kept.size() >= 4);
   CHECK(kept.size() * size <= mib / 2);

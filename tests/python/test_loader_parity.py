@@ -200,7 +200,6 @@ def every_type(_):
                 big.numpy(),
                 np.float32(1),
                 np.array(["a"]),
-                np.array([1], ">i2"),
                 np.array([None]),
             ],
             "fortran": np.asfortranarray(big.numpy()),

@@ -2,6 +2,7 @@
 #include <set>
 #include <thread>
 
+#include "block_pool.hpp"
 #include "ring/rings.hpp"
 
 TEST_CASE("a block is used again once it is returned") {
@@ -103,18 +104,16 @@ TEST_CASE("a lease outlives the channel, and keeps no other block") {
   }
 }
 
-TEST_CASE("no two blocks can overlap, in a lane or between lanes") {
+TEST_CASE("no block can lie outside its lane's range") {
   for (const std::size_t capacity : {mib, 3 * mib, 1000 * mib, mib * mib}) {
     const detail::Geometry geometry =
         detail::plan_geometry({.options = {.senders = 2, .capacity = capacity}}, std::nullopt);
-    std::size_t end = detail::lane_offset(geometry, 1) + detail::lane_bytes(geometry);
-    for (std::uint32_t lane = 0; lane < 2; ++lane) {
-      for (std::size_t size = 64 * kib; size < capacity; size *= 2) {
-        for (std::uint32_t cell = 0; cell < detail::cell_count(geometry, size); ++cell) {
-          REQUIRE(detail::block_offset(geometry, lane, size, cell) >= end);
-          end = detail::block_offset(geometry, lane, size, cell) + size;
-        }
-      }
-    }
+    const std::size_t size = capacity / 2;
+    const std::size_t last = geometry.block_range - size;
+    CHECK(detail::block_offset(geometry, 0, 0) >=
+          detail::lane_offset(geometry, 1) + detail::lane_bytes(geometry));
+    CHECK(detail::is_valid_block(geometry, size, last));
+    CHECK(detail::block_offset(geometry, 0, last) + size == detail::block_offset(geometry, 1, 0));
+    CHECK(!detail::is_valid_block(geometry, size, last + detail::page_size()));
   }
 }

@@ -26,7 +26,7 @@ TEST_CASE("a segment of another version or with a damaged header is refused") {
   detail::Preamble& preamble = segment_of(name)->header().preamble;
   SUBCASE("version") {
     preamble.version = 9;
-    CHECK_FAILS(wrong_version, "has layout version 9, and this ringfeed uses 1", Writer(name));
+    CHECK_FAILS(wrong_version, "has layout version 9, and this ringfeed uses 2", Writer(name));
     CHECK_FAILS(wrong_version, "same release", Reader(name));
   }
   SUBCASE("a flipped bit") {
@@ -67,8 +67,8 @@ TEST_CASE("a corrupt lane is an error on both sides, and the others go on") {
       {"missing block", [](const Lane& lane) { ref_of(lane).index = 7; }},
       {"block bytes", [](const Lane& lane) { ref_of(lane).bytes = 2 * mib; }},
       {"block size", [](const Lane& lane) { lane.blocks[0].size = ~0ULL; }},
-      {"block cell", [](const Lane& lane) { lane.blocks[0].cell = 9999; }},
-      {"past the file", [](const Lane& lane) { lane.blocks[0].cell = 3; }},
+      {"block place", [](const Lane& lane) { lane.blocks[0].place = mib * mib; }},
+      {"past the file", [](const Lane& lane) { lane.blocks[0].place = 3 * mib; }},
   };
   for (const auto& damage : damages) {
     CAPTURE(damage.first);

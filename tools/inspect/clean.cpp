@@ -16,7 +16,7 @@ bool remove_if_dead(const std::string& name) {
     fail(Errc::not_a_segment, "{} is not a ringfeed segment, so it stays", address.label());
   }
   // With this lock, no receiver is replacing it meanwhile.
-  Presence presence(file);
+  ByteLocks presence(file);
   if (!presence.try_hold(name_byte) || presence.held_by_another(0, 0)) return false;
   address.remove(file, presence);
   print(format("Removed {}.\n", address.label()));

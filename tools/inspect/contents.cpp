@@ -50,9 +50,9 @@ std::vector<std::byte> read_record_block(const SegmentFile& file, std::uint32_t 
   BlockSlot block;
   file.read_part(lane_offset(geometry, lane) + block_table_offset + ref.index * sizeof block,
                  block);
-  if (!is_valid_block(geometry, block.size, block.cell) || ref.bytes > block.size) return {};
+  if (!is_valid_block(geometry, block.size, block.place) || ref.bytes > block.size) return {};
   std::vector<std::byte> record(ref.bytes);
-  file.read(block_offset(geometry, lane, block.size, block.cell), record);
+  file.read(block_offset(geometry, lane, block.place), record);
   return record;
 }
 

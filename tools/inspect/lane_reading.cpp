@@ -114,7 +114,8 @@ class LaneSurvey {
     std::vector<const BlockSlot*> blocks;
     std::uint64_t latest = 0;
     for (const BlockSlot& block : table) {
-      if (!is_valid_block(geometry_, block.size, block.cell) || block.entry >= lane_.head) continue;
+      if (!is_valid_block(geometry_, block.size, block.place) || block.entry >= lane_.head)
+        continue;
       blocks.push_back(&block);
       latest = std::max<std::uint64_t>(latest, block.entry);
     }

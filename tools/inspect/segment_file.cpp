@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "byte_locks.hpp"
 #include "files.hpp"
 #include "geometry.hpp"
 #include "segment.hpp"
@@ -56,12 +57,7 @@ void SegmentFile::read(std::size_t offset, MutableBytes room) const {
 }
 
 bool SegmentFile::is_locked(std::size_t first_byte, std::size_t bytes) const {
-  struct flock question {};
-  question.l_type = F_WRLCK;
-  question.l_start = static_cast<off_t>(first_byte);
-  question.l_len = static_cast<off_t>(bytes);
-  if (fcntl(file_.get(), F_OFD_GETLK, &question) != 0) fail_on_file("test the locks of", label_);
-  return question.l_type != F_UNLCK;
+  return detail::is_locked(file_, first_byte, bytes);
 }
 
 }  // namespace ringfeed::tools

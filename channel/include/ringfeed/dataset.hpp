@@ -17,8 +17,8 @@ class Refiller;
 }
 
 /// A received tensor. Copies share its memory, which is theirs to read, change and keep for as long
-/// as any of them lives, on any thread, and after the channel has gone. A copy inherited
-/// through fork does not count as one.
+/// as any of them lives, on any thread, and after the channel has gone. After a fork, parent
+/// and child each have their own.
 class Tensor : public MutableTensorView {
  public:
   Tensor(detail::Checked tag, DType dtype, const Shape& shape, std::span<std::byte> bytes,

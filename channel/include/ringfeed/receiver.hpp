@@ -13,6 +13,10 @@
 
 namespace ringfeed {
 
+namespace detail {
+class HostReceiver;
+}
+
 /// Fixed when the channel is created. Limits are for each lane.
 struct ReceiverOptions {
   /// An epoch ends when this many senders have finished. Unset: up to `max_senders` come and go,
@@ -29,11 +33,13 @@ struct ReceiverOptions {
   std::uint32_t max_senders = 256;
   /// The permissions of the segment's file.
   unsigned mode = 0600;
-  /// Above 1, that many Receivers open the channel, and each gets every dataset, read-only.
+  /// Above 1, that many Receivers open the channel, and each gets every dataset.
   std::uint32_t receivers = 1;
   /// If the receiver of this name died, goes on with its channel and senders, from the last dataset
   /// that it was given. Otherwise, or without this, the channel starts afresh.
   bool take_over = false;
+  /// If false, it refuses to join or take over a named channel that another user owns.
+  bool trust_owner = true;
 };
 
 /// Totals since the channel was created.
@@ -44,7 +50,7 @@ struct ReceiverStats {
 };
 
 /// The receiving end of a channel. Use it on one thread at a time; only stop() and stats() may be
-/// called from any.
+/// called from any. One that an exception destroys leaves a named channel to a successor.
 class Receiver {
  public:
   /// Creates the channel `name`, or an unnamed one if that is empty.
@@ -83,8 +89,7 @@ class Receiver {
   ReceiverStats stats() const noexcept;
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::HostReceiver> state_;
 };
 
 }  // namespace ringfeed

@@ -1,68 +1,109 @@
-"""A feed with no workers."""
+"""The trainer as its own only worker."""
 
-import pickle
-from collections.abc import Callable, Iterator
+import contextlib
 from typing import Any
 
-from .._receiver import Receiver
-from .position import REPLAY, Position, Source
-from .protocol import ExactSender, Job
+from .._errors import WorkerFailed
+from .options import Options
+from .position import Position
+from .protocol import (
+    BATCH,
+    BEGIN,
+    BEGUN,
+    EXHAUSTED,
+    FAILED,
+    FETCH,
+    ExactSender,
+    Failure,
+    Job,
+    Task,
+    WorkerLost,
+)
+from .source import Source
 
 
 class Mover:
     """Takes batches to a device when there are no workers, the same way as when there are."""
 
-    def __init__(self, device: str, receiver_class: type[Receiver] = Receiver) -> None:
-        self._receiver = receiver_class(device=device, max_dataset=2**62, allow_pickle=True)
-        self._sender = ExactSender(self._receiver.handle)
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._ends: Any = self._open()
 
     def __call__(self, batch: Any) -> Any:
-        self._sender.send(batch)
-        return self._receiver.receive()
+        # A call that fails may leave its batch in the channel, so it loses the channel.
+        ends, self._ends = self._ends or self._open(), None
+        receiver, sender = ends
+        sender.send(batch)
+        batch = receiver.receive()
+        self._ends = ends
+        return batch
+
+    def _open(self) -> tuple[Any, ExactSender]:
+        options = self._options
+        receiver = options.receiver_class(
+            senders=1, device=options.device, max_dataset=2**62, allow_pickle=True
+        )
+        sender = ExactSender(receiver.handle)
+        sender._reducer.keeps_layouts = options.keeps_layouts
+        return receiver, sender
 
 
-class InlineFeed:
-    """Fetches each batch when it is asked for. Nothing is ahead, so a snapshot can wait until
-    someone wants the state."""
+class Inline:
+    """Serves each task when it is awaited."""
 
-    def __init__(self, job: Job, finish: Callable[[Any], Any] | None) -> None:
-        self._finish = finish
+    def __init__(self, job: Job, options: Options) -> None:
         self.closed = False
-        self._source = Source(job, None)
         self._job = job
-        self._position = Position()
-        self._sampler: Iterator[Any] = iter(())
-        self.finished = False
+        self._options = options
+        self._finish = options.finish if options.device is None else Mover(options)
+        self._source: Source | None = None
+        self._is_sound = True  # False in the middle of a task, and after one that was interrupted.
 
-    def begin(self, sampler: Iterator[Any], argument: Any, state: Any = None) -> None:
-        if state is None:
-            self._position = Position(pickle.dumps({"random": self._job.get_random()}))
-            self._source.begin(argument, Position())
+    def start(self, number: int, position: Position) -> None:
+        interval = self._options.snapshot_every_n_steps
+        if not self._is_sound and self._job.iterable and not interval:
+            raise WorkerFailed(
+                "the dataset was interrupted, and cannot go on; iterate over it again"
+            )
+        self._is_sound = False
+        self._source = Source(self._job, interval, owns_random=False)
+        # The generators are the caller's own, and only borrowed for the replay.
+        with (
+            self._job.randomness.preserved() if position != Position() else contextlib.nullcontext()
+        ):
+            self._source.restore(position)
+        self._is_sound = True
+
+    def ask(self, task: Task) -> None:
+        pass
+
+    def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
+        task, source = tasks[0], self._source
+        if not self._is_sound or source is None:
+            raise WorkerLost(0)
+        self._is_sound = False
+        if task.kind == BEGIN:
+            task.answer(BEGUN, source.begin(task.argument), None)
         else:
-            # The generators are the caller's own, and only borrowed for the replay.
-            random = self._job.get_random()
-            self._position = Position.from_state(state["workers"][0])
-            self._source.begin(argument, self._position)
-            self._job.set_random(random)
-        self._sampler = sampler
-        self.finished = False
+            self._fetch(task, source)
+        self._is_sound = True
+        return task
 
-    def state(self) -> dict[str, Any]:
-        if self._source.is_stateful:
-            self._position.advance(None, self._source.snapshot(), self._job.iterable)
-        return {"workers": [self._position.to_state()]}
+    def refine(self, number: int, position: Position) -> Position:
+        source = self._source
+        if not self._is_sound or source is None or not source.is_stateful:
+            return position
+        return position.after(FETCH, None, source.snapshot(), position.exhausted)
 
-    def take(self) -> Any:
+    def close(self, busy: bool = True) -> None:
+        """There is nothing to end, and an iterator may go on."""
+
+    def _fetch(self, task: Task, source: Source) -> None:
         try:
-            indices = next(self._sampler)
-            if self._job.iterable:
-                self._position.advance(indices, REPLAY, True)
-            batch = self._source.fetcher.fetch(indices)
-        except StopIteration:
-            self.finished = True
-            self._position.replay.clear()
-            raise
-        return batch if self._finish is None else self._finish(batch)
-
-    def close(self) -> None:
-        self.closed = True
+            batch = source.fetch(task.argument)
+            note = source.note(batch)
+            task.answer(BATCH, note, batch if self._finish is None else self._finish(batch))
+        except Exception as error:
+            outcome = EXHAUSTED if source.exhausted else FAILED
+            failure = None if source.exhausted else Failure(type(error), "", error)
+            task.answer(outcome, source.note(None), failure)

@@ -2,17 +2,19 @@
 
 import itertools
 import random
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .. import _arrays
+from .. import _arrays, _pickling
 from .._errors import BadValue
 from . import worker
-from .position import get_plain_random, set_plain_random
 from .protocol import Fetcher
+from .randomness import GlobalRandomness, Randomness
+from .source import attribute
 
 
 def collate(samples: Sequence[Any]) -> Any:
@@ -63,53 +65,76 @@ class NumpyJob:
     num_workers: int
     shard: tuple[int, int]
     worker_init_fn: Callable[[int], None] | None
+    first_epoch: int = 0
+    randomness: Randomness = GlobalRandomness()  # noqa: RUF009
     _share: tuple[int, int] = (0, 1)
-    _strided: bool = False
+    _is_strided: bool = False
+    _seeded_by_user: tuple[bool, bool] = (False, False)
+
+    @property
+    def readers_take_turns(self) -> bool:
+        """Whether several read all of one stream, and each keeps every so many batches."""
+        readers = max(self.num_workers, 1) * self.shard[1]
+        return self.iterable and readers > 1 and attribute(self.dataset, "for_worker") is None
 
     def start(self, number: int) -> None:
         index, count = self.shard
-        workers = max(self.num_workers, 1)
-        self._share = number * count + index, workers * count
-        if self.iterable and hasattr(self.dataset, "for_worker"):
+        self._share = number * count + index, max(self.num_workers, 1) * count
+        self._is_strided = self.iterable and attribute(self.dataset, "for_worker") is None
+        take_turns = self.readers_take_turns
+        if self.iterable and not self._is_strided:
             self.dataset = self.dataset.for_worker(*self._share)
-            self._strided = False
-        else:
-            self._strided = self.iterable
-        if self.worker_init_fn is not None and self.num_workers:
-            self.worker_init_fn(number)
+        if self.worker_init_fn is None or not self.num_workers:
+            return
+        self._seed(self.first_epoch)
+        before = self.randomness.get()
+        self.worker_init_fn(number)
+        python, numpy = (a != b for a, b in zip(before, self.randomness.get(), strict=True))
+        if not take_turns:
+            self._seeded_by_user = python, numpy
+        elif (python or numpy) and number == 0:
+            warnings.warn(
+                "the seeds from worker_init_fn are not used, as workers that take turns at one "
+                "stream must all see the same one; give the source a for_worker() method",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def make_fetcher(self, epoch: int) -> Fetcher:
         if self.num_workers:
-            # Those that take turns at one stream must all see the same one.
-            entropy = [self.seed, epoch, 0 if self._strided else self._share[0]]
-            words = np.random.SeedSequence(entropy).generate_state(4)
-            np.random.seed(words)
-            random.seed(words.tobytes())
+            self._seed(epoch)
         if self.iterable:
-            return _StreamFetcher(self, self._share if self._strided else (0, 1))
-        return _IndexFetcher(self)
+            return _StreamFetcher(self, self._share if self._is_strided else (0, 1))
+        return _IndexFetcher(self, attribute(self.dataset, "__getitems__"))
+
+    def has_own_array_reducer(self) -> bool:
+        return _pickling.has_reducer_of_users(np.ndarray)
 
     def make_batch(self, samples: list[Any]) -> Any:
         if self.batch_size is None:
             return samples[0] if self.collate_fn is None else self.collate_fn(samples[0])
         return (self.collate_fn or collate)(samples)
 
-    def get_random(self) -> Any:
-        return get_plain_random()
-
-    def set_random(self, state: Any) -> None:
-        set_plain_random(state)
+    def _seed(self, epoch: int) -> None:
+        # Those that take turns at one stream must all see the same one.
+        entropy = [self.seed, epoch, 0 if self._is_strided else self._share[0]]
+        words = np.random.SeedSequence(entropy).generate_state(4)
+        if not self._seeded_by_user[0]:
+            random.seed(words.tobytes())
+        if not self._seeded_by_user[1]:
+            np.random.seed(words)
 
 
 @dataclass
 class _IndexFetcher:
     job: NumpyJob
+    get_many: Callable[[list[int]], list[Any]] | None
 
     def fetch(self, indices: list[int]) -> Any:
         source = self.job.dataset
         try:
-            if hasattr(source, "__getitems__"):
-                return self.job.make_batch(source.__getitems__(indices))
+            if self.get_many is not None:
+                return self.job.make_batch(self.get_many(indices))
             return self.job.make_batch([source[index] for index in indices])
         except StopIteration as error:
             raise RuntimeError("the source or collate_fn raised StopIteration") from error
@@ -124,15 +149,16 @@ class _StreamFetcher:
         self.dataset_iter: Iterator[Any] = iter(job.dataset)
         self.ended = False
 
-    def fetch(self, _: Any) -> Any:
-        size = self._job.batch_size or 1
+    def fetch(self, blanks: list[None] | None) -> Any:
+        size = 1 if blanks is None else len(blanks)
         samples = [] if self.ended else self._read(self._before * size, size)
         self.ended = len(samples) < size
         if not samples or (self.ended and self._job.drop_last):
             raise StopIteration
         # A whole round is read each time, so that the source's state says where this one is.
-        if not self.ended:
-            self._read(self._after * size, 0)
+        if self._after and not self.ended:
+            # A source that has ended may have rewound, and its state would not say so.
+            self.ended = not self._read(self._after * size - 1, 1)
         return self._job.make_batch(samples)
 
     def _read(self, skipped: int, kept: int) -> list[Any]:

@@ -4,137 +4,211 @@ import collections
 import dataclasses
 import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
 from typing import Any
 
-from .._errors import SenderAborted, SenderDied
+from .._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
 from .._receiver import Receiver
 from . import protocol, worker
+from .options import Options
+from .position import Position
 from .process import WorkerProcess
-from .relay import Finisher, Relay
+from .protocol import Reply, Task, WorkerLost, describe_work
+from .relay import Relay
 from .stats import Counters, Stats
 
+_POLL_SECONDS = 0.1
+# iter() waits this long for workers to start, so that they prefetch while the caller gets ready.
+_START_SECONDS = 0.5
 # How long a worker gets to leave by itself. One that is busy has only batches that no one wants.
 _IDLE_GRACE = 5.0
 _BUSY_GRACE = 1.0
 
-OnReply = Callable[[int, int | None, int, Any, Any], None]
-"""Takes the worker, and the ticket, outcome, value and snapshot of its reply."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    title: str
-    """What messages call the loader."""
-    workers: int
-    context: Any
-    """A context of multiprocessing, or the module itself."""
-    prefetch: int
-    in_order: bool
-    persistent: bool
-    timeout: float
-    warn_after: float | None
-    restarts: int
-    snapshot_interval: int | None
-    rank: int = 0
-    device: str | None = None
-    capacity: int | str | None = None
-    receiver_class: type[Receiver] = Receiver
-    finish: Finisher | None = None
+def descriptor_of(receiver: Receiver) -> int:
+    """The file of an unnamed channel, which its handle names."""
+    return int(receiver.handle.rpartition("/")[2].partition("@")[0])
 
 
 class Pool:
     def __init__(self, job: protocol.Job, options: Options, stats: Stats) -> None:
+        if options.restart_workers and job.iterable:
+            raise BadValue(
+                "restart_workers needs a dataset that can be indexed, as the batches of an "
+                "iterable one cannot be asked for again; leave it 0"
+            )
         # Out of order, or once the others have ended, one worker may have every task.
-        most_tasks = options.prefetch * options.workers + 2
+        most_tasks = min(options.window + 3, 65536)
         self._receiver = options.receiver_class(
             max_senders=options.workers,
-            depth=min(most_tasks, 65536),
+            depth=most_tasks,
             capacity=options.capacity,
             device=options.device,
             max_dataset=2**62,
             allow_pickle=True,
         )
-        self._inlet: Receiver | Relay = self._receiver
+        # Unpickling can be interrupted, so it is left to the scheduler, which can try again.
+        self._receiver._restorer.opens_pickles = False
+        self._inlet: Receiver | Relay | None = None if options.finish else self._receiver
+        self._job = job
         self._options = options
         self._owner = os.getpid()
         self._setup = worker.Setup(
-            job,
             options.title,
-            self._receiver.handle,
             self._owner,
             options.prefetch,
-            min(most_tasks, 65536),
-            options.snapshot_interval,
+            most_tasks,
+            options.snapshot_every_n_steps,
+            options.keeps_layouts,
         )
-        self._inbox: collections.deque[Any] = collections.deque()
+        self._inbox: collections.deque[tuple[int, Any]] = collections.deque()
+        self._unanswered: dict[int, Task] = {}
+        self._second_starts: set[int] = set()
         self._stats = stats
         self.counters = Counters()
-        self.workers: list[WorkerProcess] = []
-        self.busy = True
+        self.processes: dict[int, WorkerProcess] = {}
         self.closed = False
         stats.add(self)
 
-    def start(self) -> None:
-        for number in range(self._options.workers):
-            self.workers.append(WorkerProcess(self._options.context, self._setup, number))
-        if self._options.finish is not None:
-            self._inlet = Relay(self._receiver, self._options.finish)
+    def start(self, number: int, position: Position) -> None:
+        if old := self.processes.get(number):
+            old.is_started = False
+            old.dismiss()
+            old.reap(0)
+        self.processes[number] = new = WorkerProcess(self._setup, number)
+        new.start(self._options.context, self._job, position, descriptor_of(self._receiver))
 
-    def collect(self, on_reply: OnReply, lane: int | None, timeout: float) -> bool:
-        """Waits for one message, from `lane` if that can be chosen, and says whether one came."""
-        inbox = self._inbox
-        if not inbox:
-            try:
-                if not self._inlet._receive_into(inbox, timeout, lane):
-                    return False
-            except (SenderDied, SenderAborted) as error:
-                # Before the hello, it is news of the worker that this one has replaced.
-                self.workers[error.lane].left_lane = self.workers[error.lane].greeted
-                return False
-        # It leaves the inbox last, so that Ctrl-C can make it count twice but never lose it.
-        number, message = inbox[0]
-        if isinstance(message, BaseException):
-            failure = protocol.Failure.of(message, "while unpickling a batch")
-            on_reply(number, None, protocol.FAILED, failure, None)
-        else:
-            (ticket, outcome, value, snapshot, idle), copied = message
-            self.counters.worker_copied_bytes += copied
-            if outcome == protocol.HELLO:
-                self.workers[number].greet(*value)
-            else:
-                if outcome != protocol.BEGUN:
-                    self.counters.worker_wait_seconds += idle / len(self.workers)
-                on_reply(number, ticket, outcome, value, snapshot)
-        inbox.popleft()
-        return True
+    def await_start(self) -> None:
+        self._second_starts.clear()
+        if self._inlet is None and self._options.finish is not None:  # Not before the forks.
+            self._inlet = Relay(self._receiver, self._options.finish, self._inbox)
+        give_up = time.monotonic() + _START_SECONDS
+        for each in self.processes.values():
+            while not (each.greeted or each.is_dead()) and time.monotonic() < give_up:
+                self._collect(each.number, 0.02)
 
-    def replace(self, number: int) -> None:
-        self.workers[number].dismiss()
-        self.workers[number].reap(0)
-        self.workers[number] = WorkerProcess(self._options.context, self._setup, number)
-        self.counters.restarts += 1
+    def ask(self, task: Task) -> None:
+        self._unanswered[task.ticket] = task
+        self.processes[task.worker].request((task.ticket, task.kind, task.argument))
+
+    def forget_tasks(self) -> None:
+        """Those of an epoch that was left. Their replies are dropped as they come."""
+        self._unanswered.clear()
+
+    def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
+        first = tasks[0]
+        if lane is not None and self._collect(lane, 0) and first.outcome is not None:
+            return first
+        awaited = tasks if lane is None else tasks[:1]
+        start = last_reply = last_check = time.perf_counter()
+        timeout, warn_after = self._options.timeout, self._options.warn_after
+        poll = min(timeout, _POLL_SECONDS) if timeout else _POLL_SECONDS
+        while True:
+            for task in awaited:
+                if task.outcome is not None:
+                    return task
+            came = self._collect(lane, poll)
+            # Others' batches are best left in their lanes, but any reply puts off a timeout.
+            if not came and (timeout or not all(each.greeted for each in self.processes.values())):
+                came = self._collect(None, 0)
+            now = time.perf_counter()
+            if came:
+                last_reply = now
+                if now - last_check < _POLL_SECONDS or first.outcome is not None:
+                    continue
+            last_check = now
+            self._check_workers()
+            if timeout and now - last_reply >= timeout:
+                cause = f"{self._options.title} timed out after {timeout} seconds"
+                if not self._options.restart_workers:
+                    raise WorkerFailed(cause)
+                raise WorkerLost(first.worker, f"{cause} on worker {first.worker}")
+            if warn_after is not None and now - start >= warn_after:
+                self._warn_of_hang(tasks, now - start)
+                warn_after = None
+
+    def refine(self, number: int, position: Position) -> Position:
+        return position
 
     def totals(self) -> dict[str, Any]:
         return self._receiver.stats() | dataclasses.asdict(self.counters)
 
-    def close(self) -> None:
+    def close(self, busy: bool = True) -> None:
+        """It may be called again, to finish what an interruption left undone."""
         # A forked child has a copy of every pool, and none of their workers.
-        if self.closed or os.getpid() != self._owner:
+        if os.getpid() != self._owner:
             return
         self.closed = True
         self._receiver.stop()
-        for each in self.workers:
+        for each in self.processes.values():
             each.dismiss()
-        deadline = time.monotonic() + (_BUSY_GRACE if self.busy else _IDLE_GRACE)
+        deadline = time.monotonic() + (_BUSY_GRACE if busy and self._unanswered else _IDLE_GRACE)
         try:
-            for each in self.workers:
+            for each in self.processes.values():
                 each.reap(deadline)
-        finally:
-            for each in self.workers:
-                each.process.kill()  # Only if that was interrupted is one still there.
-            self._inbox.clear()
-            self._receiver.close()
-            self.workers = []
-            self._stats.retire(self)
+        except BaseException:
+            for each in self.processes.values():
+                each.reap(0)
+            raise
+        self._inbox.clear()
+        self._unanswered.clear()
+        self._receiver.close()
+        self.processes = {}
+        self._stats.retire(self)
+
+    def _collect(self, lane: int | None, timeout: float) -> bool:
+        """Waits for one message, from `lane` if that can be chosen, and says whether one came."""
+        inbox = self._inbox
+        try:
+            if not inbox and not self._inlet._receive_into(inbox, timeout, lane):  # type: ignore[union-attr]
+                return False
+            number, message = inbox[0]
+            if type(message) is not tuple and not isinstance(message, Reply):
+                self._raise_from_relay(message)
+        except (SenderDied, SenderAborted) as error:
+            # Before the hello, it is news of the worker that this one has replaced.
+            self.processes[error.lane].left_lane = self.processes[error.lane].greeted
+            return False
+        # It leaves the inbox last, so that Ctrl-C can make it count twice but never lose it.
+        reply = tuple.__new__(Reply, message)
+        if reply.outcome == protocol.HELLO:
+            self.processes[number].greet(reply.ticket)
+        elif (task := self._unanswered.get(reply.ticket)) is not None:
+            if task.outcome is None:
+                task.answer(reply.outcome, reply.note, reply.value)
+            del self._unanswered[reply.ticket]
+            self.counters.worker_copied_bytes += reply.copied_bytes
+            self.counters.worker_wait_seconds += reply.idle_seconds / len(self.processes)
+        inbox.popleft()
+        return True
+
+    def _raise_from_relay(self, error: BaseException) -> None:
+        if isinstance(error, SenderDied | SenderAborted):
+            self._inbox.popleft()
+            raise error
+        raise WorkerFailed(f"the pin memory thread has stopped: {error!r}") from error
+
+    def _check_workers(self) -> None:
+        for each in self.processes.values():
+            if not each.is_started:
+                raise WorkerLost(each.number)
+            each.flush()
+            if not each.is_dead():
+                continue
+            while self._collect(None, 0):
+                pass
+            if each.may_have_been_interrupted() and each.number not in self._second_starts:
+                self._second_starts.add(each.number)
+                raise WorkerLost(each.number)
+            raise WorkerLost(each.number, each.obituary(), each.last_words())
+
+    def _warn_of_hang(self, tasks: tuple[Task, ...], seconds: float) -> None:
+        each = self.processes[tasks[0].worker]
+        work = describe_work([task for task in tasks if task.worker == each.number])
+        warnings.warn(
+            f"{self._options.title} on rank {self._options.rank} has waited {seconds:.0f} seconds "
+            f"for worker {each.number} (pid {each.pid}), which is {work}. "
+            f"Its stack:\n{each.stack()}",
+            RuntimeWarning,
+            stacklevel=2,
+        )

@@ -2,38 +2,63 @@
 
 import collections
 import contextlib
+import io
+import multiprocessing
 import os
 import signal
+import socket
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from .._errors import Error, ReceiverGone
+from .._errors import ReceiverGone
 from . import protocol, worker
+from .position import Position
+
+_MOST_LOG_BYTES = 16384
 
 
 class WorkerProcess:
-    def __init__(self, context: Any, setup: worker.Setup, number: int) -> None:
+    def __init__(self, setup: worker.Setup, number: int) -> None:
         self.number = number
-        self.process = context.Process(target=worker.run, args=(setup, number), daemon=True)
-        self.process.start()
-        self.pid: int = self.process.pid
+        self.process: Any = None
+        self.pid = 0
+        self.is_started = False
         self.greeted = False
         self.left_lane = False
-        self._title = setup.title
+        self._setup = setup
         self._requests: protocol.ExactSender | None = None
         self._unsent: collections.deque[Any] = collections.deque()
-        self._stack_path: Path | None = None
+        # Both are made here and passed on, as no one may look into the /proc of a worker that is
+        # not dumpable. The worker makes a channel of the first, and writes stacks to the second.
+        self._request_file = _memory_file("ringfeed")
+        self._log = _memory_file("log")
+        self._log_start = 0  # After the stacks that have been shown.
 
-    def greet(self, pid: int, handle: str, stack_path: str) -> None:
+    def start(self, context: Any, job: protocol.Job, position: Position, channel: int) -> None:
+        ends = socket.socketpair()
+        with ends[0], ends[1]:
+            method = context.get_start_method() if hasattr(context, "get_start_method") else None
+            is_standard = context is multiprocessing or type(context).__module__.startswith(
+                "multiprocessing."
+            )
+            parcel = _PickledInside(job) if is_standard and method != "fork" else job
+            arguments = self._setup, self.number, parcel, position, ends
+            self.process = context.Process(target=worker.run, args=arguments, daemon=True)
+            with _signals_held() if method == "fork" else contextlib.nullcontext():
+                self.process.start()
+            self.pid = self.process.pid
+            files = [channel, self._request_file.fileno(), self._log.fileno()]
+            socket.send_fds(ends[0], [b"."], files)
+        self.is_started = True
+
+    def greet(self, pid: int) -> None:
         if pid != self.pid:
             return  # From the one that this has replaced.
-        self._stack_path = Path(stack_path)
-        try:
-            self._requests = protocol.ExactSender(handle, lane=0, timeout=0)
-        except Error as error:
-            if not isinstance(error, ReceiverGone) and self.process.is_alive():
-                raise
+        if self._requests is None:
+            with contextlib.suppress(ReceiverGone):
+                self._requests = protocol.ExactSender(worker.path_of(self._request_file.fileno()))
         self.greeted = True
         self.flush()
 
@@ -53,47 +78,95 @@ class WorkerProcess:
     def is_dead(self) -> bool:
         return self.left_lane or not self.process.is_alive()
 
+    def may_have_been_interrupted(self) -> bool:
+        """Whether it died as Python does of Ctrl-C, before it could set its handler."""
+        return (
+            not self.greeted
+            and self.process.exitcode in (1, -signal.SIGINT)
+            and not self._read_log(0)
+        )
+
     def obituary(self) -> str:
         """In torch's words, which people search for."""
         self.process.join(1)
         status = self.process.exitcode
-        start = f"{self._title} worker (pid(s) {self.pid}) exited unexpectedly"
+        title = self._setup.title
+        start = f"{title} worker (pid(s) {self.pid}) exited unexpectedly"
         if status is None or status >= 0:
             code = "" if status is None else f" with exit code {status}"
             return f"{start}{code}. It was worker {self.number}"
         names = {each.value: each.name for each in signal.Signals}
         hint = "; the kernel sends that when memory runs out" if -status == signal.SIGKILL else ""
         return (
-            f"{start}: {self._title} worker (pid {self.pid}) is killed by signal: "
+            f"{start}: {title} worker (pid {self.pid}) is killed by signal: "
             f"{signal.strsignal(-status)} ({names.get(-status, -status)}{hint}). "
             f"It was worker {self.number}"
         )
 
+    def last_words(self) -> str:
+        text = self._read_log(0)
+        if text or self.greeted:
+            return text and f"\nIts last words:\n{text}"
+        return "\nIt died while Python was starting; the cause is in its standard error."
+
     def stack(self) -> str:
         """Written by a signal handler in the worker, which needs no GIL."""
-        if self._stack_path is None:
+        if not self.greeted:
             return "(it has not finished starting)"
-        with contextlib.suppress(OSError), self._stack_path.open("rb") as file:
-            file.seek(0, os.SEEK_END)
+        with contextlib.suppress(OSError):
+            start, text = self._log.tell(), ""
             os.kill(self.pid, protocol.DUMP_STACK)
-            text = b""
             for _ in range(20):
                 time.sleep(0.05)
-                more = file.read()
-                if text and not more:
-                    return text.decode(errors="backslashreplace")
-                text += more
+                before, text = text, self._read_log(start)
+                if text and text == before:
+                    self._log_start = self._log.tell()
+                    return text
         return "(it did not answer: it is stopped, or waits in the kernel)"
 
     def dismiss(self) -> None:
         if self._requests is not None:
-            self._requests.close()
+            self._requests.abort(protocol.DISMISSED)
             self._requests = None
 
     def reap(self, deadline: float) -> None:
         """Ends it by force if it is still there at `deadline`."""
-        self.process.join(max(deadline - time.monotonic(), 0) if self.greeted else 0)
-        for end in (self.process.terminate, self.process.kill):
-            if self.process.is_alive():
-                end()
-                self.process.join(1)
+        if self.process is not None and self.process.pid is not None:
+            self.process.join(max(deadline - time.monotonic(), 0) if self.greeted else 0)
+            for end in (self.process.terminate, self.process.kill):
+                if self.process.is_alive():
+                    with contextlib.suppress(PermissionError):  # It leaves once it is not busy.
+                        end()
+                    self.process.join(1)
+        self._request_file.close()
+        self._log.close()
+
+    def _read_log(self, start: int) -> str:
+        end = self._log.tell()  # The worker shares the position.
+        start = max(start, self._log_start, end - _MOST_LOG_BYTES)
+        return os.pread(self._log.fileno(), end - start, start).decode(errors="backslashreplace")
+
+
+def _memory_file(name: str) -> io.FileIO:
+    return io.FileIO(os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+")
+
+
+class _PickledInside:
+    """Arrives as bytes, so that the worker is there to tell why a dataset fails to unpickle."""
+
+    def __init__(self, job: protocol.Job) -> None:
+        self._job = job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bytes, (bytes(ForkingPickler.dumps(self._job)),)
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """A forked child has the trainer's handlers until it sets its own."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,8 +1,8 @@
 """What a trainer and its workers say to each other.
 
 Each worker has a lane of the trainer's channel, and a small channel of its own for requests. A
-request is `(ticket, kind, argument)`. Each gets one reply, in order, which is `(ticket, outcome,
-value, snapshot, seconds idle)`.
+request is `(ticket, kind, argument)`. Each gets one Reply, in order. Tickets only grow, so a
+request that is sent again after an interruption is known and ignored.
 """
 
 import contextlib
@@ -11,24 +11,95 @@ import signal
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Final, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
 from .._sender import Sender
+from .randomness import Randomness
+
+if TYPE_CHECKING:
+    from .position import Note
 
 # Requests.
 FETCH: Final = 0  # With the indices of a batch.
-BEGIN: Final = 1  # An epoch, with the job's argument and the Position to go on from.
+BEGIN: Final = 1  # An epoch, with the job's argument.
 
 # Outcomes.
 BATCH: Final = 0
 FAILED: Final = 1  # With a Failure.
 EXHAUSTED: Final = 2  # This worker's copy of an iterable source has ended.
 BEGUN: Final = 3
-HELLO: Final = (
-    4  # Unasked, and first: the pid, the handle for requests, the path of the stack file.
-)
+HELLO: Final = 4  # Unasked, and first: it takes requests. With its pid in place of a ticket.
 
 DUMP_STACK: Final = signal.SIGRTMAX - 3
+DISMISSED: Final = "dismissed"
+
+
+class Reply(NamedTuple):
+    ticket: int
+    outcome: int
+    note: "Note"
+    idle_seconds: float
+    value: Any
+    copied_bytes: int
+
+
+class Task:
+    """A request, from when it is dealt until the trainer has gone past it."""
+
+    __slots__ = ("argument", "attempts", "box", "kind", "note", "outcome", "ticket", "worker")
+
+    def __init__(self, ticket: int, worker: int, kind: int, argument: Any) -> None:
+        self.ticket = ticket
+        self.worker = worker
+        self.kind = kind
+        self.argument = argument
+        self.attempts = 1
+        self.outcome: int | None = None
+
+    def answer(self, outcome: int, note: "Note", value: Any) -> None:
+        self.box = [value]
+        self.note = note
+        self.outcome = outcome  # Last, as it says that the rest is there.
+
+
+def describe_work(unanswered: list[Task]) -> str:
+    """What the worker that has these tasks is doing."""
+    task = next((each for each in unanswered if each.kind == FETCH), None)
+    if task is None:
+        return "between batches"
+    indices = repr(task.argument)
+    if indices == "None" or indices.startswith("[None"):
+        return "reading the next batch of an iterable dataset"
+    return f"loading samples {indices if len(indices) <= 2000 else indices[:2000] + '...'}"
+
+
+class WorkerLost(Exception):
+    """Without a `cause`, the worker is not to blame: an interruption spoilt it, or its start."""
+
+    def __init__(self, number: int, cause: str | None = None, last_words: str = "") -> None:
+        self.number = number
+        self.cause = cause
+        self.last_words = last_words
+
+
+class Workers(Protocol):
+    """Who serves a scheduler's tasks: processes, or the trainer itself."""
+
+    closed: bool
+
+    def start(self, number: int, position: Any) -> None:
+        """Puts a new worker at `position`, in place of any other of that number."""
+
+    def ask(self, task: Task) -> None:
+        """Never waits. It may be called again for the same task."""
+
+    def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
+        """One of `tasks` that has its answer: with `lane`, the first. Raises WorkerLost."""
+
+    def refine(self, number: int, position: Any) -> Any:
+        """`position`, or the same place with nothing to replay."""
+
+    def close(self, busy: bool = True) -> None: ...
 
 
 class ExactSender(Sender):
@@ -47,16 +118,15 @@ class Job(Protocol):
 
     dataset: Any
     iterable: bool
+    randomness: Randomness
 
     def start(self, worker: int) -> None:
         """Seeds and sets up the process."""
 
     def make_fetcher(self, epoch_argument: Any) -> Fetcher: ...
 
-    def get_random(self) -> Any:
-        """The state of the process's random generators, as something that == compares."""
-
-    def set_random(self, state: Any) -> None: ...
+    def has_own_array_reducer(self) -> bool:
+        """Whether the user has told multiprocessing how to pickle arrays."""
 
 
 @dataclass
@@ -65,6 +135,8 @@ class Failure:
 
     kind: type[BaseException]
     message: str
+    original: BaseException | None = None
+    """If it was raised in the trainer."""
 
     @classmethod
     def of(cls, error: BaseException, where: str) -> "Failure":
@@ -72,12 +144,13 @@ class Failure:
         message = f"Caught {type(error).__name__} {where}.\nOriginal {trace}"
         return cls(next(_picklable(type(error).__mro__)), message)
 
-    def reraise(self) -> NoReturn:
+    def to_error(self) -> BaseException:
+        if self.original is not None:
+            return self.original
         try:
-            error = self.kind(_Verbatim(self.message) if self.kind is KeyError else self.message)
+            return self.kind(_Verbatim(self.message) if self.kind is KeyError else self.message)
         except Exception:
-            raise RuntimeError(self.message) from None
-        raise error
+            return RuntimeError(self.message)
 
 
 class _Verbatim(str):

@@ -1,60 +1,62 @@
 """A thread between a channel and its trainer, for work on each batch that must not hold it up."""
 
 import collections
+import contextlib
 import queue
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from .._errors import Error, LaneError
+from .._errors import SenderAborted, SenderDied
+from .._exact import Pickled
 from .._receiver import Receiver
 from . import protocol
+from .options import Finisher
+from .protocol import Failure, Reply
 
-Finisher = Callable[[Any], Any]
+Inbox = collections.deque[tuple[int, Any]]
 
 
 class Relay:
-    """Stands in for the Receiver. Like one with a drain, it gives what comes next in any lane."""
+    """Stands in for the Receiver. Like one with a drain, it gives what comes next in any lane.
 
-    def __init__(self, receiver: Receiver, finish: Finisher) -> None:
-        self._done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(
-            target=_relay, args=(receiver, finish, self._done), name="ringfeed-relay", daemon=True
-        ).start()
+    The thread itself fills `inbox`, with errors too, so that no interruption can lose anything.
+    """
 
-    def _receive_into(
-        self, inbox: collections.deque[Any], timeout: float | None, lane: int | None
-    ) -> bool:
-        try:
-            arrival = self._done.get(timeout=timeout)
-        except queue.Empty:
-            return False
-        if isinstance(arrival, Error):
-            raise arrival
-        inbox.append(arrival)
-        return True
+    def __init__(self, receiver: Receiver, finish: Finisher, inbox: Inbox) -> None:
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        arguments = receiver, finish, inbox, self._bell
+        threading.Thread(target=_relay, args=arguments, name="ringfeed-relay", daemon=True).start()
+
+    def _receive_into(self, inbox: Inbox, timeout: float | None, lane: int | None) -> bool:
+        with contextlib.suppress(queue.Empty):
+            while not inbox:
+                self._bell.get(timeout=timeout)
+        return bool(inbox)
 
 
-def _relay(receiver: Receiver, finish: Finisher, done: queue.SimpleQueue[Any]) -> None:
-    inbox: collections.deque[Any] = collections.deque()
+def _relay(
+    receiver: Receiver, finish: Finisher, inbox: Inbox, bell: queue.SimpleQueue[None]
+) -> None:
+    arrived: Inbox = collections.deque()
     while True:
         try:
-            receiver._receive_into(inbox, None, None)
-        except Error as error:
-            done.put(error)
-            if not isinstance(error, LaneError):
+            receiver._receive_into(arrived, None, None)
+            inbox.append(_finished(finish, *arrived.popleft()))
+        except BaseException as error:
+            inbox.append((0, error))
+            if not isinstance(error, SenderDied | SenderAborted):
                 return
-        else:
-            done.put(_finished(finish, *inbox.popleft()))
+        finally:
+            if bell.empty():
+                bell.put(None)
 
 
-def _finished(finish: Finisher, lane: int, message: Any) -> tuple[int, Any]:
-    if isinstance(message, BaseException):
-        return lane, message
-    (ticket, outcome, value, *rest), copied = message
-    if outcome == protocol.BATCH:
-        try:
-            value = finish(value)
-        except Exception as error:
-            outcome, value = protocol.FAILED, protocol.Failure.of(error, "in pin memory thread")
-    return lane, ((ticket, outcome, value, *rest), copied)
+def _finished(finish: Finisher, lane: int, message: Any) -> tuple[int, Reply]:
+    reply = Reply(*message)
+    if reply.outcome != protocol.BATCH:
+        return lane, reply
+    try:
+        value = finish(reply.value.open() if type(reply.value) is Pickled else reply.value)
+    except Exception as error:
+        value = Failure.of(error, "in pin memory thread")
+    return lane, reply._replace(value=value)

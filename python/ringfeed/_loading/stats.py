@@ -17,6 +17,8 @@ class Counters:
     trainer_wait_seconds: float = 0.0
     worker_wait_seconds: float = 0.0
     """The mean over the workers."""
+    seconds_away: float = 0.0
+    """That the trainer spent between its calls."""
 
 
 class Counted(Protocol):
@@ -44,8 +46,9 @@ class Stats:
             self._parent.add(pool)
 
     def retire(self, pool: Counted) -> None:
-        self._running.discard(pool)
-        self._ended.update(pool.totals())
+        if pool in self._running:
+            self._running.discard(pool)
+            self._ended.update(pool.totals())
         if self._parent is not None:
             self._parent.retire(pool)
 
@@ -54,6 +57,10 @@ class Stats:
         for pool in list(self._running):
             totals.update(pool.totals())
         report: dict[str, Any] = {key: totals[key] for key in _KEYS}
+        # Workers that are idle while the trainer is in the loader wait for the sampler, not for it.
+        report["worker_wait_seconds"] = min(
+            report["worker_wait_seconds"], report.pop("seconds_away")
+        )
         workers_are_slow = report["trainer_wait_seconds"] > report["worker_wait_seconds"]
         bottleneck = "workers" if workers_are_slow else "trainer"
         return report | {"bottleneck": bottleneck if report["batches"] else None}
@@ -61,9 +68,12 @@ class Stats:
 
 PROCESS = Stats()
 os.register_at_fork(after_in_child=PROCESS.reset)
-_of_loaders: weakref.WeakKeyDictionary[Any, Stats] = weakref.WeakKeyDictionary()
+_of_loaders: dict[int, Stats] = {}
 
 
 def of(loader: object) -> Stats:
-    """Kept outside the loader, which may be another library's, or be copied and pickled."""
-    return _of_loaders.setdefault(loader, Stats(PROCESS))
+    """Kept outside the loader, which may be another library's, unhashable, copied or pickled."""
+    if id(loader) not in _of_loaders:
+        weakref.finalize(loader, _of_loaders.pop, id(loader), None).atexit = False
+        _of_loaders[id(loader)] = Stats(PROCESS)
+    return _of_loaders[id(loader)]

@@ -9,7 +9,7 @@ from torch.utils.data._utils import pin_memory
 from .. import _native
 from .._device_tensor import DeviceTensor
 from .._errors import BadValue
-from .._loading.relay import Finisher
+from .._loading.options import Finisher
 from .._receiver import Receiver
 from .._values import Restorer
 

@@ -1,13 +1,15 @@
 """Switches torch's own DataLoader, for the loaders that libraries build themselves."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from .._loading import stats as loader_stats
-from .._options import check_loader_options
-from ._iterators import Extras, WorkersIterator
+from .._loading.options import Options
+from . import _torchdata
+from ._iterators import WorkersIterator
 
 _torch_get_iterator = DataLoader._get_iterator
 
@@ -15,19 +17,22 @@ _torch_get_iterator = DataLoader._get_iterator
 def install(
     *, warn_after: float | None = 60.0, restart_workers: int = 0
 ) -> contextlib.AbstractContextManager[Any]:
-    """Makes every torch DataLoader with workers use ringfeed, from its next iter() on.
+    """Makes torch's and torchdata's loaders with workers use ringfeed, from their next iter().
 
     That lasts until `uninstall()`, or in a `with` statement until its end. The options are those
     of `ringfeed.torch.DataLoader`; `restart_workers` is for the loaders that it can serve.
     """
-    check_loader_options(warn_after, restart_workers, None, None)
+    options = Options(warn_after=warn_after)
+    restarting = dataclasses.replace(
+        options, restart_workers=restart_workers, snapshot_every_n_steps="auto"
+    )
 
     def get_iterator(loader: DataLoader[Any]) -> Any:
         if loader.num_workers == 0:
             return _torch_get_iterator(loader)
         loader.check_worker_number_rationality()
-        restarts = 0 if isinstance(loader.dataset, IterableDataset) else restart_workers
-        return WorkersIterator(loader, Extras(None, warn_after, restarts, 1 if restarts else None))
+        restarts = restart_workers and not isinstance(loader.dataset, IterableDataset)
+        return WorkersIterator(loader, restarting if restarts else options, None)
 
     undo = _Undo(DataLoader._get_iterator)
     _switch(get_iterator)
@@ -46,6 +51,7 @@ def stats(loader: Any = None) -> dict[str, Any]:
 
 def _switch(get_iterator: Any) -> None:
     DataLoader._get_iterator = get_iterator  # type: ignore[method-assign]
+    _torchdata.switch(get_iterator is not _torch_get_iterator)
 
 
 class _Undo(contextlib.AbstractContextManager[None]):

@@ -1,85 +1,153 @@
 """The iterators. They inherit torch's handling of seeds and samplers, and pass for torch's."""
 
 import contextlib
+import dataclasses
 import functools
 import multiprocessing
+import warnings
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.autograd import profiler
-from torch.utils.data import IterDataPipe, MapDataPipe, _DatasetKind, dataloader, graph_settings
+from torch.utils.data import (
+    BatchSampler,
+    IterDataPipe,
+    MapDataPipe,
+    _DatasetKind,
+    dataloader,
+    graph_settings,
+)
 from torch.utils.data._utils import pin_memory
 
 from .._errors import BadValue
 from .._loading import stats
-from .._loading.feed import Feed
-from .._loading.inline import InlineFeed, Mover
-from .._loading.pool import Options
-from . import _devices, _random
+from .._loading.epochs import Crew, Epochs, Running
+from .._loading.options import Options
+from .._loading.sampling import Order, Sampling, samplers_in
+from .._loading.scheduler import Scheduler
+from .._loading.source import attribute
+from .._loading.state import State
+from .._loading.step import Step, atomic_method
+from . import _devices
 from ._job import TorchJob
-from ._sampling import Sampling
-
-State = dict[str, Any]
+from ._random import TorchRandomness
 
 
-@dataclass(frozen=True)
-class Extras:
-    """The options that torch's loader does not have."""
-
-    device: Any = None
-    warn_after: float | None = 60.0
-    restart_workers: int = 0
-    snapshot_every_n_steps: int | None = None
-    capacity: int | str | None = None
-
-
-@dataclass
-class Progress:
-    """All that an epoch's state is taken from. It outlives its iterator, but not its workers."""
-
-    feed: Feed | InlineFeed
-    sampling: Sampling
-    base_seed: int
-    shared_seed: int | None
-
-    def state(self) -> State:
-        return {
-            "finished": self.feed.finished,
-            "base_seed": self.base_seed,
-            "shared_seed": self.shared_seed,
-            "sampling": self.sampling.state(),
-            "feed": self.feed.state(),
-        }
+def _order_of(loader: Any) -> Order:
+    batches = loader._index_sampler
+    generators = (attribute(each, "generator") for each in (loader, *samplers_in(batches)))
+    is_plain = loader._auto_collation and type(batches) is BatchSampler
+    is_endless = loader._dataset_kind == _DatasetKind.Iterable
+    return Order(
+        batches=batches,
+        randomness=TorchRandomness(
+            [each for each in generators if isinstance(each, torch.Generator)]
+        ),
+        samples=batches.sampler if is_plain else None,
+        batch_size=batches.batch_size if is_plain else "any" if loader._auto_collation else None,
+        drop_last=is_plain and batches.drop_last,
+        is_endless=is_endless and (is_plain or not loader._auto_collation),
+        dataset=None if is_endless else loader.dataset,
+    )
 
 
 class _Iterator(dataloader._BaseDataLoaderIter):
-    _feed: Feed | InlineFeed
+    _crew: Crew | None = None
+    _scheduler: Scheduler
 
-    def __init__(self, loader: Any, extras: Extras, state: State | None) -> None:
-        # The epoch that is resumed has drawn its seeds already.
-        with contextlib.nullcontext() if state is None else _random.global_preserved():
-            self._sampling = Sampling(loader)
+    def __init__(self, loader: Any, options: Options, epochs: Epochs | None) -> None:
+        """`epochs` is None for a loader that is not ringfeed's, and has no state."""
+        self._given = options
+        self._epochs = epochs
+        self._reset(loader)
+
+    __next__ = _next_data = atomic_method("_step")
+
+    @property
+    def _num_yielded(self) -> int:
+        return self._scheduler.state.delivered
+
+    @_num_yielded.setter
+    def _num_yielded(self, _: int) -> None:
+        """torch sets it to zero, as each epoch's scheduler does."""
+
+    def _step(self) -> Step:
+        # torch always opens a profiler range, which costs more than a small batch does.
+        if self._IterableDataset_len_called is None and not profiler._is_profiler_enabled:
+            return self._scheduler.next_step()
+        with profiler.record_function(self._profile_name):
+            step = self._scheduler.next_step()
+        length, delivered = self._IterableDataset_len_called, step[1].delivered
+        if length is not None and step[3] is None and delivered > length:
+            warnings.warn(
+                f"Length of IterableDataset {self._dataset} was reported to be {length}, and it "
+                f"has given {delivered}. Share it among the workers by get_worker_info().",
+                stacklevel=2,
+            )
+        return step
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        order = _order_of(loader)
+        open_epoch = functools.partial(self._open_epoch, loader, order)
+        if self._epochs is None:
+            open_epoch(None, True)
+        else:
+            self._epochs.open(self._given, open_epoch, order)
+
+    def _open_epoch(
+        self, loader: Any, order: Order, saved: State | None, may_reuse: bool
+    ) -> Running:
+        interval = self._given.snapshot_every_n_steps
+        is_over = saved is not None and saved["finished"]
+        if saved is not None and is_over:
+            Sampling(order, interval).resume(saved["sampling"], [], is_over=True)
+            saved = saved if "feed" in saved else None
+        sampling = Sampling(order, interval)
+
+        crew = self._crew
+        is_first = crew is None or crew.workers.closed or not may_reuse
+        # Persistent workers keep the seed of their first epoch, as a resumed epoch keeps its own.
+        has_seeds = saved is not None and (not is_over or loader.persistent_workers)
+        if crew is None or is_first:
+            crew = self._start_crew(loader, order, saved if has_seeds else None)
+
+        if saved is not None and not is_over:
+            self._check_batching(saved, order)
+            self._scheduler = crew.resume(sampling, saved)
+        else:
+            is_later = has_seeds or not is_first
+            if self._num_workers:
+                sampling = Sampling(order, interval)
+                dataloader._BaseDataLoaderIter._reset(self, loader, not is_later)
+            mark = sampling.begin(self._sampler_iter)
+            last = saved if has_seeds or not self._num_workers else None
+            self._scheduler = crew.begin(
+                sampling, mark, self._shared_seed if is_later else None, last
+            )
+        seeds = {"base_seed": int(self._base_seed), "shared_seed": self._shared_seed}
+        return Running(self._scheduler, seeds, {})
+
+    def _start_crew(self, loader: Any, order: Order, seeds: State | None) -> Crew:
+        if self._crew is not None:
+            self._crew.close()
+        own = order.randomness.get_own()
+        with contextlib.nullcontext() if seeds is None else order.randomness.preserved():
             dataloader._BaseDataLoaderIter.__init__(self, loader)
-        self._sampling.iterator = self._sampler_iter
-        if state is not None:
-            self._base_seed, self._shared_seed = state["base_seed"], state["shared_seed"]
-            self._sampling.resume(state["sampling"])
-        self._extras = extras
-        self._device = _devices.drain_device(extras.device)
-        self._pin_memory = self._pin_memory and self._device is None
-        self._has_extra_checks = False
+        if seeds is not None:
+            order.randomness.set_own(own)
+            self._base_seed, self._shared_seed = seeds["base_seed"], seeds["shared_seed"]
+        device = _devices.drain_device(self._given.device)
+        self._pin_memory = self._pin_memory and device is None
+        options = dataclasses.replace(
+            self._given, device=device, rank=self._rank, receiver_class=_devices.TorchReceiver
+        )
+        self._crew = self._make_crew(loader, options)
+        weakref.finalize(self, self._crew.close)
+        return self._crew
 
-    def __next__(self) -> Any:
-        # torch's own opens a profiler range, which costs more than a small batch does.
-        if self._has_extra_checks or profiler._is_profiler_enabled:
-            return dataloader._BaseDataLoaderIter.__next__(self)
-        batch = self._next_data()
-        self._num_yielded += 1
-        return batch
-
-    def _next_data(self) -> Any:
-        return self._feed.take()
+    def _make_crew(self, loader: Any, options: Options) -> Crew:
+        raise NotImplementedError
 
     def _job(self, worker_init_fn: Any) -> TorchJob:
         return TorchJob(
@@ -94,89 +162,64 @@ class _Iterator(dataloader._BaseDataLoaderIter):
             shared_seed=self._shared_seed,
         )
 
-    def _begin(self, loader: Any, argument: Any, state: State | None) -> None:
-        self._has_extra_checks = self._IterableDataset_len_called is not None
-        self._feed.begin(self._sampling, argument, state and state["feed"])
-        if hasattr(loader, "_ringfeed_progress"):
-            progress = Progress(self._feed, self._sampling, int(self._base_seed), self._shared_seed)
-            loader._ringfeed_progress = progress
-
     def _is_datapipe(self) -> bool:
         return isinstance(self._dataset, IterDataPipe | MapDataPipe)
 
+    @staticmethod
+    def _check_batching(saved: State, order: Order) -> None:
+        size = saved["sampling"]["batch_size"]
+        if order.is_endless and size != "same" and (size is None) != (order.batch_size is None):
+            raise BadValue(
+                f"the state was saved with batch_size={size}, and this loader has "
+                f"{order.batch_size}; an iterable dataset resumes only if both or neither is None"
+            )
+
 
 class WorkersIterator(_Iterator, dataloader._MultiProcessingDataLoaderIter):
-    _feed: Feed
-
-    def __init__(self, loader: Any, extras: Extras, state: State | None = None) -> None:
+    def _make_crew(self, loader: Any, options: Options) -> Crew:
         if loader.prefetch_factor < 1:
             raise BadValue("prefetch_factor must be greater than 0 when there are workers")
-        super().__init__(loader, extras, state)
         self._prefetch_factor = loader.prefetch_factor
         init = loader.worker_init_fn
         if self._is_datapipe():
             sharding = dataloader._sharding_worker_init_fn
             init = functools.partial(sharding, init, self._world_size, self._rank)
-        options = Options(
-            title="DataLoader",
+        options = dataclasses.replace(
+            options,
             workers=self._num_workers,
             context=loader.multiprocessing_context or multiprocessing,
             prefetch=loader.prefetch_factor,
             in_order=getattr(loader, "in_order", True),
             persistent=self._persistent_workers,
             timeout=self._timeout,
-            warn_after=extras.warn_after,
-            restarts=extras.restart_workers,
-            snapshot_interval=extras.snapshot_every_n_steps,
-            rank=self._rank,
-            device=self._device,
-            capacity=extras.capacity,
-            receiver_class=_devices.TorchReceiver,
             finish=_devices.pinner(self._pin_memory_device) if self._pin_memory else None,
         )
-        self._feed = Feed(self._job(init), options, stats.of(loader))
-        self._close = weakref.finalize(self, self._feed.close)
-        if state is None:
-            self._reset(loader, first_iter=True)
-        else:
-            self._begin(loader, self._shared_seed, state)
+        return Crew(self._job(init), options, stats.of(loader))
 
     @property
     def _workers(self) -> list[Any]:  # type: ignore[override]
-        return [each.process for each in self._feed.pool.workers]
+        pool = self._crew and self._crew.pool
+        return [each.process for each in pool.processes.values()] if pool else []
 
     @property
     def _shutdown(self) -> bool:  # type: ignore[override]
-        return self._feed.closed
-
-    def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        if self._shutdown:
-            # Persistent workers that were closed, or one of which died, all start again.
-            self.__init__(loader, self._extras)  # type: ignore[misc]
-            return
-        self._sampling = Sampling(loader)
-        dataloader._BaseDataLoaderIter._reset(self, loader, first_iter)
-        self._sampling.iterator = self._sampler_iter
-        self._begin(loader, None if first_iter else self._shared_seed, None)
+        return self._crew is None or self._crew.workers.closed
 
     def _shutdown_workers(self) -> None:
-        self._close()
+        if self._crew is not None:
+            self._crew.close()
 
     def __del__(self) -> None:
         """torch's would look for its queues. The finalizer does the work, and at exit too."""
 
 
 class InlineIterator(_Iterator, dataloader._SingleProcessDataLoaderIter):
-    def __init__(self, loader: Any, extras: Extras, state: State | None = None) -> None:
+    def _make_crew(self, loader: Any, options: Options) -> Crew:
         if loader.timeout != 0:
             raise BadValue("a timeout needs workers; set num_workers, or leave timeout 0")
-        super().__init__(loader, extras, state)
         if self._is_datapipe():
             graph_settings.apply_sharding(loader.dataset, self._world_size, self._rank)
-        finish: Any = None
-        if self._device is not None:
-            finish = Mover(self._device, _devices.TorchReceiver)
-        elif self._pin_memory:
-            finish = functools.partial(pin_memory.pin_memory, device=self._pin_memory_device)
-        self._feed = InlineFeed(self._job(None), finish)
-        self._begin(loader, None if state is None else self._shared_seed, state)
+        if self._pin_memory:
+            pin = functools.partial(pin_memory.pin_memory, device=self._pin_memory_device)
+            options = dataclasses.replace(options, finish=pin)
+        return Crew(self._job(None), options, stats.of(loader))

@@ -10,8 +10,11 @@ from torch.utils.data import IterDataPipe, _DatasetKind, graph_settings
 from torch.utils.data._utils import signal_handling
 from torch.utils.data._utils import worker as torch_worker
 
+from .. import _pickling
 from .._loading.protocol import Fetcher
-from . import _collate, _random
+from .._loading.randomness import Randomness
+from . import _collate
+from ._random import TorchRandomness
 
 
 @dataclass
@@ -25,6 +28,7 @@ class TorchJob:
     base_seed: int
     worker_init_fn: Any
     shared_seed: int | None
+    randomness: Randomness = TorchRandomness()  # noqa: RUF009
 
     def start(self, worker: int) -> None:
         signal_handling._set_worker_signal_handlers()
@@ -38,10 +42,11 @@ class TorchJob:
             id=worker, num_workers=self.num_workers, seed=seed, dataset=self.dataset
         )
         _collate.hook_default_collate()
-        if self.auto_collation and self.collate_fn is torch.utils.data.default_collate:
-            self.collate_fn = _collate.collate_for_sending
         if self.worker_init_fn is not None:
             self.worker_init_fn(worker)
+        is_default = self.auto_collation and self.collate_fn is torch.utils.data.default_collate
+        if is_default and not self.has_own_array_reducer():
+            self.collate_fn = _collate.collate_for_sending
 
     def make_fetcher(self, shared_seed: int | None) -> Fetcher:
         self._seed_datapipe(shared_seed)
@@ -51,11 +56,8 @@ class TorchJob:
         )
         return fetcher
 
-    def get_random(self) -> Any:
-        return _random.get_global()
-
-    def set_random(self, state: Any) -> None:
-        _random.set_global(state)
+    def has_own_array_reducer(self) -> bool:
+        return any(map(_pickling.has_reducer_of_users, (torch.Tensor, np.ndarray)))
 
     def _seed_datapipe(self, seed: int | None) -> None:
         if seed is not None and isinstance(self.dataset, IterDataPipe):

@@ -2,18 +2,21 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch.utils.data
 
-from .._errors import BadValue
 from .._loading import state as envelope
 from .._loading import stats
-from .._options import check_loader_options
-from . import _devices, _random
-from ._iterators import Extras, InlineIterator, Progress, State, WorkersIterator
-from ._sampling import Sampling
+from .._loading.epochs import Epochs
+from .._loading.options import Options, SnapshotInterval
+from .._loading.state import State
+from .._loading.step import Step, atomic_method
+from . import _devices
+from ._iterators import InlineIterator, WorkersIterator
+from ._random import TorchRandomness
 
 _T_co = TypeVar("_T_co", covariant=True)
 _KIND = "ringfeed.torch.DataLoader"
@@ -29,13 +32,12 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         warn_after: Seconds of waiting for a batch before a warning shows where its worker is.
         restart_workers: How many workers that die or time out may be replaced in each epoch.
         snapshot_every_n_steps: How often a worker notes its state for `state_dict()`, in its own
-            batches; resuming fetches again those since. None: never.
+            batches; resuming fetches again those since. "auto": as often as costs 2% of its time.
+            0 or None: never.
         capacity: The most shared memory for each worker, like "1GiB".
-    """
 
-    _ringfeed_progress: Progress | None = None
-    _ringfeed_loaded: State | None = None
-    _ringfeed_random_at_load: Any = None
+    In a subclass, attributes of these names are its own, and change no option.
+    """
 
     def __init__(
         self,
@@ -60,11 +62,18 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         device: str | torch.device | None = None,
         warn_after: float | None = 60.0,
         restart_workers: int = 0,
-        snapshot_every_n_steps: int | None = 1,
+        snapshot_every_n_steps: SnapshotInterval = "auto",
         capacity: int | str | None = None,
         **newer_options: Any,
     ) -> None:
-        check_loader_options(warn_after, restart_workers, snapshot_every_n_steps, capacity)
+        given: dict[str, Any] = {
+            "device": device,
+            "warn_after": warn_after,
+            "restart_workers": restart_workers,
+            "snapshot_every_n_steps": snapshot_every_n_steps,
+            "capacity": capacity,
+        }
+        Options(**given)
         _devices.check_device(device)
         if _TORCH_HAS_IN_ORDER:
             newer_options["in_order"] = in_order
@@ -87,13 +96,14 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             **newer_options,
         )
-        # Under their parameters' names, as Lightning rebuilds a loader from those.
-        self.in_order = in_order
-        self.device = device
-        self.warn_after = warn_after
-        self.restart_workers = restart_workers
-        self.snapshot_every_n_steps = snapshot_every_n_steps
-        self.capacity = capacity
+        self.__given = given
+        self._ringfeed_epochs = Epochs(TorchRandomness())
+        # Under their parameters' names too, as Lightning rebuilds a loader from those.
+        for name, value in (given | {"in_order": in_order}).items():
+            if not hasattr(type(self), name):
+                vars(self).setdefault(name, value)
+
+    __iter__ = atomic_method("_ringfeed_iter_step")
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader was made: what it moved, and which side waited for which."""
@@ -101,66 +111,46 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def close(self) -> None:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
-        if self._ringfeed_progress is not None:
-            self._ringfeed_progress.feed.close()
+        self._ringfeed_epochs.close()
         self._iterator = None
 
     def state_dict(self) -> State:
         """Where the latest epoch stands, after the batches that have been taken."""
-        if self._ringfeed_loaded is not None:
-            return copy.deepcopy(self._ringfeed_loaded)
-        if self.snapshot_every_n_steps is None:
-            raise BadValue("this loader keeps no state; set snapshot_every_n_steps")
-        progress = self._ringfeed_progress
-        epoch = None if progress is None else copy.deepcopy(progress.state())
-        return envelope.wrap(_KIND, self.num_workers, random=_random.get_global(), epoch=epoch)
+        return self._ringfeed_state()
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Makes the next iter() go on from there."""
+        """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
         if state_dict == {}:
-            return
-        envelope.check(state_dict, _KIND, self.num_workers)
-        self.close()
-        self._ringfeed_loaded = copy.deepcopy(state_dict)
-        self._ringfeed_random_at_load = _random.get_global()
+            return self._ringfeed_epochs.load(None)
+        self._ringfeed_epochs.load(envelope.unwrap(state_dict, _KIND, self.num_workers))
+        self._iterator = None
+        self._ringfeed_loaded = state_dict  # For join_fit().
+
+    def _ringfeed_state(self, batches_back: int = 0) -> State:
+        keeps_state = bool(self._ringfeed_options().snapshot_every_n_steps)
+        fields = self._ringfeed_epochs.describe(keeps_state, batches_back)
+        return envelope.wrap(_KIND, self.num_workers, **fields)
+
+    def _ringfeed_options(self) -> Options:
+        values = vars(self) if type(self) is DataLoader else self.__given
+        return Options(**{name: values[name] for name in self.__given})
+
+    def _ringfeed_iter_step(self) -> Step:
+        if "lightning.pytorch" in sys.modules or "pytorch_lightning" in sys.modules:
+            from .._lightning_resume import join_fit
+
+            join_fit()
+        vars(self).pop("_ringfeed_loaded", None)
+        return self._ringfeed_epochs.iter_step(super().__iter__)
 
     def _get_iterator(self) -> Any:
-        state = self._ringfeed_loaded
-        if state is None:
-            return self._make_iterator(None)
-        # The next shuffle is drawn from the global generators. They are left to a program that
-        # has used or seeded them since the load.
-        if _random.get_global() == self._ringfeed_random_at_load:
-            _random.set_global(state["random"])
-        iterator = self._resume(state["epoch"])
-        self._ringfeed_loaded = None
-        return iterator
-
-    def _resume(self, epoch: State | None) -> Any:
-        if epoch is None or not epoch["finished"]:
-            return self._make_iterator(epoch)
-        if self.num_workers and not self.persistent_workers:
-            Sampling(self).resume(epoch["sampling"])
-            return self._make_iterator(None)
-        # The dataset's state lives on into the next epoch, here or in the persistent workers.
-        iterator = self._make_iterator(epoch)
-        if not self.num_workers:
-            return self._make_iterator(None)
-        iterator._reset(self)
-        return iterator
-
-    def _make_iterator(self, epoch: State | None) -> Any:
-        extras = Extras(
-            self.device,
-            self.warn_after,
-            self.restart_workers,
-            self.snapshot_every_n_steps,
-            self.capacity,
-        )
         if self.num_workers == 0:
-            return InlineIterator(self, extras, epoch)
+            return InlineIterator(self, self._ringfeed_options(), self._ringfeed_epochs)
         self.check_worker_number_rationality()
-        return WorkersIterator(self, extras, epoch)
+        return WorkersIterator(self, self._ringfeed_options(), self._ringfeed_epochs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ringfeed_progress": None, "_iterator": None}
+        return vars(self) | {
+            "_ringfeed_epochs": copy.copy(self._ringfeed_epochs),
+            "_iterator": None,
+        }

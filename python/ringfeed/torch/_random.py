@@ -1,35 +1,41 @@
-"""The states of random generators, as values that compare and that `torch.load` accepts."""
+"""torch's random generators, beside those of `random` and NumPy."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._loading.position import get_plain_random, set_plain_random
+from .._errors import BadValue
+from .._loading.randomness import GlobalRandomness
 
 
-def get_generator(generator: torch.Generator) -> bytes:
-    return generator.get_state().cpu().numpy().tobytes()
+class TorchRandomness(GlobalRandomness):
+    def __init__(self, own: Sequence[torch.Generator] = ()) -> None:
+        self._own = own
+
+    def get(self) -> Any:
+        return _get(torch.default_generator), super().get()
+
+    def set(self, state: Any) -> None:
+        _set(torch.default_generator, state[0])
+        super().set(state[1])
+
+    def glance(self) -> Any:
+        return _get(torch.default_generator), super().glance()
+
+    def get_own(self) -> list[bytes]:
+        return [_get(each) for each in self._own]
+
+    def set_own(self, states: list[bytes]) -> None:
+        if len(states) != len(self._own):
+            raise BadValue("the state was saved with other generators; resume with the same ones")
+        for generator, state in zip(self._own, states, strict=True):
+            _set(generator, state)
 
 
-def set_generator(generator: torch.Generator, state: bytes) -> None:
+def _get(generator: torch.Generator) -> bytes:
+    return generator.get_state().numpy().tobytes()
+
+
+def _set(generator: torch.Generator, state: bytes) -> None:
     generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-
-
-def get_global() -> tuple[Any, ...]:
-    return get_generator(torch.default_generator), get_plain_random()
-
-
-def set_global(state: tuple[Any, ...]) -> None:
-    set_generator(torch.default_generator, state[0])
-    set_plain_random(state[1])
-
-
-@contextlib.contextmanager
-def global_preserved() -> Iterator[None]:
-    state = get_global()
-    try:
-        yield
-    finally:
-        set_global(state)

@@ -1,0 +1,67 @@
+// Python runs a signal's handler between any two bytecodes. What must happen together with a value
+// reaching the caller is therefore done here, where there are none.
+#include <nanobind/stl/string.h>
+
+#include "python.hpp"
+
+namespace ringfeed::python {
+namespace {
+
+// A method that calls the method `prepare`, which returns a ringfeed._loading.step.Step. It then
+// stores the step's state, and returns its value or raises its error.
+nb::object atomic_method(const std::string& prepare) {
+  const nb::handle method = PyUnicode_InternFromString(prepare.c_str());
+  const nb::handle state = PyUnicode_InternFromString("state");
+  return nb::cpp_function(
+      [method, state](nb::handle self) {
+        const auto step =
+            nb::cast<nb::tuple>(checked(PyObject_CallMethodNoArgs(self.ptr(), method.ptr())));
+        const nb::object error = step[3];
+        nb::setattr(step[0], state, step[1]);
+        nb::object value = step[2].attr("pop")();
+        if (error.is_none()) return value;
+        PyErr_SetObject(error.type().ptr(), error.ptr());
+        throw nb::python_error();
+      },
+      nb::is_method());
+}
+
+/// The datasets of one epoch.
+struct EpochIterator {
+  nb::object next() {
+    try {
+      if (receive.is_valid()) return receive();
+    } catch (const nb::python_error& error) {
+      if (!error.matches(end)) throw;
+    }
+    receive.reset();
+    throw nb::stop_iteration();
+  }
+
+  nb::object receive;
+  nb::object end;
+};
+
+// The bytes of objects that keep their state in C fields, which change whenever that does.
+nb::bytes fields_of(const nb::tuple& objects) {
+  std::string fields;
+  for (const nb::handle each : objects) {
+    const auto size = static_cast<std::size_t>(Py_TYPE(each.ptr())->tp_basicsize);
+    fields.append(reinterpret_cast<const char*>(each.ptr()) + sizeof(PyObject),
+                  size - sizeof(PyObject));
+  }
+  return nb::bytes(fields.data(), fields.size());
+}
+
+}  // namespace
+
+void bind_steps(nb::module_& module) {
+  module.def("atomic_method", &atomic_method, "prepare"_a);
+  module.def("fields_of", &fields_of, "objects"_a);
+  nb::class_<EpochIterator>(module, "EpochIterator")
+      .def(nb::init<nb::object, nb::object>(), "receive"_a, "end"_a)
+      .def("__iter__", [](nb::handle self) { return self; })
+      .def("__next__", &EpochIterator::next);
+}
+
+}  // namespace ringfeed::python

@@ -1,0 +1,157 @@
+"""Makes Lightning resume a `ringfeed.torch.DataLoader` exactly where it stood.
+
+Lightning saves and loads a loader's state itself, but it gives rank 0's to every rank, starts the
+loader before it tells the sampler the epoch, never lets a loader see that its epoch has ended, and
+reads one batch ahead of a loader with no len(). Importing this module imports no Lightning.
+"""
+
+import importlib
+import sys
+from types import FrameType
+from typing import Any
+
+import torch.distributed
+
+from ._errors import BadValue
+from ._loading.source import is_stateful
+from ._loading.state import State
+from .torch import DataLoader
+
+_KEY = "ringfeed_loaders"
+
+
+def join_fit() -> None:
+    """If Lightning is setting up its training loaders further up the stack, adds the callback."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "setup_data":
+        frame = frame.f_back
+    loop = frame and frame.f_locals.get("self")
+    if type(loop).__name__ != "_FitLoop":
+        return
+    trainer = loop.trainer  # type: ignore[union-attr]
+    if not any(isinstance(each, Resuming) for each in trainer.callbacks):
+        trainer.callbacks.append(_make_callback(type(loop).__module__.partition(".loops")[0]))
+    next(each for each in trainer.callbacks if isinstance(each, Resuming))._hold_back(trainer)
+
+
+def _make_callback(package: str) -> Any:
+    """Lightning comes under two names, each with a Callback of its own."""
+    bases = Resuming, importlib.import_module(package).Callback
+    return type("ResumeLoaders", bases, {"__reduce__": lambda _: (_make_callback, (package,))})()
+
+
+class Resuming:
+    def __init__(self) -> None:
+        self._saved: dict[str, Any] | None = None
+        self._held: list[State] = []  # What Lightning itself had loaded.
+        self._epoch = 0  # That of the latest batch, and so of the loaders' states.
+
+    def on_train_batch_start(self, trainer: Any, *batch: Any, **named: Any) -> None:
+        self._epoch = _epoch_of(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        loaders = _training_loaders(trainer)
+        if not loaders or "loops" not in checkpoint:
+            return
+        # The batches that were taken and have not been trained on.
+        progress = trainer.fit_loop.epoch_loop.batch_progress.current
+        ahead = len(getattr(trainer.fit_loop._data_fetcher, "batches", ()))
+        ahead += progress.ready > progress.processed
+        states = [loader._ringfeed_state(batches_back=ahead) for loader in loaders]
+        ranks = [states] * trainer.world_size
+        if trainer.world_size > 1:
+            torch.distributed.all_gather_object(ranks, states)
+        checkpoint[_KEY] = {"epoch": self._epoch, "ranks": ranks}
+        # Where a callback that is added after the checkpoint was read can still find it.
+        for state in _ours(checkpoint["loops"]["fit_loop"].get("combined_loader", [])):
+            state[_KEY] = checkpoint[_KEY]
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            self._saved = checkpoint.get(_KEY)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        loop = trainer.fit_loop
+        epoch = self._epoch = _epoch_of(trainer)
+        held = self._held or _ours(loop._combined_loader_states_to_load)
+        saved = self._saved or (
+            held[0].get(_KEY) or _without_callback(trainer, held) if held else None
+        )
+        self._saved, self._held = None, []
+        if saved is None:
+            return
+        if all(
+            isinstance(each, DataLoader)
+            for each in filter(is_stateful, loop._combined_loader.flattened)
+        ):
+            loop._combined_loader_states_to_load = []
+        self._epoch = saved["epoch"]
+        loaders = _training_loaders(trainer)
+        for loader, state in zip(loaders, _of_this_rank(trainer, saved, len(loaders)), strict=True):
+            if epoch > self._epoch and state["epoch"] is not None:
+                state = state | {"epoch": state["epoch"] | {"finished": True}}
+            _set_epoch(loader, epoch)
+            loader.load_state_dict(state)
+        # In place of the iterator that Lightning has made already.
+        iter(loop._data_fetcher)
+
+    def _hold_back(self, trainer: Any) -> None:
+        """Lightning is about to start the loaders, too soon for the states that it has loaded."""
+        for loader in _training_loaders(trainer) if trainer.ckpt_path else ():
+            if (state := vars(loader).pop("_ringfeed_loaded", None)) is not None:
+                self._held.append(state)
+                loader.load_state_dict({})
+
+
+def _without_callback(trainer: Any, states: list[State]) -> dict[str, Any] | None:
+    """For a checkpoint that has only what Lightning saves: rank 0's states."""
+    epoch = trainer.fit_loop.epoch_progress.total.started - 1
+    is_sized = isinstance(trainer.fit_loop._data_fetcher.length, int)
+    if epoch >= _epoch_of(trainer) and (trainer.world_size > 1 or not is_sized):
+        raise BadValue(
+            "the checkpoint was saved in mid-epoch without ringfeed.lightning.ResumeLoaders, and "
+            "lacks where the loaders of several ranks, or with no len(), stood; resume from one of "
+            "an epoch's end, or with torch's DataLoader, which starts the epoch again"
+        )
+    return {"epoch": epoch, "ranks": [states]} if trainer.world_size == 1 else None
+
+
+def _of_this_rank(trainer: Any, saved: dict[str, Any], loaders: int) -> list[State]:
+    if len(saved["ranks"]) != trainer.world_size:
+        raise BadValue(
+            f"the checkpoint has loaders of {len(saved['ranks'])} ranks, and this job has "
+            f"{trainer.world_size}; resume with as many, or load only the weights"
+        )
+    states: list[State] = saved["ranks"][trainer.global_rank]
+    if len(states) != loaders:
+        raise BadValue(
+            f"the checkpoint has {len(states)} ringfeed DataLoaders, and this job trains on "
+            f"{loaders}; resume with the same ones"
+        )
+    return states
+
+
+def _ours(states: list[Any]) -> list[State]:
+    return [
+        each
+        for each in states
+        if isinstance(each, dict) and each.get("kind") == "ringfeed.torch.DataLoader"
+    ]
+
+
+def _epoch_of(trainer: Any) -> int:
+    """The number that Lightning gives to samplers."""
+    return int(trainer.fit_loop.epoch_progress.current.processed)
+
+
+def _training_loaders(trainer: Any) -> list[DataLoader[Any]]:
+    combined = trainer.fit_loop._combined_loader
+    loaders = [] if combined is None else combined.flattened
+    return [loader for loader in loaders if isinstance(loader, DataLoader)]
+
+
+def _set_epoch(loader: DataLoader[Any], epoch: int) -> None:
+    samplers: tuple[Any, ...] = loader.sampler, getattr(loader.batch_sampler, "sampler", None)
+    for sampler in samplers:
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(epoch)

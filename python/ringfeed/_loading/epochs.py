@@ -1,0 +1,199 @@
+"""A loader's epochs, one after another: how each starts, and what its state is meanwhile."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._errors import BadValue
+from . import plain
+from .inline import Inline
+from .options import Options
+from .pool import Pool
+from .position import Position
+from .protocol import Job
+from .randomness import Randomness
+from .sampling import Mark, Order, Sampling
+from .scheduler import Plan, Scheduler
+from .source import is_stateful
+from .state import State
+from .stats import Counters, Stats
+from .step import Step
+
+
+class Crew:
+    """The workers of one epoch, or of many if they are persistent."""
+
+    def __init__(self, job: Job, options: Options, stats: Stats) -> None:
+        self.pool = Pool(job, options, stats) if options.workers else None
+        self.workers = self.pool or Inline(job, options)
+        self.scheduler: Scheduler | None = None
+        self._job = job
+        self._options = options
+        self._has_state = bool(options.snapshot_every_n_steps) and is_stateful(job.dataset)
+
+    def begin(self, sampling: Sampling, mark: Mark, argument: Any, last: State | None) -> Scheduler:
+        """A new epoch. `last` is the saved one before it, if the workers' state lives on."""
+        if self.scheduler is not None:
+            positions = self.scheduler.state.positions_after(self.scheduler.state.tasks)
+            self.scheduler.drop_batches()
+            if self.pool:
+                self.pool.forget_tasks()
+        elif last is not None and (self.pool or self._has_state):
+            positions = _positions_in(last)
+        else:
+            positions = (Position(),) * (self._options.workers or 1)
+        return self._start(sampling, Scheduler.new_plan(mark, positions, argument))
+
+    def resume(self, sampling: Sampling, saved: State) -> Scheduler:
+        backlog = [indices for _, indices in plain.decode(saved["feed"]["tasks"])]
+        mark = sampling.resume(saved["sampling"], backlog, is_over=False)
+        return self._start(sampling, Plan((), _positions_in(saved), mark, saved["feed"]["turn"]))
+
+    def close(self) -> None:
+        (self.scheduler or self.workers).close()
+
+    def _start(self, sampling: Sampling, plan: Plan) -> Scheduler:
+        counters = self.pool.counters if self.pool else Counters()
+        scheduler = Scheduler(self.workers, sampling, self._options, counters, plan)
+        try:
+            if self.scheduler is None:
+                for number, position in enumerate(plan.positions):
+                    self.workers.start(number, position)
+            scheduler.deal_first()
+            if self.pool:
+                self.pool.await_start()
+            # As in torchdata, the state of a dataset is there once iter() returns.
+            if self._has_state or not self.pool:
+                scheduler.await_beginning()
+        except BaseException:
+            scheduler.close()
+            raise
+        self.scheduler = scheduler
+        return scheduler
+
+
+def _positions_in(saved: State) -> tuple[Position, ...]:
+    return tuple(map(Position.from_state, saved["feed"]["workers"]))
+
+
+def _before_the_first(order: Order, options: Options) -> Callable[[], State]:
+    """An epoch that never ran, which leaves the sampler as it is now."""
+    sampling = Sampling(order, options.snapshot_every_n_steps)
+    describe = sampling.capture(sampling.begin(iter(()), is_over=True))
+    return lambda: {"finished": True, "sampling": describe()}
+
+
+class Running(NamedTuple):
+    """The latest epoch, if there has been one. It outlives its iterator and its workers."""
+
+    scheduler: Scheduler | None
+    seeds: State
+    """What the loader needs to make the same epoch again."""
+    fields: State
+    """The loader's own, beside the epoch's."""
+
+
+class Paused(NamedTuple):
+    """A state that was loaded, or the one from before an iter() that has not returned."""
+
+    epoch: Callable[[], State | None]
+    fields: State
+    random: Any
+    """The global generators, as they were then."""
+    untouched: Any
+    """If they are still like this at the next iter(), they are put back."""
+    was_loaded: bool
+
+
+OpenEpoch = Callable[[State | None, bool], Running]
+"""Is given the saved epoch to go on from, if any, and whether persistent workers may be used."""
+
+
+class Epochs:
+    """`state` is always that of the batches that have reached the caller: see step.py."""
+
+    def __init__(self, randomness: Randomness, **fields: Any) -> None:
+        self.state: Running | Paused = Running(None, {}, fields)
+        self._randomness = randomness
+        self._opened: list[Running] | None = None  # Set within iter_step().
+
+    def describe(self, keeps_state: bool, batches_back: int = 0) -> State:
+        state = self.state
+        if not keeps_state and not (isinstance(state, Paused) and state.was_loaded):
+            raise BadValue("this loader keeps no state; set snapshot_every_n_steps")
+        if isinstance(state, Running):
+            state = self._pause(state, is_left=False, batches_back=batches_back)
+        return state.fields | {"random": plain.encode(state.random), "epoch": state.epoch()}
+
+    def load(self, state: State | None) -> None:
+        """None forgets a state that was loaded before."""
+        if state is not None:
+            self.close()
+            epoch = functools.partial(copy.deepcopy, state["epoch"])
+            fields = {key: state[key] for key in self.state.fields}
+            random = plain.decode(state.get("random"))
+            self.state = Paused(epoch, fields, random, self._randomness.get(), was_loaded=True)
+        elif isinstance(self.state, Paused):
+            self.state = Running(None, {}, self.state.fields)
+
+    def close(self) -> None:
+        if isinstance(self.state, Running) and self.state.scheduler is not None:
+            self.state.scheduler.close()
+
+    def iter_step(self, make_iterator: Callable[[], Any]) -> Step:
+        """The epoch that `make_iterator` opens becomes the state as the iterator is returned."""
+        opened: list[Running] = []
+        self._opened = opened
+        try:
+            iterator = make_iterator()
+        except BaseException:
+            for each in opened:
+                assert each.scheduler is not None
+                each.scheduler.close()
+            if isinstance(self.state, Paused):
+                self.state = self.state._replace(untouched=self._randomness.get())
+            raise
+        finally:
+            self._opened = None
+        return self, opened[-1] if opened else self.state, [iterator], None
+
+    def open(self, options: Options, open_epoch: OpenEpoch, order: Order | None = None) -> None:
+        """`order` is given if opening an epoch changes it."""
+        state = self.state
+        if isinstance(state, Running):
+            if options.snapshot_every_n_steps:
+                paused = self._pause(state, is_left=True)
+                if state.scheduler is None and order is not None:
+                    paused = paused._replace(epoch=_before_the_first(order, options))
+                self.state = paused
+            running = open_epoch(None, True)
+        else:
+            # The next shuffle is drawn from the global generators. They are left to a program that
+            # has used or seeded them since.
+            if self._randomness.get() == state.untouched:
+                self._randomness.set(state.random)
+            saved = None
+            with contextlib.suppress(BadValue):  # Only a state that could not be saved raises.
+                saved = state.epoch()
+            running = open_epoch(saved, False)
+        if self._opened is None:
+            self.state = running
+        else:
+            self._opened.append(running)
+
+    def _pause(self, running: Running, is_left: bool, batches_back: int = 0) -> Paused:
+        scheduler = running.scheduler
+        describe = None if scheduler is None else scheduler.capture(is_left, batches_back)
+
+        def epoch() -> State | None:
+            return None if describe is None else running.seeds | describe()
+
+        return Paused(epoch, running.fields, self._randomness.get(), None, was_loaded=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a loader has no workers, but does have a state that was loaded."""
+        state = self.state
+        is_loaded = isinstance(state, Paused) and state.was_loaded
+        return vars(self) | {"state": state if is_loaded else Running(None, {}, state.fields)}

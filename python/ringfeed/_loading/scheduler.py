@@ -1,0 +1,271 @@
+"""Deals out the batches of an epoch, and gives them back in order. See step.py first."""
+
+import functools
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .._errors import BadValue, WorkerFailed
+from .._exact import Pickled
+from . import plain
+from .options import Options
+from .position import REPLAY, Position
+from .protocol import (
+    BATCH,
+    BEGIN,
+    EXHAUSTED,
+    FETCH,
+    Failure,
+    Task,
+    WorkerLost,
+    Workers,
+    describe_work,
+)
+from .sampling import Mark, Sampling
+from .stats import Counters
+from .step import Step
+
+_MOST_ATTEMPTS = 3
+_tickets = itertools.count(1)
+
+
+class Plan(NamedTuple):
+    """Where an epoch stands."""
+
+    tasks: tuple[Task, ...]
+    """Dealt, and not yet delivered."""
+    positions: tuple[Position, ...]
+    """Of each worker, before those."""
+    mark: Mark
+    """Of the sampler, after those."""
+    turn: int = 0
+    fetches: int = 0
+    """How many of the tasks are for a batch."""
+    delivered: int = 0
+    finished: bool = False
+
+    def past(self, task: Task, delivered: int) -> "Plan":
+        tasks, positions, mark, turn, fetches, count, _ = self
+        tasks = tasks[1:] if task is tasks[0] else tuple(each for each in tasks if each is not task)
+        if task.note is not None or task.outcome != BATCH:
+            positions = self.positions_after((task,))
+        fetches -= task.kind == FETCH
+        return Plan(tasks, positions, mark, turn, fetches, count + delivered, False)
+
+    def positions_after(self, tasks: Iterable[Task]) -> tuple[Position, ...]:
+        """Where the workers will be once they have served these too."""
+        positions = list(self.positions)
+        for task in tasks:
+            note = REPLAY if task.outcome is None else task.note
+            exhausted = task.outcome == EXHAUSTED
+            positions[task.worker] = positions[task.worker].after(
+                task.kind, task.argument, note, exhausted
+            )
+        return tuple(positions)
+
+
+class Scheduler:
+    """Workers take tasks in turn, and each batch that is taken deals one more, as in torch."""
+
+    def __init__(
+        self, workers: Workers, sampling: Sampling, options: Options, counters: Counters, plan: Plan
+    ) -> None:
+        self.workers = workers
+        self.state = plan
+        # Before each of the last two batches, for a trainer that has read ahead.
+        self._earlier = plan, plan
+        self._sampling = sampling
+        self._options = options
+        self._counters = counters
+        self._window = options.window
+        self._all_asked = False
+        self._restarts = 0
+        self._failure: str | None = None
+        self._left_at = 0.0
+
+    @staticmethod
+    def new_plan(mark: Mark, positions: tuple[Position, ...], argument: Any) -> Plan:
+        """An epoch that begins with the workers at these positions."""
+        tasks = tuple(Task(next(_tickets), each, BEGIN, argument) for each in range(len(positions)))
+        return Plan(tasks, tuple(each._replace(exhausted=False) for each in positions), mark)
+
+    def deal_first(self) -> None:
+        start = time.perf_counter()
+        self._deal(self._window, None)
+        self._left_at = time.perf_counter()
+        self._counters.trainer_wait_seconds += self._left_at - start
+
+    def await_beginning(self) -> None:
+        while self.state.tasks and self.state.tasks[0].kind == BEGIN:
+            task = self._await(True)
+            self.state = self.state.past(task, 0)
+
+    def next_step(self) -> Step:
+        """Gives the next batch. Raises StopIteration, or what its worker raised."""
+        start = time.perf_counter()
+        try:
+            return self._next_step()
+        finally:
+            counters = self._counters
+            counters.seconds_away += start - self._left_at
+            self._left_at = time.perf_counter()
+            counters.trainer_wait_seconds += self._left_at - start
+
+    def close(self) -> None:
+        """Ends the workers. The state can still be taken."""
+        self.workers.close()
+        if self.workers.closed:
+            self.drop_batches()
+
+    def drop_batches(self) -> None:
+        for task in self.state.tasks:
+            task.box = []
+
+    def capture(self, is_left: bool, batches_back: int) -> Callable[[], dict[str, Any]]:
+        """Returns what describes this moment, for a resume. An epoch that `is_left` is over."""
+        plan = (self.state, *self._earlier)[batches_back]
+        positions = plan.positions
+        if plan is self.state and not plan.tasks and not is_left:
+            positions = tuple(itertools.starmap(self.workers.refine, enumerate(positions)))
+        sampling = self._sampling.capture(plan.mark)
+        return functools.partial(_describe, plan._replace(positions=positions), sampling, is_left)
+
+    def _next_step(self) -> Step:
+        while not self.state.finished:
+            if self.workers.closed and (self.state.tasks or self._failure or self._has_more()):
+                raise WorkerFailed(self._failure or "the loader was closed; iterate over it again")
+            if not self._all_asked or self.state.fetches < (self._window or 1):
+                self._deal(self._window or 1, None)
+            if not self.state.tasks:
+                break
+            task = self._await(self._options.in_order)
+            if task.box and type(task.box[0]) is Pickled:
+                _open(task.box)
+            if task.box and type(task.box[0]) is Failure:
+                # It counts as taken only once the trainer asks for the next.
+                return self, self.state, task.box, task.box[0].to_error()
+            if task.box and task.outcome == BATCH:
+                if self._window:
+                    self._deal(self._window + 1, task)
+                plan = self.state
+                self._earlier = plan, self._earlier[0]
+                self._counters.batches += 1
+                return self, plan.past(task, 1), task.box, None
+            self.state = self.state.past(task, 0)
+        if not self._options.persistent:
+            self.workers.close(busy=False)
+        return self, self.state._replace(finished=True), [None], StopIteration()
+
+    def _has_more(self) -> bool:
+        plan = self.state
+        has_indices = bool(plan.mark.backlog) or not plan.mark.exhausted
+        return has_indices and not all(each.exhausted for each in plan.positions)
+
+    def _deal(self, most: int, leaving: Task | None) -> None:
+        if not self._all_asked:
+            for task in self.state.tasks:
+                if task.outcome is None:
+                    self._ask(task)
+            self._all_asked = True
+        while self.state.fetches < most:
+            tasks, positions, mark, turn, fetches, delivered, _ = plan = self.state
+            if positions[turn].exhausted or not self._options.in_order:
+                turn = self._next_worker(plan, leaving)
+                if turn < 0:
+                    return
+            drawn, after = self._sampling.draw(mark)
+            if not drawn:
+                self.state = plan if after is mark else plan._replace(mark=after)
+                return
+            task = Task(next(_tickets), turn, FETCH, drawn[0])
+            turn = (turn + 1) % len(positions)
+            self._all_asked = False
+            self.state = Plan((*tasks, task), positions, after, turn, fetches + 1, delivered, False)
+            self._ask(task)
+            self._all_asked = True
+
+    def _next_worker(self, plan: Plan, leaving: Task | None) -> int:
+        count = len(plan.positions)
+        numbers = ((plan.turn + step) % count for step in range(count))
+        active = [number for number in numbers if not plan.positions[number].exhausted]
+        busy = [task.worker for task in plan.tasks if task.kind == FETCH and task is not leaving]
+        for number in active:
+            if self._options.in_order or busy.count(number) < (self._window or 1) // len(active):
+                return number
+        return -1
+
+    def _ask(self, task: Task) -> None:
+        try:
+            self.workers.ask(task)
+        except (BadValue, TypeError) as error:
+            self._fail(f"the indices of a batch could not be sent to a worker: {error}")
+
+    def _await(self, in_order: bool) -> Task:
+        while True:
+            tasks = self.state.tasks
+            if tasks[0].outcome is not None:
+                return tasks[0]
+            try:
+                return self.workers.await_any(tasks, tasks[0].worker if in_order else None)
+            except WorkerLost as error:
+                loss = error.with_traceback(None)
+            self._replace(loss)
+
+    def _replace(self, loss: WorkerLost) -> None:
+        """Starts a new worker where this one was, or gives up."""
+        number = loss.number
+        own = [task for task in self.state.tasks if task.worker == number]
+        lost = [task for task in own if task.outcome is None]
+        if loss.cause is not None:
+            self._allow_restart(f"{loss.cause}, {describe_work(lost)}", loss.last_words, lost)
+        positions = self.state.positions_after(task for task in own if task not in lost)
+        self._all_asked = False
+        self.workers.start(number, positions[number])
+        self._deal(0, None)
+
+    def _allow_restart(self, cause: str, last_words: str, lost: list[Task]) -> None:
+        batch = next((task for task in lost if task.kind == FETCH), None)
+        if not self._options.restart_workers:
+            self._fail(cause + last_words)
+        if batch is not None and batch.attempts == _MOST_ATTEMPTS:
+            remedy = f"That batch has ended {_MOST_ATTEMPTS} workers; look at its samples"
+            self._fail(f"{cause}. {remedy}{last_words}")
+        if self._restarts == self._options.restart_workers:
+            self._fail(
+                f"{cause}. The epoch has had its {self._restarts} restart_workers{last_words}"
+            )
+        warnings.warn(f"{cause}. Starting another.{last_words}", RuntimeWarning, stacklevel=2)
+        self._restarts += 1
+        self._counters.restarts += 1
+        if batch is not None:
+            batch.attempts += 1
+
+    def _fail(self, cause: str) -> None:
+        self._failure = cause
+        self.close()
+        raise WorkerFailed(cause)
+
+
+def _describe(plan: Plan, sampling: Callable[[], Any], is_left: bool) -> dict[str, Any]:
+    fetches = [] if is_left else [task for task in plan.tasks if task.kind == FETCH]
+    tasks = [[task.worker, task.argument] for task in fetches]
+    tasks += [[None, indices] for indices in (() if is_left else plan.mark.backlog)]
+    positions = plan.positions_after(task for task in plan.tasks if is_left or task.kind == BEGIN)
+    return {
+        "finished": plan.finished or is_left,
+        "sampling": sampling(),
+        "feed": {
+            "turn": fetches[0].worker if fetches else plan.turn,
+            "tasks": plain.encode(tasks),
+            "workers": [position.to_state() for position in positions],
+        },
+    }
+
+
+def _open(box: list[Any]) -> None:
+    try:
+        box[0] = box[0].open()
+    except Exception as error:
+        box[0] = Failure.of(error, "while unpickling a batch")

@@ -1,0 +1,202 @@
+"""A dataset as one worker reads it, with snapshots of where it stands."""
+
+import contextlib
+import pickle
+import warnings
+from typing import Any, Protocol, TypeGuard
+
+from .._errors import BadValue
+from . import fingerprints
+from .options import SnapshotInterval
+from .position import REPLAY, Check, Note, Position
+from .protocol import BEGIN, Fetcher, Job
+from .spacing import Spacing
+
+_NOTHING = object()
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any, /) -> None: ...
+
+
+def attribute(value: Any, name: str) -> Any:
+    """None if it has none, whatever its __getattr__ raises to say so."""
+    try:
+        return getattr(value, name)
+    except Exception:
+        return None
+
+
+def is_stateful(value: Any) -> TypeGuard[Stateful]:
+    return all(callable(attribute(value, name)) for name in ("state_dict", "load_state_dict"))
+
+
+class Source:
+    """States are taken and loaded when torchdata would: the dataset's, then iter(), then the
+    iterator's. `owns_random` is false in the trainer, whose generators are saved elsewhere."""
+
+    def __init__(self, job: Job, interval: SnapshotInterval, owns_random: bool) -> None:
+        self._job = job
+        self._interval = interval
+        self._spacing = Spacing(interval)
+        self._check_spacing = Spacing("auto")
+        self._owns_random = owns_random
+        self._glance: Any = None
+        self._epoch: dict[str, Any] = {}  # What each snapshot repeats.
+        self._fetcher: Fetcher | None = None
+        self._fetched = 0
+        self._loaded_end: bytes | None = None
+        self.is_stateful = False
+        self.exhausted = False
+
+    def begin(self, argument: Any) -> Note:
+        is_new = self._fetcher is None
+        self._open(argument)
+        if not self._interval:
+            return None
+        if not self.is_stateful:
+            self._glance = self._job.randomness.glance()
+            return pickle.dumps(self._epoch | {"under_way": False})
+        # A generator that has yet to start may still show the end of the last epoch.
+        snapshot = self.snapshot() if is_new else None
+        return snapshot if isinstance(snapshot, bytes) else REPLAY
+
+    def fetch(self, indices: Any) -> Any:
+        """Raises StopIteration, and sets `exhausted`, when an iterable source has ended."""
+        assert self._fetcher is not None
+        self._fetched += 1
+        try:
+            return self._fetcher.fetch(indices)
+        except StopIteration:
+            self.exhausted = self._job.iterable
+            raise
+
+    def note(self, batch: Any) -> Note:
+        """Call after each fetch()."""
+        if not self._interval:
+            return None
+        if self.is_stateful:
+            # With a number of steps, the end is noted too, as torchdata does.
+            is_due = self._spacing.is_due() or (self.exhausted and self._interval != "auto")
+            return self.snapshot() if is_due else REPLAY
+        if self._job.iterable:
+            return self.snapshot() if self.exhausted else self._check(batch)
+        if not self._owns_random:
+            return None
+        if self._glance is not None and self._glance == self._job.randomness.glance():
+            return None
+        self._glance = None
+        return self.snapshot() if self._spacing.is_due() else REPLAY
+
+    def snapshot(self) -> bytes | str:
+        dataset, iterator = self._job.dataset, self._iterator()
+        try:
+            with self._spacing.paying():
+                state = {"under_way": True, "argument": self._epoch["argument"]}
+                state["ended"] = self.exhausted or getattr(self._fetcher, "ended", False)
+                state["fetched"] = self._fetched
+                state["random"] = self._job.randomness.get()
+                if self._job.iterable:
+                    state["random_at_iter"] = self._epoch["random"]
+                if iterator is not dataset and is_stateful(dataset):
+                    state["dataset"] = dataset.state_dict()
+                if is_stateful(iterator):
+                    state["iterator"] = iterator.state_dict()
+                return pickle.dumps(state, protocol=4)
+        except Exception as error:
+            # It matters only to someone who asks for the loader's state.
+            return f"{type(error).__name__}: {error}"
+
+    def restore(self, position: Position) -> None:
+        """Takes up where another left off."""
+        if position.fault is not None:
+            raise BadValue(f"the dataset's state could not be saved: {position.fault}")
+        if position.snapshot is not None:
+            self._load(position.snapshot)
+        for kind, argument, times, _ in position.replay():
+            if kind == BEGIN:
+                self._open(argument)
+                continue
+            for _ in range(times):
+                batch = None
+                with contextlib.suppress(Exception):  # What failed then was reported then.
+                    batch = self.fetch(argument)
+                if position.check is not None and position.check[0] == self._fetched:
+                    _compare(position.check[1], fingerprints.of_batch(batch))
+        if self.exhausted and not position.exhausted and not self.is_stateful:
+            raise BadValue(_NOT_REPEATED.format("ended before the place where the state was saved"))
+        self.exhausted = position.exhausted
+        if not self.is_stateful and not self._job.iterable:
+            self._glance = self._job.randomness.glance()
+
+    def _open(self, argument: Any) -> None:
+        ended, self._loaded_end = self._loaded_end, None
+        if ended is not None:
+            self._use_up(ended)
+        if self._interval:
+            self._epoch = {"argument": argument, "random": self._job.randomness.get()}
+        self._fetcher = self._job.make_fetcher(argument)
+        self.is_stateful = bool(self._interval) and any(
+            map(is_stateful, (self._job.dataset, self._iterator()))
+        )
+        self.exhausted = False
+        self._fetched = 0
+
+    def _load(self, snapshot: bytes) -> None:
+        saved = self._apply(snapshot)
+        if not self._job.iterable or "dataset" not in saved:
+            return
+        if saved.get("ended"):
+            self._loaded_end = snapshot
+        elif saved.get("fetched") == 0 and not self._owns_random:
+            # In the trainer, the epoch before may have left its end there.
+            self._loaded_end = snapshot
+            self._open(saved["argument"])
+
+    def _apply(self, snapshot: bytes) -> dict[str, Any]:
+        saved: dict[str, Any] = pickle.loads(snapshot)
+        dataset, randomness = self._job.dataset, self._job.randomness
+        if "dataset" in saved:
+            dataset.load_state_dict(saved["dataset"])
+        randomness.set(saved.get("random_at_iter", saved["random"]))
+        self._open(saved["argument"])
+        if "iterator" in saved:
+            self._iterator().load_state_dict(saved["iterator"])
+        elif "dataset" in saved and self._iterator() is dataset:  # In format version 1.
+            dataset.load_state_dict(saved["dataset"])
+        if saved["under_way"]:
+            randomness.set(saved["random"])
+            vars(self._fetcher)["ended"] = saved["ended"]
+        return saved
+
+    def _use_up(self, snapshot: bytes) -> None:
+        """Some streams take a state of their end to mean "skip all in the next pass", and need that
+        pass made. Others have rewound, and must not lose their first sample."""
+        with self._job.randomness.preserved():
+            if next(self._iterator(), _NOTHING) is not _NOTHING:
+                self._job.dataset.load_state_dict(pickle.loads(snapshot)["dataset"])
+
+    def _check(self, batch: Any) -> Check | bool:
+        if batch is None or not self._check_spacing.is_due():
+            return REPLAY
+        with self._check_spacing.paying():
+            return self._fetched, fingerprints.of_batch(batch)
+
+    def _iterator(self) -> Any:
+        return getattr(self._fetcher, "dataset_iter", None)
+
+
+_NOT_REPEATED = (
+    "the dataset was read again to resume it, and {}; make it give the same samples from the same "
+    "seeds, or give it state_dict() and load_state_dict()"
+)
+
+
+def _compare(saved: list[int], again: list[int]) -> None:
+    if saved == again:
+        return
+    if not any(first == second for first, second in zip(saved, again, strict=False)):
+        raise BadValue(_NOT_REPEATED.format("gave other samples"))
+    # The same samples may have been augmented by a generator of the dataset's own.
+    warnings.warn(_NOT_REPEATED.format("gave a batch that differs in part"), RuntimeWarning, 1)

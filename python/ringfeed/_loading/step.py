@@ -1,0 +1,24 @@
+"""How a loader's state stays right wherever a signal lands.
+
+A handler may run, and raise, between any two bytecodes. So the state is one immutable value, which
+changes by one assignment, and all that leads up to that can be done again. The last assignment must
+come together with the value reaching the caller, and native code makes that one.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from .. import _native
+
+
+class Stateholder(Protocol):
+    state: Any
+
+
+Step = tuple[Stateholder, Any, list[Any], BaseException | None]
+"""An object and its next state; a list of one value, to be taken out; and what to raise instead."""
+
+
+def atomic_method(prepare: str) -> Callable[..., Any]:
+    """A method that calls the one named `prepare`, and takes the Step that it returns."""
+    return _native.atomic_method(prepare)

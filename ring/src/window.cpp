@@ -1,0 +1,70 @@
+#include "window.hpp"
+
+#include <pthread.h>
+
+#include <vector>
+
+#include "process_lock.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+Window* open_windows = nullptr;
+Window* spare_windows = nullptr;  // So that a steady stream allocates nothing.
+
+}  // namespace
+
+StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
+                        StorageRef lease) {
+  // A segment has been opened, so this is registered after the handler that locks the tables, and
+  // runs before it.
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { pthread_atfork([] { make_all_private(nullptr); }, nullptr, nullptr); });
+
+  auto lock = lock_process_tables();
+  Window& window =
+      spare_windows != nullptr ? *std::exchange(spare_windows, spare_windows->next_) : *new Window;
+  window.set_address(mapping->data());
+  window.segment_ = std::move(segment);
+  window.mapping_ = std::move(mapping);
+  window.lease_ = std::move(lease);
+  window.previous_ = nullptr;
+  window.next_ = std::exchange(open_windows, &window);
+  if (window.next_ != nullptr) window.next_->previous_ = &window;
+  lock.unlock();
+  return StorageRef(window);
+}
+
+void Window::recycle() noexcept {
+  // These go after the lock does, as the last of each takes it too.
+  StorageRef lease;
+  std::shared_ptr<Segment> segment;
+  std::shared_ptr<Mapping> mapping;
+  const auto lock = lock_process_tables();
+  lease = std::move(lease_);
+  segment.swap(segment_);
+  mapping.swap(mapping_);
+  (previous_ != nullptr ? previous_->next_ : open_windows) = next_;
+  if (next_ != nullptr) next_->previous_ = previous_;
+  next_ = std::exchange(spare_windows, this);
+}
+
+void Window::make_private(const StorageRef& window) noexcept {
+  auto& self = *static_cast<Window*>(window.get());
+  std::shared_ptr<Segment> segment;
+  const auto lock = lock_process_tables();
+  segment.swap(self.segment_);
+  if (segment) self.mapping_->make_private(segment->file());
+}
+
+void Window::make_all_private(const Segment* only) noexcept {
+  std::vector<std::pair<std::shared_ptr<Segment>, StorageRef>> let_go;
+  const auto lock = lock_process_tables();
+  for (Window* each = open_windows; each != nullptr; each = each->next_) {
+    if (!each->segment_ || (only != nullptr && each->segment_.get() != only)) continue;
+    each->mapping_->make_private(each->segment_->file());
+    let_go.emplace_back(std::move(each->segment_), std::move(each->lease_));
+  }
+}
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,40 @@
+// The rule of ownership: a block is reused or freed only when no one can see its pages.
+//
+// The application sees a block through a Window. While it can be waited for, the block is simply
+// held. A forked child cannot be waited for, nor can an array that outlasts its sender. So the
+// window first becomes private memory, with the same bytes at the same address, and from then on
+// the kernel knows who sees it.
+#pragma once
+
+#include <memory>
+
+#include <ringfeed/detail/storage.hpp>
+
+#include "segment.hpp"
+
+namespace ringfeed::detail {
+
+/// A mapped block in the application's hands. Every window becomes private at a fork.
+class Window final : public Storage {
+ public:
+  /// `lease`, if any, is kept until the window is dropped or becomes private.
+  static StorageRef open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
+                         StorageRef lease);
+
+  static void make_private(const StorageRef& window) noexcept;
+  /// Those of one segment, or of all.
+  static void make_all_private(const Segment* only) noexcept;
+
+ private:
+  Window() = default;
+  void recycle() noexcept override;
+
+  // Under lock_process_tables().
+  std::shared_ptr<Segment> segment_;  // Null once it is private.
+  std::shared_ptr<Mapping> mapping_;
+  StorageRef lease_;
+  Window* next_ = nullptr;
+  Window* previous_ = nullptr;
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,246 @@
+"""The interrupt sweep: Ctrl-C, and a handler that saves, at each bytecode of iter() and next().
+
+A signal can land only at some bytecodes, and which depends on Python's version, so all are tried.
+`make test` takes a seeded sample, and `make verify` takes them all.
+"""
+
+import collections
+import contextlib
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch_helpers import Samples, seed_all
+
+import ringfeed
+from ringfeed.torch import DataLoader
+
+IS_FULL = "RINGFEED_TEST_FULL" in os.environ
+EPOCHS = 2
+SWEPT = tuple(str(Path(each.__file__).parent) for each in (ringfeed, torch.utils.data))
+
+
+class Shuffler:
+    """A sampler whose state is ahead of the loader's in the middle of a batch."""
+
+    def __init__(self):
+        self.place = self.epoch = 0
+
+    def __iter__(self):
+        order = random.Random(self.epoch).sample(range(12), 12)
+        while self.place < 12:
+            self.place += 1
+            yield order[self.place - 1]
+        self.place, self.epoch = 0, self.epoch + 1
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class Rewinding(Shuffler, torch.utils.data.IterableDataset):
+    pass
+
+
+class Stateless(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from range(7)
+
+
+def with_a_draw(index):
+    return index * 1000 + random.randrange(1000)
+
+
+def as_a_set(samples):
+    return {int(each) for each in samples}  # So that the trainer has to unpickle it.
+
+
+KEPT = {"num_workers": 2, "persistent_workers": True}
+CASES = {
+    "shuffled": lambda: DataLoader(Samples(12, with_a_draw), 2, True, **KEPT),
+    "stateful sampler": lambda: DataLoader(
+        range(12), 2, sampler=Shuffler(), num_workers=1, collate_fn=as_a_set
+    ),
+    "stream": lambda: DataLoader(Rewinding(), 5, **KEPT),
+    "numpy": lambda: ringfeed.Loader(Samples(12, with_a_draw), 2, shuffle=True, **KEPT),
+    "no workers, sampler": lambda: DataLoader(range(12), 3, sampler=Shuffler()),
+    "no workers, stream": lambda: DataLoader(Rewinding(), 3),
+    "no workers, stateless stream": lambda: DataLoader(Stateless(), 2),
+    "no workers, numpy": lambda: ringfeed.Loader(range(12), 3, shuffle=True, num_workers=0),
+}
+
+
+@contextlib.contextmanager
+def at_each_bytecode(visit):
+    """Calls `visit(point)` in the loader's code, torch's, and this file's samplers and datasets."""
+    pid = os.getpid()
+
+    def trace(frame, event, _):
+        if os.getpid() != pid:
+            return sys.settrace(None)
+        code = frame.f_code
+        is_users = code.co_filename == __file__ and code.co_name in ("__iter__", "state_dict")
+        if not is_users and not code.co_filename.startswith(SWEPT):
+            return None
+        frame.f_trace_opcodes = True
+        if event == "opcode":
+            visit((code.co_filename, code.co_firstlineno, code.co_name, frame.f_lasti))
+        return trace
+
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
+
+
+def plain(batch):
+    return sorted(batch) if isinstance(batch, set) else batch.tolist()
+
+
+class Job:
+    """Two epochs, perhaps from a checkpoint. Each call is made again until it is not interrupted."""
+
+    def __init__(self, make, checkpoint=None):
+        seed_all(0 if checkpoint is None else 99)
+        self.loader = make()
+        self.epoch, self.seen = 0, []
+        if checkpoint is not None:
+            self.epoch, self.seen, state = json.loads(checkpoint)
+            self.loader.load_state_dict(state)
+
+    def checkpoint(self):
+        return json.dumps([self.epoch, self.seen, self.loader.state_dict()])
+
+    def run(self, around=lambda call: contextlib.nullcontext(), interrupted=None):
+        def call(name, function, argument):
+            while True:
+                try:
+                    with around(name):
+                        return function(argument)
+                except KeyboardInterrupt:
+                    interrupted()
+
+        with contextlib.closing(self.loader):
+            while self.epoch < EPOCHS:
+                batches = call("iter", iter, self.loader)
+                while (batch := call("next", lambda each: next(each, None), batches)) is not None:
+                    self.seen.append(plain(batch))
+                self.epoch += 1
+        return self.seen
+
+
+class Sweep:
+    def __init__(self, case):
+        self.make = CASES[case]
+        self.chance = random.Random(case)
+        self.has_workers = not case.startswith("no workers")
+        self.expected = Job(self.make).run()
+        job, halfway = Job(self.make), []
+        job.run(lambda _: contextlib.nullcontext(halfway.append(job.checkpoint())))
+        self.starts = [None, halfway[2]]
+        self.checkpoints = set()
+
+    def sample(self, things, most):
+        things = sorted(things)
+        self.chance.shuffle(things)
+        return things if IS_FULL else things[: most if self.has_workers else 6 * most]
+
+    def check_checkpoints(self, most):
+        assert len(self.checkpoints) > 1
+        for checkpoint in self.sample(self.checkpoints, most):
+            assert Job(self.make, checkpoint).run() == self.expected
+
+
+@pytest.fixture(params=CASES)
+def sweep(request):
+    return Sweep(request.param)
+
+
+@pytest.mark.timeout(7200 if IS_FULL else 180)
+def test_a_handler_can_save_at_any_point(sweep):
+    def save(_):
+        if IS_FULL or sweep.chance.random() < 0.02:
+            sweep.checkpoints.add(job.checkpoint())
+
+    for start in sweep.starts:
+        job = Job(sweep.make, start)
+        assert job.run(lambda _: at_each_bytecode(save)) == sweep.expected
+    sweep.check_checkpoints(12)
+
+
+@pytest.mark.timeout(7200 if IS_FULL else 180)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_after_ctrl_c_at_any_point_it_can_go_on_or_be_resumed(sweep):
+    for start in sweep.starts:
+        points = collections.defaultdict(set)
+        Job(sweep.make, start).run(lambda name, found=points: at_each_bytecode(found[name].add))
+        left = {
+            name: sweep.sample(points[name], most) for name, most in (("iter", 8), ("next", 60))
+        }
+        while any(left.values()):
+            interrupt_once_in_each_call(sweep, start, left)
+    sweep.check_checkpoints(10)
+
+
+def interrupt_once_in_each_call(sweep, start, left):
+    """At the first point reached of a few that are `left`, so that rare ones get their turn."""
+    job = Job(sweep.make, start)
+    targets = {name: set(points[-32:]) for name, points in left.items()}
+    reached = []
+    is_retry = False
+
+    def around(name):
+        nonlocal is_retry
+
+        def visit(point):
+            if point in targets[name] and sweep.chance.random() < 0.7:
+                targets[name].remove(point)
+                reached.append((name, point))
+                raise KeyboardInterrupt
+
+        was_retry, is_retry = is_retry, False
+        return contextlib.nullcontext() if was_retry else at_each_bytecode(visit)
+
+    def interrupted():
+        nonlocal is_retry
+        is_retry = True
+        sweep.checkpoints.add(job.checkpoint())
+
+    assert job.run(around, interrupted) == sweep.expected, reached
+    for name, points in left.items():
+        hits = [point for each, point in reached if each == name]
+        # Some are on paths that only certain timings take.
+        left[name] = [each for each in points if each not in hits] if hits else points[:-4]
+
+
+def test_real_signals_in_a_busy_loop_lose_no_batch():
+    def interrupt(_, frame):
+        if frame.f_code.co_filename != __file__:  # In these lines, the loss would be the test's.
+            raise KeyboardInterrupt
+
+    chance, seen, interruptions = random.Random(0), [], 0
+    previous = signal.signal(signal.SIGVTALRM, interrupt)
+    with ringfeed.Loader(range(20_000), None, shuffle=True, num_workers=2) as loader:
+        batches = iter(loader)
+        try:
+            while len(seen) < 20_000:
+                try:
+                    signal.setitimer(signal.ITIMER_VIRTUAL, chance.uniform(1e-5, 1e-3))
+                    for index in itertools.islice(batches, min(1000, 20_000 - len(seen))):
+                        seen.append(index)  # noqa: PERF402
+                except KeyboardInterrupt:
+                    interruptions += 1
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.signal(signal.SIGVTALRM, previous)
+    assert sorted(seen) == list(range(20_000))
+    assert interruptions > 0
