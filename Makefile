@@ -19,6 +19,7 @@ demo-torch: python
 	@$(VENV)/bin/python examples/python/train_fashion_mnist.py $(ARGS)
 
 test: peers python
+	@scripts/install-packages sandbox
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
 	$(PYTEST) --numprocesses 3 -m 'not slow' tests/python tests/tools tests/bench

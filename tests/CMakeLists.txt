@@ -44,7 +44,7 @@ ringfeed_test(ring COMMAND ring_test)
 
 ringfeed_test_program(channel_test USES base codec ring channel
   SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
-          channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp
+          channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp channel/ownership_test.cpp
           channel/polling_test.cpp channel/repeats_test.cpp channel/restart_test.cpp
           channel/slices_test.cpp channel/stress_test.cpp channel/surroundings_test.cpp)
 if(CMAKE_CXX_FLAGS_DEBUG MATCHES "sanitize=thread")

@@ -73,12 +73,38 @@ def test_an_epoch_that_lightning_counts_as_ended_is_followed_by_a_whole_one(tmp_
     assert sorted(index for step, _ in resumed for index in step) == list(range(64))
 
 
-@pytest.mark.slow
-def test_one_process_resumes_in_mid_epoch_without_the_callback(tmp_path, monkeypatch):
+def test_it_resumes_without_being_given_the_callback(tmp_path, monkeypatch):
     monkeypatch.setattr("ringfeed.lightning.ResumeLoaders", example.lightning.Callback)
     unbroken = example.train(tmp_path, resumable=True)
-    with carrying(STEPS - 6):
-        assert example.train(tmp_path / "again", tmp_path / "step=6.ckpt", True) == unbroken[6:]
+    for name, done in CHECKPOINTS.items():
+        path = tmp_path / f"{name}.ckpt"
+        assert example.train(tmp_path / "again", path, True) == unbroken[done:], name
+
+        # As an earlier release left it, with only what Lightning saves.
+        checkpoint = torch.load(path)
+        del checkpoint["ringfeed_loaders"]
+        del checkpoint["loops"]["fit_loop"]["combined_loader"][0]["ringfeed_loaders"]
+        torch.save(checkpoint, path)
+        assert example.train(tmp_path / "again", path, True) == unbroken[done:], name
+
+
+@pytest.mark.slow
+def test_the_batch_that_lightning_reads_ahead_of_a_stream_is_not_lost(tmp_path, monkeypatch):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            images, worker = Images(), torch.utils.data.get_worker_info().id
+            return (images[index] for index in range(worker, len(images), 2))
+
+    class Unshuffled(example.ringfeed.torch.DataLoader):
+        def __init__(self, dataset, shuffle, **options):
+            super().__init__(Stream(), **options)
+
+    monkeypatch.setattr("ringfeed.torch.DataLoader", Unshuffled)
+    unbroken = example.train(tmp_path, resumable=True)
+    for name, done in CHECKPOINTS.items():
+        assert (
+            example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True) == unbroken[done:]
+        ), name
 
 
 @pytest.mark.slow

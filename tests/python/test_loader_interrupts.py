@@ -236,7 +236,7 @@ def test_real_signals_in_a_busy_loop_lose_no_batch():
                 try:
                     signal.setitimer(signal.ITIMER_VIRTUAL, chance.uniform(1e-5, 1e-3))
                     for index in itertools.islice(batches, min(1000, 20_000 - len(seen))):
-                        seen.append(index)  # noqa: PERF402
+                        seen.append(index)
                 except KeyboardInterrupt:
                     interruptions += 1
         finally:

@@ -345,3 +345,32 @@ def test_a_script_can_be_run_with_ringfeed_installed(tmp_path):
         os.execv(sys.executable, [sys.executable, "-m", "ringfeed.torch", script, "-x"])
     """
     assert run_python(code) == "__main__ ['-x'] 12\n"
+
+
+def test_a_subclass_keeps_its_own_attributes_and_may_be_unhashable():
+    class Own(DataLoader):
+        capacity = property(lambda self: "mine")
+        __hash__ = None
+
+        def __init__(self, *arguments, **options):
+            self.warn_after = self.close = "before"
+            super().__init__(*arguments, **options)
+            self.device = self.restart_workers = self.snapshot_every_n_steps = "after"
+
+    loader = Own(range(4), 2, num_workers=1)
+    loader.load_state_dict(loader.state_dict())
+    assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]
+    assert (loader.capacity, loader.warn_after, loader.device) == ("mine", "before", "after")
+    assert loader.stats()["batches"] == 2
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("missing", [lambda name: {}[name], lambda name: None])
+def test_a_datasets_getattr_may_raise_or_give_anything(missing, workers):
+    class Odd(list):
+        def __getattr__(self, name):
+            return missing(name)
+
+    for kind in (DataLoader, ringfeed.Loader):
+        more = {"sampler": Odd([0, 1])} if kind is DataLoader else {}
+        assert list(kind(Odd([7, 8]), None, num_workers=workers, **more)) == [7, 8]

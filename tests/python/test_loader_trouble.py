@@ -214,6 +214,12 @@ def test_workers_sleep_for_a_slow_trainer_and_stats_say_who_is_slow():
     list(loader)
     assert loader.stats()["bottleneck"] == "workers"
 
+    slow_sampler = (time.sleep(0.05) or [0] for _ in range(12))
+    loader = DataLoader(range(1), batch_sampler=slow_sampler, num_workers=2)
+    list(loader)
+    assert loader.stats()["bottleneck"] == "workers"
+    assert loader.stats()["trainer_wait_seconds"] >= 0.6
+
 
 class TestRestart:
     @staticmethod

@@ -14,7 +14,7 @@ from .._errors import BadValue
 from . import worker
 from .protocol import Fetcher
 from .randomness import GlobalRandomness, Randomness
-from .source import attribute
+from .source import attribute, rest_of
 
 
 def collate(samples: Sequence[Any]) -> Any:
@@ -162,4 +162,4 @@ class _StreamFetcher:
         return self._job.make_batch(samples)
 
     def _read(self, skipped: int, kept: int) -> list[Any]:
-        return list(itertools.islice(self.dataset_iter, skipped, skipped + kept))
+        return list(itertools.islice(rest_of(self.dataset_iter), skipped, skipped + kept))

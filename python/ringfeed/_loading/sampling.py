@@ -11,7 +11,7 @@ from .._errors import BadValue
 from . import fingerprints, plain
 from .options import SnapshotInterval
 from .randomness import Randomness
-from .source import attribute, is_stateful
+from .source import attribute, is_stateful, rest_of
 from .spacing import Spacing
 
 _NOTHING: Final = object()
@@ -110,7 +110,7 @@ class Sampling:
     def capture(self, mark: Mark) -> Callable[[], dict[str, Any]]:
         """Returns what describes this moment, whatever the sampler does after it."""
         is_there = self._drawn == (_ENDED if mark.exhausted else mark.drawn)
-        if is_there and mark.snapshot is not None:
+        if is_there and self._can_snapshot(mark):
             mark = self._with_snapshot(mark)
         generators = self._order.randomness.get_own() if is_there else None
         return functools.partial(self._describe, mark, generators)
@@ -129,6 +129,16 @@ class Sampling:
 
     def resume(self, state: dict[str, Any], backlog: list[Any], is_over: bool) -> Mark:
         """`backlog` was drawn and not delivered. If the epoch `is_over`, only the next matters."""
+        before = state["snapshot"] and self._with_snapshot(Mark()).snapshot
+        try:
+            return self._resume(state, backlog, is_over)
+        except BadValue:
+            # An epoch that is started afresh must not begin where the refused state was.
+            if isinstance(before, bytes) and self._stateful is not None:
+                self._stateful.load_state_dict(_opened(before)["sampler"])
+            raise
+
+    def _resume(self, state: dict[str, Any], backlog: list[Any], is_over: bool) -> Mark:
         self._at_iter, self._at_first = plain.decode([state["at_iter"], state["at_first"]])
         snapshot = state["snapshot"] and pickle.dumps(state["snapshot"])
         mark = Mark(state["drawn"], state["fingerprint"] or 0, state["exhausted"], (), snapshot)
@@ -158,10 +168,19 @@ class Sampling:
             drawn, after = [], mark._replace(exhausted=True)
         else:
             drawn, after = [indices], _after(mark, _samples_in(indices, self._order.batch_size))
-        if after.snapshot is not None and self._spacing.is_due():
+            if self._order.samples is not None and len(indices) != self._order.batch_size:
+                after = after._replace(exhausted=True)  # Its state may be of the next pass by now.
+        if self._can_snapshot(after) and self._spacing.is_due():
             after = self._with_snapshot(after)
-        self._drawn = after.drawn if drawn else _ENDED
+        self._drawn = _ENDED if after.exhausted else after.drawn
         return drawn, after
+
+    def _can_snapshot(self, mark: Mark) -> bool:
+        if mark.snapshot is None:
+            return False
+        # A batch sampler with no state may have read ahead in a sampler that has one.
+        is_wrapped = self._order.batch_size == "any" and self._stateful is not self._order.batches
+        return mark.exhausted or not is_wrapped or is_stateful(self._iterator)
 
     def _seek(self, goal: Mark, is_over: bool = False) -> Mark:
         """Starts the pass again, from its snapshot if it has one, and runs it as far as `goal`."""
@@ -193,23 +212,24 @@ class Sampling:
     def _leave_midway(self, saved: dict[str, Any], start: Mark) -> None:
         """Some samplers go on from there in their next pass. Others would have started afresh, but
         take the loaded state to mean "skip that many", and so need a pass begun."""
-        second = list(itertools.islice(self._iterator, 2))[1:]
+        second = list(itertools.islice(rest_of(self._iterator), 2))[1:]
         self._restart(_opened(start.snapshot), start)
         next(self._iterator, None)
-        again = list(itertools.islice(self._open(saved), 1))
+        again = list(itertools.islice(rest_of(self._open(saved)), 1))
         if list(map(self._fingerprint_of, again)) == list(map(self._fingerprint_of, second)):
             self._restart(_opened(start.snapshot), start)
 
     def _seek_batches(self, goal: Mark, backlog: list[Any]) -> Mark:
         """For format version 1, which counts batches, and has only the backlog to check by."""
-        mark = Mark()
+        mark, count = Mark(), 0
         given: set[int] = set()
         with self._order.randomness.preserved():
             self._restart({}, mark)
             for _ in range(goal.drawn):
                 drawn, mark = self._draw(mark)
+                count += len(drawn)
                 given.update(map(self._fingerprint_of, drawn))
-        if mark.exhausted or not given.issuperset(map(self._fingerprint_of, backlog)):
+        if count != goal.drawn or not given.issuperset(map(self._fingerprint_of, backlog)):
             raise BadValue(_NOT_REPEATED.format("gives other batches, or of another batch_size"))
         self._drawn = _ENDED if goal.exhausted else mark.drawn
         return mark._replace(exhausted=goal.exhausted)
@@ -238,7 +258,7 @@ class Sampling:
         iterator: Any = iter(order.batches)
         if "iterator" in saved:
             iterator.load_state_dict(saved["iterator"])
-        self._samples = iterator
+        self._samples = rest_of(iterator)
         return iterator  # type: ignore[no-any-return]
 
     def _skip(self, mark: Mark, most: int) -> Mark:
@@ -262,10 +282,9 @@ class Sampling:
         if not isinstance(size, int):
             return mark._replace(backlog=tuple(samples))
         # After the end there may be a tail that drop_last had dropped.
-        more = list(
-            itertools.islice(self._samples, None if mark.exhausted else -len(samples) % size)
-        )
-        mark = _after(mark, more)._replace(exhausted=mark.exhausted)
+        wanted = -len(samples) % size
+        more = list(itertools.islice(self._samples, None if mark.exhausted else wanted))
+        mark = _after(mark, more)._replace(exhausted=mark.exhausted or len(more) < wanted)
         self._drawn = _ENDED if mark.exhausted else mark.drawn
         return mark._replace(backlog=tuple(in_batches(samples + more, size, self._order.drop_last)))
 

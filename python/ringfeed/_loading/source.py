@@ -1,8 +1,10 @@
 """A dataset as one worker reads it, with snapshots of where it stands."""
 
 import contextlib
+import itertools
 import pickle
 import warnings
+from collections.abc import Iterator
 from typing import Any, Protocol, TypeGuard
 
 from .._errors import BadValue
@@ -30,6 +32,11 @@ def attribute(value: Any, name: str) -> Any:
 
 def is_stateful(value: Any) -> TypeGuard[Stateful]:
     return all(callable(attribute(value, name)) for name in ("state_dict", "load_state_dict"))
+
+
+def rest_of(iterator: Iterator[Any]) -> Iterator[Any]:
+    """For islice(), which calls iter() again. That rewinds a source that is its own iterator."""
+    return map(next, itertools.repeat(iterator))
 
 
 class Source:
@@ -147,11 +154,12 @@ class Source:
         saved = self._apply(snapshot)
         if not self._job.iterable or "dataset" not in saved:
             return
-        if saved.get("ended"):
-            self._loaded_end = snapshot
-        elif saved.get("fetched") == 0 and not self._owns_random:
-            # In the trainer, the epoch before may have left its end there.
-            self._loaded_end = snapshot
+        if self._owns_random:
+            self._loaded_end = snapshot if saved.get("ended") else None
+        elif saved.get("ended"):
+            self._use_up(snapshot)  # In the trainer, the next epoch has another Source.
+        elif saved.get("fetched") == 0:
+            self._use_up(snapshot)  # The epoch before may have left its end there.
             self._open(saved["argument"])
 
     def _apply(self, snapshot: bytes) -> dict[str, Any]:

@@ -114,6 +114,7 @@ class _Worker:
         self._source = Source(job, setup.snapshot_interval, owns_random=True)
         self._start_failure: Failure | None = None
         try:
+            faulthandler.disable()
             job.start(number)
             faulthandler.enable(log, all_threads=False)  # After torch's handlers, which it calls.
             self._source.restore(position)
