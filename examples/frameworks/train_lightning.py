@@ -15,7 +15,6 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from toy_data import Images, image_classifier
 
-import ringfeed.lightning
 import ringfeed.torch
 
 
@@ -52,7 +51,6 @@ def train(
     ]
     if resumable:
         loader = ringfeed.torch.DataLoader(Images(), **options)
-        callbacks.append(ringfeed.lightning.ResumeLoaders())
     else:
         loader = torch.utils.data.DataLoader(Images(), **options)
     trainer = lightning.Trainer(

@@ -63,7 +63,8 @@ class Resuming:
             torch.distributed.all_gather_object(ranks, states)
         checkpoint[_KEY] = {"epoch": self._epoch, "ranks": ranks}
         # Where a callback that is added after the checkpoint was read can still find it.
-        for state in _ours(checkpoint["loops"]["fit_loop"].get("combined_loader", [])):
+        of_loop = checkpoint["loops"]["fit_loop"]["state_dict"]
+        for state in _ours(of_loop.get("combined_loader", [])):
             state[_KEY] = checkpoint[_KEY]
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ import torch
 import train_lightning as example
 from toy_data import Images
 
+from ringfeed.lightning import ResumeLoaders
+
 pytestmark = pytest.mark.timeout(600)
 
 STEPS = 12
@@ -73,8 +75,18 @@ def test_an_epoch_that_lightning_counts_as_ended_is_followed_by_a_whole_one(tmp_
     assert sorted(index for step, _ in resumed for index in step) == list(range(64))
 
 
-def test_it_resumes_without_being_given_the_callback(tmp_path, monkeypatch):
-    monkeypatch.setattr("ringfeed.lightning.ResumeLoaders", example.lightning.Callback)
+def test_it_resumes_when_given_the_callback(tmp_path, monkeypatch):
+    class Trainer(example.lightning.Trainer):
+        def __init__(self, callbacks, **options):
+            super().__init__(callbacks=[*callbacks, ResumeLoaders()], **options)
+
+    monkeypatch.setattr(example.lightning, "Trainer", Trainer)
+    unbroken = example.train(tmp_path, resumable=True)
+    for name, done in CHECKPOINTS.items():
+        assert example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True) == unbroken[done:]
+
+
+def test_it_resumes_without_being_given_the_callback(tmp_path):
     unbroken = example.train(tmp_path, resumable=True)
     for name, done in CHECKPOINTS.items():
         path = tmp_path / f"{name}.ckpt"
@@ -83,7 +95,7 @@ def test_it_resumes_without_being_given_the_callback(tmp_path, monkeypatch):
         # As an earlier release left it, with only what Lightning saves.
         checkpoint = torch.load(path)
         del checkpoint["ringfeed_loaders"]
-        del checkpoint["loops"]["fit_loop"]["combined_loader"][0]["ringfeed_loaders"]
+        del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["ringfeed_loaders"]
         torch.save(checkpoint, path)
         assert example.train(tmp_path / "again", path, True) == unbroken[done:], name
 
