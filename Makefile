@@ -7,6 +7,7 @@ JOBS ?= $(shell nproc)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp')
 VENV = build/venv
 PYTEST = $(VENV)/bin/pytest
+NATIVE_TESTS = tests/python --ignore-glob '*/test_loader_*'
 export PYTHONPATH := $(CURDIR)/python
 # Without bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -39,13 +40,16 @@ test-oldest: python
 	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py
 
 sanitize:
-	@scripts/install-packages build
+	@scripts/install-packages build python
+	@scripts/python-env $(VENV) dev
 	for preset in asan tsan; do \
 	  cmake --preset $$preset && cmake --build --preset $$preset && \
 	  ctest --preset $$preset --parallel $(JOBS) || exit; \
 	done
+	RINGFEED_BUILD_DIR=build/asan $(PYTEST) --numprocesses 3 -m 'not slow and not unsanitized' tests/tools
+	scripts/sanitized-pytest --numprocesses 3 -m 'not slow and not unsanitized' $(NATIVE_TESTS)
 
-verify: configure
+verify: python
 	@scripts/install-packages verify
 	scripts/verify $(ARGS)
 

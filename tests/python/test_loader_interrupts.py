@@ -107,7 +107,7 @@ def plain(batch):
 
 
 class Job:
-    """Two epochs, perhaps from a checkpoint. Each call is made again until it is not interrupted."""
+    """Two epochs, perhaps from a checkpoint. A call that is interrupted is made again."""
 
     def __init__(self, make, checkpoint=None):
         seed_all(0 if checkpoint is None else 99)

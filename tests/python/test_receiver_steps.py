@@ -222,15 +222,18 @@ def test_a_clean_finish_is_never_an_abort_nor_two_ends(then):
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("size", [10, 1 << 20])
 def test_no_write_to_a_broadcast_crashes_or_reaches_another(size):
-    with ringfeed.Receiver(receivers=2) as first, ringfeed.Receiver(first.handle) as second:
-        with ringfeed.Sender(first.handle) as tx:
-            for step in range(6):
-                tx.send([torch.full((size,), step), np.full(size, step)])
-                for rx in (first, second):
-                    tensor, array = rx.receive()
-                    assert tensor.max() == array.max() == step and not array.flags.writeable
-                    tensor.add_(100)
-                    torch.from_numpy(array).add_(100)
+    with (
+        ringfeed.Receiver(receivers=2) as first,
+        ringfeed.Receiver(first.handle) as second,
+        ringfeed.Sender(first.handle) as tx,
+    ):
+        for step in range(6):
+            tx.send([torch.full((size,), step), np.full(size, step)])
+            for rx in (first, second):
+                tensor, array = rx.receive()
+                assert tensor.max() == array.max() == step and not array.flags.writeable
+                tensor.add_(100)
+                torch.from_numpy(array).add_(100)
 
 
 class HoldsDescriptor:

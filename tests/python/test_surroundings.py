@@ -20,7 +20,8 @@ LOAD = """
         import multiprocessing, numpy as np, ringfeed, warnings
         def load(method, **options):
             source = np.arange(12 * 20_000).reshape(12, -1)
-            loader = ringfeed.Loader(source, 2, num_workers=2, multiprocessing_context=method, **options)
+            options |= {"num_workers": 2, "multiprocessing_context": method}
+            loader = ringfeed.Loader(source, 2, **options)
             assert (np.concatenate(list(loader)) == source).all()
 """
 
