@@ -148,12 +148,12 @@ class Epochs:
         self._opened = opened
         try:
             iterator = make_iterator()
+            self._note_generators()
         except BaseException:
             for each in opened:
                 assert each.scheduler is not None
                 each.scheduler.close()
-            if isinstance(self.state, Paused):
-                self.state = self.state._replace(untouched=self._randomness.get())
+            self._note_generators()
             raise
         finally:
             self._opened = None
@@ -182,6 +182,11 @@ class Epochs:
             self.state = running
         else:
             self._opened.append(running)
+
+    def _note_generators(self) -> None:
+        """So that an iter() which never returns can be made again with the same shuffle."""
+        if isinstance(self.state, Paused):
+            self.state = self.state._replace(untouched=self._randomness.get())
 
     def _pause(self, running: Running, is_left: bool, batches_back: int = 0) -> Paused:
         scheduler = running.scheduler
