@@ -1,2 +1,2 @@
-ringfeed_add_layer(dataflow USES base codec ring channel device
+ringfeed_add_layer(dataflow USES base codec channel device
   SOURCES launch_parameters.cpp pump.cpp pump_channels.cpp registry.cpp stacks.cpp)

@@ -10,12 +10,19 @@ target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-Og>)
 target_link_libraries(test_support PUBLIC ringfeed_base)
 ringfeed_set_options(test_support)
 
-# A test program, which may look inside the layers that it USES.
+# Tests may look into a layer's src/ too.
+function(ringfeed_look_inside target)
+  ringfeed_use_internals(${target} ${ARGN})
+  foreach(layer IN LISTS ARGN)
+    target_include_directories(${target} PRIVATE ${ringfeed_SOURCE_DIR}/${layer}/src)
+  endforeach()
+endfunction()
+
 function(ringfeed_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "USES;SOURCES")
   add_executable(${name} ${test_SOURCES})
   ringfeed_set_options(${name})
-  ringfeed_use_internals(${name} ${test_USES})
+  ringfeed_look_inside(${name} ${test_USES})
   list(TRANSFORM test_USES PREPEND ringfeed_)
   target_link_libraries(${name} PRIVATE test_support ${test_USES})
 endfunction()

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "emulated_locks.hpp"
 #include "fail.hpp"
@@ -63,6 +64,14 @@ bool ByteLocks::try_hold(std::size_t byte) {
   return false;
 }
 
+bool ByteLocks::hold_within(std::size_t byte, Timeout timeout) {
+  using namespace std::chrono_literals;
+  for (Deadline deadline(timeout); !try_hold(byte); std::this_thread::sleep_for(1ms)) {
+    if (deadline.remaining(now()) <= 0s) return false;
+  }
+  return true;
+}
+
 void ByteLocks::release(std::size_t first_byte, std::size_t bytes) noexcept {
   if (file_ < 0) return;
   if (is_emulated_) return emulated_locks::release(file_, this, first_byte, bytes);
@@ -82,6 +91,11 @@ bool is_locked(const Descriptor& file, std::size_t first_byte, std::size_t bytes
   struct flock range = byte_range(F_WRLCK, first_byte, bytes);
   if (fcntl(file.get(), F_GETLK, &range) != 0) fail_system(errno, "test the locks of a channel");
   return range.l_type != F_UNLCK;
+}
+
+bool share_with_descendants(int file, std::size_t byte) {
+  struct flock range = byte_range(F_RDLCK, byte, 1);
+  return fcntl(file, F_OFD_SETLK, &range) == 0;
 }
 
 }  // namespace ringfeed::detail

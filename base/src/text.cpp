@@ -1,7 +1,8 @@
 #include "text.hpp"
 
 #include <array>
-#include <bit>
+
+#include <boost/locale/utf.hpp>
 
 #include "fail.hpp"
 
@@ -16,20 +17,11 @@ struct Character {
 bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80; }
 
 Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return {lead, 1};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if (!is_continuation(byte)) return {};
-    code = code << 6U | (static_cast<unsigned char>(byte) & 0x3fU);
-  }
-  constexpr std::array<char32_t, 5> smallest_of_length{0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < smallest_of_length[length] || code > 0x10ffff || surrogate) return {};
-  return {code, length};
+  namespace utf = boost::locale::utf;
+  const char* end = text.data();
+  const utf::code_point code = utf::utf_traits<char>::decode(end, text.data() + text.size());
+  if (code == utf::illegal || code == utf::incomplete) return {};
+  return {code, static_cast<std::size_t>(end - text.data())};
 }
 
 bool is_control(char32_t code) { return code < 0x20 || (code >= 0x7f && code < 0xa0); }

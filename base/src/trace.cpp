@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -17,13 +16,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
-#include <thread>
 
+#include "byte_locks.hpp"
 #include "bytes.hpp"
-#include "descriptor.hpp"
 #include "fail.hpp"
 #include "origin.hpp"
-#include "scope_exit.hpp"
+#include "system.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail::trace {
@@ -38,7 +36,7 @@ constexpr std::string_view first_event = R"([{"name":"ringfeed","ph":"M","pid":0
 // Open for as long as the process lives, with a lock on the byte whose offset is the time that it
 // started. So a file is from an earlier run if no byte up to the time of its last write is locked.
 int timeline = -1;
-constexpr off_t restart_byte = 0;
+constexpr std::size_t restart_byte = 0;
 
 std::atomic<bool> given_up{false};
 
@@ -72,26 +70,12 @@ Descriptor reopen(int flags) {
   return file;
 }
 
-struct flock lock_on(short type, off_t first_byte, off_t bytes) {
-  struct flock range {};
-  range.l_type = type;
-  range.l_start = first_byte;
-  range.l_len = bytes;
-  return range;
-}
-
-bool set_lock(int file, short type, off_t byte) {
-  struct flock range = lock_on(type, byte, 1);
-  return fcntl(file, F_OFD_SETLK, &range) == 0;
-}
-
 /// Returns where the page starts.
 off_t append_page(std::string_view start = {}) {
   const off_t size = timeline_status().st_size;
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
   // With room for others that are appending too, as passing the limit raises SIGXFSZ.
-  if (size >= largest_file || static_cast<rlim_t>(size + 16 * page_bytes) > limit.rlim_cur) {
+  if (size >= largest_file ||
+      static_cast<std::size_t>(size + 16 * page_bytes) > file_size_limit()) {
     throw std::length_error(format("its file is full at {}; trace a shorter run",
                                    format_size(static_cast<std::size_t>(size))));
   }
@@ -112,24 +96,19 @@ off_t append_page(std::string_view start = {}) {
   return end - page_bytes;
 }
 
-bool is_from_earlier_run(const Descriptor& file) {
+bool is_from_earlier_run(const ByteLocks& locks) {
   const timespec written = timeline_status().st_mtim;
   const Nanoseconds time = std::chrono::seconds(written.tv_sec) + Nanoseconds(written.tv_nsec);
-  struct flock range = lock_on(F_WRLCK, restart_byte + 1, std::max<off_t>(time.count(), 1));
-  return fcntl(file.get(), F_OFD_GETLK, &range) == 0 && range.l_type == F_UNLCK;
+  return !locks.held_by_another(restart_byte + 1,
+                                static_cast<std::size_t>(std::max(time, 1ns).count()));
 }
 
 enum class EarlierRun { keep, replace };
 
 void start_file(EarlierRun earlier_run) {
-  const Descriptor file = reopen(O_RDWR);
-  for (Deadline deadline(2s); !set_lock(file.get(), F_WRLCK, restart_byte);) {
-    require(errno == EAGAIN && deadline.remaining(now()) > 0s, "cannot lock its file");
-    std::this_thread::sleep_for(1ms);
-  }
-  // Closing would not unlock it if another thread has forked meanwhile.
-  const ScopeExit unlock([&] { set_lock(file.get(), F_UNLCK, restart_byte); });
-  if (earlier_run == EarlierRun::replace && is_from_earlier_run(file)) {
+  ByteLocks locks(reopen(O_RDWR));
+  require(locks.hold_within(restart_byte, 2s), "cannot lock its file");
+  if (earlier_run == EarlierRun::replace && is_from_earlier_run(locks)) {
     require(ftruncate(timeline, 0) == 0, "cannot empty its file");
   }
   if (timeline_status().st_size == 0) append_page(first_event);
@@ -158,7 +137,8 @@ bool open_timeline() noexcept {
     if (holds_something_else()) {
       fail(Errc::system, "{} is not a timeline; remove it or name another file", quote(path));
     }
-    require(set_lock(timeline, F_RDLCK, started.count()), "cannot lock its file");
+    require(share_with_descendants(timeline, static_cast<std::size_t>(started.count())),
+            "cannot lock its file");
     start_file(EarlierRun::keep);
     return true;
   } catch (const std::exception& error) {

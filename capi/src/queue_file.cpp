@@ -5,13 +5,11 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <thread>
 
 #include <boost/crc.hpp>
 
-#include "address.hpp"
-#include "deadline.hpp"
 #include "fail.hpp"
+#include "system.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail::acltdt {
@@ -41,12 +39,9 @@ std::string path_for(std::uint32_t device, std::string_view name) {
   return std::filesystem::path(channel_directory()) / file_name_for(device, name);
 }
 
-void await_door(ByteLocks& presence, const std::string& label) {
-  using namespace std::chrono_literals;
-  for (Deadline deadline(5s); !presence.try_hold(door_byte); std::this_thread::sleep_for(1ms)) {
-    if (deadline.remaining(now()) <= 0s) {
-      fail(Errc::system, "a process has stalled while opening {}; resume or end it", label);
-    }
+void await_door(ByteLocks& locks, const std::string& label) {
+  if (!locks.hold_within(door_byte, std::chrono::seconds(5))) {
+    fail(Errc::system, "a process has stalled while opening {}; resume or end it", label);
   }
 }
 
@@ -62,15 +57,15 @@ QueueFile::QueueFile(std::uint32_t device, std::string_view name)
 // False if the name has gone, or leads to another file by now.
 bool QueueFile::try_join() {
   file_ = Descriptor::open_shared(path_, O_CREAT | O_NOFOLLOW);
-  struct stat status {};
-  if (!file_ || fstat(file_.get(), &status) != 0) fail_system(errno, "open " + label_);
+  if (!file_) fail_system(errno, "open " + label_);
+  const struct stat status = file_.status();
   if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
     fail(Errc::not_a_segment, "{} is not a file of this user's; remove it or choose another name",
          label_);
   }
   ByteLocks door(file_);
   await_door(door, label_);
-  if (!is_at_path()) return false;
+  if (!file_.is_at(path_)) return false;
 
   if (!door.held_by_another(first_handle_byte, all_that_follow)) {
     // What killed processes left is not for a new job to read.
@@ -107,25 +102,12 @@ void QueueFile::leave() noexcept {
   try {
     ByteLocks door(file_);
     await_door(door, label_);
-    if (is_at_path() && !door.held_by_another(first_handle_byte, all_that_follow)) {
+    if (file_.is_at(path_) && !door.held_by_another(first_handle_byte, all_that_follow)) {
       unlink(path_.c_str());
     }
   } catch (const std::exception&) {
     // The name stays until it is opened again.
   }
-}
-
-bool QueueFile::is_at_path() const {
-  struct stat named {};
-  struct stat ours {};
-  return lstat(path_.c_str(), &named) == 0 && fstat(file_.get(), &ours) == 0 &&
-         std::pair(named.st_dev, named.st_ino) == std::pair(ours.st_dev, ours.st_ino);
-}
-
-std::size_t QueueFile::size() const {
-  struct stat status {};
-  if (fstat(file_.get(), &status) != 0) fail_system(errno, "examine " + label_);
-  return static_cast<std::size_t>(status.st_size);
 }
 
 void QueueFile::write(std::size_t offset, Bytes bytes) const {

@@ -12,8 +12,8 @@
 #include <string>
 #include <string_view>
 
+#include "bell.hpp"
 #include "byte_locks.hpp"
-#include "layout.hpp"
 #include "mapping.hpp"
 
 namespace ringfeed::detail::acltdt {
@@ -55,7 +55,7 @@ class QueueFile {
 
   const Descriptor& file() const { return file_; }
   QueueHeader& header() const { return *reinterpret_cast<QueueHeader*>(mapping_->data()); }
-  std::size_t size() const;
+  std::size_t size() const { return static_cast<std::size_t>(file_.status().st_size); }
 
   void write(std::size_t offset, Bytes bytes) const;
   void read(std::size_t offset, MutableBytes bytes) const;
@@ -67,7 +67,6 @@ class QueueFile {
  private:
   bool try_join();
   void initialise() const;
-  bool is_at_path() const;
 
   std::string path_;
   std::string label_;

@@ -29,6 +29,12 @@ class Assembly {
     pieces_.push_back({first_slice, std::move(buffer), gathered_.size()});
   }
 
+  /// The dataset's name, once its first item has come. It lasts until the next gather().
+  std::string_view name() const {
+    if (pieces_.empty() || pieces_[0].first_slice.role != Role::name) return {};
+    return as_text(gathered_).substr(
+        0, pieces_.size() > 1 ? pieces_[1].gathered_at : gathered_.size());
+  }
   const StorageRef& buffer(std::size_t index) const { return pieces_[index].buffer; }
   const StorageRef& last_buffer() const { return pieces_.back().buffer; }
   void gather(Bytes slice) { gathered_.insert(gathered_.end(), slice.begin(), slice.end()); }

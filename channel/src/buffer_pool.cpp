@@ -5,8 +5,8 @@
 #include <atomic>
 
 #include "bytes.hpp"
-#include "geometry.hpp"
 #include "heap.hpp"
+#include "system.hpp"
 
 namespace ringfeed::detail {
 namespace {

@@ -10,23 +10,20 @@ Receiver::Receiver(Receiver&& other) noexcept = default;
 Receiver& Receiver::operator=(Receiver&& other) noexcept = default;
 Receiver::~Receiver() = default;
 
-const std::string& Receiver::handle() const noexcept { return state_->inbox().reader().handle(); }
+const std::string& Receiver::handle() const noexcept { return state_->reader().handle(); }
 
 [[gnu::flatten]] Status Receiver::receive(Dataset& dataset, Timeout timeout) {
-  if (state_->receive_quickly(dataset, timeout)) return Status::ok;
-
-  return state_->receive(detail::any_lane, dataset, timeout);
+  return state_->receive(dataset, timeout);
 }
 
 Status Receiver::receive_from(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
-  state_->inbox().check_lane(lane);
   return state_->receive(lane, dataset, timeout);
 }
 
 int Receiver::fileno() { return state_->fileno(); }
 std::size_t Receiver::size() { return state_->size(); }
 std::size_t Receiver::clear() { return state_->clear(); }
-void Receiver::stop() noexcept { state_->inbox().reader().stop(); }
-ReceiverStats Receiver::stats() const noexcept { return state_->inbox().stats(); }
+void Receiver::stop() noexcept { state_->reader().stop(); }
+ReceiverStats Receiver::stats() const noexcept { return state_->reader().stats(); }
 
 }  // namespace ringfeed

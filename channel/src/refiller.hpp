@@ -3,21 +3,31 @@
 #include <atomic>
 #include <functional>
 
-#include <ringfeed/dataset.hpp>
-
-#include "lane_reader.hpp"
+#include "dataset_reader.hpp"
+#include "fast_path.hpp"
+#include "lane_picker.hpp"
 #include "stencil.hpp"
+#include "takeover.hpp"
 
 namespace ringfeed::detail {
 
-/// The usual loop receives the same shapes into the same Dataset. If they are small, and no one has
-/// kept a tensor, then only the numbers need change.
+/// The receiver's fast paths. The usual loop receives the same shapes into the same Dataset. If
+/// they are small, and no one has kept a tensor, then only the numbers need change. A call that
+/// returns false has consumed nothing, but may have spoilt those numbers.
 class Refiller {
  public:
-  explicit Refiller(Seat& seat) : seat_(seat) {}
+  explicit Refiller(DatasetReader& reader)
+      : reader_(reader), seat_(*reader.seat_), totals_(seat_.seat().deliveries) {}
 
-  /// Call for a dataset that was unpacked from one record of this size, with no tensor in a block.
-  void note(Dataset& dataset, std::size_t record_bytes) noexcept {
+  /// The size of the record that the reader has awaited, if that is whole and has no tensor in a
+  /// block. Otherwise zero.
+  std::size_t small_record_bytes() const noexcept {
+    const FullEntry& record = *seat_.current();
+    return record.part == only_part && record.blocks.empty() ? record.bytes.size() : 0;
+  }
+
+  /// Call for a dataset that was taken from such a record.
+  void learn(Dataset& dataset, std::size_t record_bytes) noexcept {
     if (!fits(dataset) && !(stencil_.is_worth_cutting(record_bytes) && cut_for(dataset))) return;
     dataset.stencil_ = edition_;
   }
@@ -28,20 +38,45 @@ class Refiller {
            dataset.tensors_.front().owner_.users() == dataset.size();
   }
 
-  /// From such a record. If that is of other shapes, it returns false, and the numbers are spoilt.
-  bool refill(Dataset& dataset, const FullEntry& record) noexcept {
-    if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
-    dataset.lane_ = record.lane;
-    dataset.sequence_ = record.sequence;
-    Seat& seat = seat_;
-    const std::size_t bytes = stencil_.payload_bytes();
-    count(seat.datasets, 1);
-    count(seat.payload_bytes, bytes);
-    count(seat.copied_bytes, bytes);
+  /// For DatasetReader::take(), of such a record, into a dataset that can be refilled.
+  bool take(Dataset& dataset) noexcept {
+    const FullEntry& record = *seat_.current();
+    if (!refill(dataset, record)) return false;
+    reader_.pop(record);
+    return true;
+  }
+
+  /// For settle(), await() and take(), in a flood from one lane. Its first record came through
+  /// await(), and anything that needs that again ends the flood.
+  [[gnu::always_inline]] bool receive_in_flood(Dataset& dataset, Timeout timeout) noexcept {
+    if (!can_refill(dataset) || !reader_.picker_->takes_any()) return false;
+    const FullEntry* record = FastPath::peek(seat_);
+    if (record == nullptr && FastPath::await_answer(seat_, timeout)) record = FastPath::peek(seat_);
+    if (record == nullptr) return false;
+    Takeover& takeover = *reader_.takeover_;
+    takeover.settle();
+    if (!refill(dataset, *record)) return false;
+    if (takeover.is_possible() || !FastPath::pop(seat_)) pop_plainly(*record);
     return true;
   }
 
  private:
+  [[gnu::noinline]] void pop_plainly(const FullEntry& record) noexcept {
+    reader_.takeover_->pop(record);
+  }
+
+  bool refill(Dataset& dataset, const FullEntry& record) noexcept {
+    if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
+    dataset.lane_ = record.lane;
+    dataset.sequence_ = record.sequence;
+    Deliveries& totals = totals_;
+    const std::size_t bytes = stencil_.payload_bytes();
+    count(totals.datasets, 1);
+    count(totals.payload_bytes, bytes);
+    count(totals.copied_bytes, bytes);
+    return true;
+  }
+
   static Bytes structure_of(const Dataset& dataset) {
     return dataset.structure() ? dataset.structure()->encoded() : Bytes();
   }
@@ -71,7 +106,9 @@ class Refiller {
     return editions.fetch_add(1, std::memory_order_relaxed) + 1;
   }
 
-  Seat& seat_;
+  DatasetReader& reader_;
+  SeatReader& seat_;
+  Deliveries& totals_;
   Stencil stencil_;
   OutgoingItems items_;
   std::uint64_t edition_ = new_edition();

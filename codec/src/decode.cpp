@@ -88,4 +88,13 @@ std::optional<Message> Reassembler::add(Bytes message) {
   return std::nullopt;
 }
 
+std::string detail::abort_reason(Bytes marker) {
+  const std::vector<std::byte> copy(marker.begin(), marker.end());  // Out of the sender's reach.
+  try {
+    return std::string(decode(copy).reason);
+  } catch (const FormatError& error) {
+    return error.what();
+  }
+}
+
 }  // namespace ringfeed

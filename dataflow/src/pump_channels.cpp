@@ -5,7 +5,7 @@
 
 #include <ringfeed/pump.hpp>
 
-#include "address.hpp"
+#include "dataset_writer.hpp"
 #include "deadline.hpp"
 #include "fail.hpp"
 #include "scope_exit.hpp"
@@ -53,8 +53,7 @@ class WhileWaiting {
 PumpChannels::PumpChannels(std::string_view name, std::vector<std::uint32_t> devices,
                            const SenderOptions& options)
     : name_(name), devices_(std::move(devices)), options_(options) {
-  const Address address(name);
-  if (!address.is_name() && !(address.is_handle() && devices_.empty())) {
+  if (!is_channel_name(name) && (name.empty() || !devices_.empty())) {
     fail(Errc::bad_name, "a pump needs a channel's name; a handle will do only with no devices");
   }
   for (const std::uint32_t device : devices_) {

@@ -1,13 +1,14 @@
 #include "copier.hpp"
 
-#include "loans.hpp"
+#include <cassert>
+
 #include "trace.hpp"
 
 namespace ringfeed::detail {
 
-Copier::Copier(Device& device, const DrainOptions& options, Seat& seat)
+Copier::Copier(Device& device, const DrainOptions& options, DatasetReader& reader)
     : registrations_(device),
-      seat_(seat),
+      reader_(reader),
       chunk_bytes_(options.chunk),
       in_flight_(options.in_flight),
       queue_(device.make_queue(options.in_flight)) {}
@@ -20,14 +21,13 @@ void Copier::copy(const StorageRef& buffer, std::size_t offset, Bytes bytes,
     // Listed first: a start that fails may have queued the copy all the same.
     in_flight_.push_back({buffer, source, trace::begin()});
     queue_->start(buffer.address(), offset + done, chunk);
-    count(seat_.device_bytes, chunk.size());
-    count(seat_.device_copies, 1);
+    reader_.count_device_copy(chunk.size());
   }
 }
 
 void Copier::copy_block(const StorageRef& buffer, std::size_t offset, Bytes bytes,
                         const StorageRef& lease) {
-  registrations_.ensure(static_cast<const LentBlock*>(lease.get())->mapping());
+  registrations_.ensure(mapping_of(lease));
   copy(buffer, offset, bytes, lease);
 }
 
@@ -37,6 +37,7 @@ void Copier::poll() {
 }
 
 bool Copier::finish_oldest(bool wait) {
+  assert(!idle());
   if (!queue_->finish_oldest(wait)) return false;
   if (trace::enabled) [[unlikely]] {
     // Spans of one thread must not overlap, and a chunk moves only after the one before it.

@@ -5,8 +5,7 @@
 #include <boost/circular_buffer.hpp>
 #include <ringfeed/drain.hpp>
 
-#include "deadline.hpp"
-#include "layout.hpp"
+#include "dataset_reader.hpp"
 #include "registrations.hpp"
 
 namespace ringfeed::detail {
@@ -14,7 +13,7 @@ namespace ringfeed::detail {
 /// Keeps chunks in flight to a device, and holds both ends of each until it has arrived.
 class Copier {
  public:
-  Copier(Device& device, const DrainOptions& options, Seat& seat);
+  Copier(Device& device, const DrainOptions& options, DatasetReader& reader);
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
 
@@ -45,7 +44,7 @@ class Copier {
   bool finish_oldest(bool wait);
 
   Registrations registrations_;
-  Seat& seat_;
+  DatasetReader& reader_;
   std::size_t chunk_bytes_;
   boost::circular_buffer<Chunk> in_flight_;
   std::uint64_t finished_ = 0;

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "geometry.hpp"
 #include "heap.hpp"
+#include "system.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -38,11 +38,12 @@ class StagingAllocator final : public Allocator {
 }  // namespace
 
 DeviceDestination::DeviceDestination(const std::shared_ptr<Device>& device, Copier& copier,
-                                     Seat& seat, const DrainOptions& options)
-    : copier_(copier),
+                                     DatasetReader& reader, const DrainOptions& options)
+    : DestinationOf(256),  // The alignment that DLPack asks for.
+      copier_(copier),
       prefetch_(options.prefetch),
       buffers_(device, options.device_memory.value_or(~std::size_t{0})),
       staging_(std::make_shared<StagingAllocator>(*device)),
-      host_(seat) {}
+      host_(reader) {}
 
 }  // namespace ringfeed::detail

@@ -7,6 +7,7 @@
 
 #include "cpu_pin.hpp"
 #include "drain_loop.hpp"
+#include "fail.hpp"
 #include "signals.hpp"
 
 namespace ringfeed {
@@ -39,7 +40,7 @@ class Drain::State {
         const DrainOptions& options)
       : device(std::move(target)),
         handoff(checked(options, device.get()).prefetch),
-        inbox(name, channel) {
+        reader(name, channel) {
     std::promise<void> started;
     std::future<void> start = started.get_future();
     thread_ = std::jthread(
@@ -50,15 +51,15 @@ class Drain::State {
   State& operator=(const State&) = delete;
   ~State() {
     handoff.close();
-    inbox.reader().interrupt();
+    reader.set_interrupted(true);
     thread_.join();
-    if (inbox.stats().datasets != delivered) abandon();
+    if (reader.stats().datasets != delivered) reader.note_undelivered();
   }
 
   detail::Origin origin;
   std::shared_ptr<Device> device;
   detail::Handoff handoff;
-  detail::Inbox inbox;
+  detail::DatasetReader reader;
   std::optional<int> cpu;
   std::uint64_t delivered = 0;
 
@@ -70,27 +71,20 @@ class Drain::State {
       pthread_setname_np(pthread_self(), "ringfeed-drain");
       std::optional<detail::CpuPin> pin;
       if (options.pin) cpu = pin.emplace(options.cpu, device->nearby_cpus()).cpu();
-      detail::DrainLoop loop(inbox, handoff, device, options);
-      describe(inbox.reader().seat());
+      detail::DrainLoop loop(reader, handoff, device, options);
+      reader.describe_drain(device->name(), cpu);
       running = true;
       started.set_value();
       loop.run();
     } catch (...) {
-      abandon();
-      inbox.reader().close();  // The senders must not wait for a drain that has gone.
+      reader.note_undelivered();
+      reader.close();  // The senders must not wait for a drain that has gone.
       if (running) {
         handoff.fail(std::current_exception());
       } else {
         started.set_exception(std::current_exception());
       }
     }
-  }
-
-  void abandon() const { inbox.reader().seat().abandoned.store(1, std::memory_order_relaxed); }
-
-  void describe(detail::Seat& seat) const {
-    seat.drain_cpu.store(cpu ? static_cast<std::uint64_t>(*cpu) + 1 : 0, std::memory_order_relaxed);
-    device->name().copy(seat.device_name.data(), seat.device_name.size() - 1);
   }
 
   std::jthread thread_;  // Last, so that a failed start joins it before the rest goes.
@@ -108,7 +102,7 @@ Drain::Drain(Drain&& other) noexcept = default;
 Drain& Drain::operator=(Drain&& other) noexcept = default;
 Drain::~Drain() = default;
 
-const std::string& Drain::handle() const noexcept { return state_->inbox.reader().handle(); }
+const std::string& Drain::handle() const noexcept { return state_->reader.handle(); }
 
 Status Drain::receive(DeviceDataset& dataset, Timeout timeout) {
   state_->origin.require("drain");
@@ -124,22 +118,21 @@ int Drain::fileno() {
   return state_->handoff.fileno();
 }
 
-void Drain::stop() noexcept { state_->inbox.reader().stop(); }
+void Drain::stop() noexcept { state_->reader.stop(); }
 Device& Drain::device() const noexcept { return *state_->device; }
 std::optional<int> Drain::cpu() const noexcept { return state_->cpu; }
 
 DrainStats Drain::stats() const noexcept {
-  const detail::Seat& seat = state_->inbox.reader().seat();
-  return {state_->inbox.stats(), seat.device_bytes.load(std::memory_order_relaxed),
-          seat.device_copies.load(std::memory_order_relaxed)};
+  const auto [bytes, copies] = state_->reader.device_bytes_and_copies();
+  return {state_->reader.stats(), bytes, copies};
 }
 
 std::vector<Drain> broadcast(std::string_view name,
                              const std::vector<std::shared_ptr<Device>>& devices,
                              ReceiverOptions channel, const DrainOptions& options) {
-  if (devices.empty() || devices.size() > detail::max_seats) {
+  if (devices.empty() || devices.size() > detail::max_receivers) {
     detail::fail(Errc::invalid_argument, "a broadcast has {} devices; give it 1 to {}",
-                 devices.size(), detail::max_seats);
+                 devices.size(), detail::max_receivers);
   }
   channel.receivers = std::max(channel.receivers, static_cast<std::uint32_t>(devices.size()));
   std::vector<Drain> drains;

@@ -1,18 +1,16 @@
 #include "drain_loop.hpp"
 
-#include "trace.hpp"
+#include <cassert>
 
 namespace ringfeed::detail {
 
-DrainLoop::DrainLoop(Inbox& inbox, Handoff& handoff, const std::shared_ptr<Device>& device,
+DrainLoop::DrainLoop(DatasetReader& reader, Handoff& handoff, const std::shared_ptr<Device>& device,
                      const DrainOptions& options)
-    : inbox_(inbox),
+    : reader_(reader),
       handoff_(handoff),
-      copier_(*device, options, inbox.reader().seat()),
-      destination_(device, copier_, inbox.reader().seat(), options),
-      unpacker_(inbox, destination_),
-      pending_(options.prefetch),
-      slices_stay_on_host_(inbox.reader().geometry().lanes) {}
+      copier_(*device, options, reader),
+      destination_(device, copier_, reader, options),
+      pending_(options.prefetch) {}
 
 void DrainLoop::run() {
   const ScopeExit last([&] { publish_finished(); });  // What did arrive goes before a failure.
@@ -41,11 +39,11 @@ void DrainLoop::fill(Delivery& delivery) {
   const bool demanded = handoff_.asked() > issued_ && copier_.idle();
   try {
     Deadline deadline(copier_.idle() ? forever : no_wait);
-    const FullEntry* record = nullptr;
-    const Status status = inbox_.next(deadline, any_lane, record);
+    const Status status = reader_.await(deadline);
     if (status == Status::empty) {
       if (!copier_.idle()) copier_.wait_for_oldest();
-    } else if (status == Status::end || unpack(*record, delivery.dataset)) {
+    } else if (status == Status::end ||
+               reader_.take(destination_.into(delivery.dataset)) == DatasetReader::Taken::dataset) {
       delivery.status = status;
       issue();
     }
@@ -62,25 +60,8 @@ void DrainLoop::fill(Delivery& delivery) {
   await_demand();
 }
 
-bool DrainLoop::unpack(const FullEntry& record, DeviceDataset& dataset) {
-  const std::uint32_t lane = record.lane;
-  const Part part = record.part;
-  if (part == first_part) slices_stay_on_host_[lane] = false;
-  destination_.aim(
-      dataset, part == only_part ? std::nullopt : std::optional<bool>(slices_stay_on_host_[lane]));
-  const Nanoseconds start = trace::begin();
-  const bool complete = unpacker_.take(record, dataset) == Taken::dataset;
-  trace::end("unpack", start);
-  if (part == first_part) {
-    // The name of a sliced dataset is its first part.
-    const std::span<const Item> items = inbox_.assembly(lane).items();
-    slices_stay_on_host_[lane] =
-        !items.empty() && items[0].role == Role::name && stays_on_host(as_text(items[0].payload));
-  }
-  return complete;
-}
-
 void DrainLoop::issue() {
+  assert(current_ != nullptr && !pending_.full());
   pending_.push_back({std::exchange(current_, nullptr), copier_.started()});
   ++issued_;
 }

@@ -7,10 +7,10 @@
 
 namespace ringfeed::detail {
 
-/// What a drain's thread does: from the inbox, through the copier, to the handoff.
+/// What a drain's thread does: from the reader, through the copier, to the handoff.
 class DrainLoop {
  public:
-  DrainLoop(Inbox& inbox, Handoff& handoff, const std::shared_ptr<Device>& device,
+  DrainLoop(DatasetReader& reader, Handoff& handoff, const std::shared_ptr<Device>& device,
             const DrainOptions& options);
 
   /// Returns when the handoff is closed. Throws if the device fails.
@@ -25,18 +25,15 @@ class DrainLoop {
 
   void step();
   void fill(Delivery& delivery);
-  bool unpack(const FullEntry& record, DeviceDataset& dataset);
   void issue();
   void publish_finished();
   void await_demand();
 
-  Inbox& inbox_;
+  DatasetReader& reader_;
   Handoff& handoff_;
   Copier copier_;
   DeviceDestination destination_;
-  Unpacker<DeviceDestination> unpacker_;
   boost::circular_buffer<Pending> pending_;
-  std::vector<bool> slices_stay_on_host_;  // For each lane.
   Delivery* current_ = nullptr;
   std::uint64_t issued_ = 0;
 };

@@ -1,7 +1,7 @@
 #include <ringfeed/outfeed.hpp>
 
+#include "dataset_writer.hpp"
 #include "fail.hpp"
-#include "outbox.hpp"
 #include "registrations.hpp"
 #include "trace.hpp"
 
@@ -72,7 +72,7 @@ class Outfeed::Reader final : public detail::PayloadSource {
     fence_->wait();
   }
 
-  /// The same dataset for the outbox, which then calls fetch().
+  /// The same dataset for the writer, which then calls fetch().
   detail::ViewContents describe(const detail::DeviceContents& dataset) {
     sources_.clear();
     list_.clear();
@@ -136,8 +136,10 @@ void Outfeed::send(const detail::DeviceContents& dataset) {
 
 Status Outfeed::send(const detail::DeviceContents& dataset, Timeout timeout) {
   detail::Deadline deadline(timeout);
-  return aborting_if_device_fails(
-      *this, [&] { return outbox_->send(reader_->describe(dataset), deadline, *reader_); });
+  return aborting_if_device_fails(*this, [&] {
+    return detail::DatasetWriter::of(*this).send(reader_->describe(dataset), deadline,
+                                                 reader_.get());
+  });
 }
 
 }  // namespace ringfeed

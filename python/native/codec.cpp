@@ -1,7 +1,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "unpacker.hpp"
+#include "value_builder.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -23,11 +23,11 @@ nb::tuple decode_message(nb::handle data, nb::handle restorer) {
   tensors.reserve(message.tensors.size());
   for (const TensorView& tensor : message.tensors) tensors.push_back({tensor, nb::borrow(data)});
 
-  Unpacker unpacker(restorer, true);
+  ValueBuilder builder(restorer, true);
   constexpr std::array kinds{"tensors", "end", "abnormal"};
-  const nb::object arrays = unpacker.unpack(tensors, std::nullopt);
+  const nb::object arrays = builder.unpack(tensors, std::nullopt);
   return nb::make_tuple(kinds[static_cast<std::size_t>(message.kind)], arrays,
-                        message.structure ? unpacker.unpack(tensors, message.structure) : arrays,
+                        message.structure ? builder.unpack(tensors, message.structure) : arrays,
                         to_str(message.name), to_str(message.reason));
 }
 

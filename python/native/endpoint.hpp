@@ -2,8 +2,8 @@
 
 #include <boost/smart_ptr/local_shared_ptr.hpp>
 
+#include "gil_lock.hpp"
 #include "origin.hpp"
-#include "turns.hpp"
 
 namespace ringfeed::python {
 
@@ -17,10 +17,10 @@ class Endpoint {
 
     State state;
     detail::Origin origin;
-    Turns turns;
+    GilLock lock;
     bool closed = false;
   };
-  // Counted under the GIL, with no atomic operation, for the reason that Turns gives.
+  // Counted under the GIL, with no atomic operation, for the reason that GilLock gives.
   using Pointer = boost::local_shared_ptr<Shared>;
 
  public:
@@ -28,11 +28,11 @@ class Endpoint {
    public:
     Turn(const Endpoint& endpoint, detail::Deadline& deadline) : shared_(endpoint.open()) {
       shared_->origin.require(State::noun);
-      shared_->turns.take(deadline, &shared_->closed, State::noun);
+      shared_->lock.take(deadline, &shared_->closed, State::noun);
     }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
-    ~Turn() { shared_->turns.give_up(); }
+    ~Turn() { shared_->lock.give_up(); }
 
     State* operator->() const { return &shared_->state; }
     State& operator*() const { return shared_->state; }

@@ -36,22 +36,12 @@ HeldTensor hold_foreign(const nb::ndarray<nb::ro, nb::c_contig>& array) {
       spec, {{spec.dtype, spec.shape, array.data_handle(), array.byte_offset()}, array, {}});
 }
 
-struct Outfeeding {
-  static constexpr const char* noun = "outfeed";
-
-  Outfeeding(std::string_view channel, std::string_view device_name, const SenderOptions& options)
-      : device(open_device(device_name)), outfeed(channel, device, options) {}
-  void abort(std::string_view reason) noexcept { outfeed.abort(reason); }
-
-  std::shared_ptr<Device> device;
-  Outfeed outfeed;
-};
-
-class PyOutfeed : public SendingEnd<Outfeeding> {
+class PyOutfeed : public SendingEnd<Outfeed> {
  public:
   PyOutfeed(std::string_view channel, std::string_view device, std::optional<std::uint32_t> lane,
             Seconds timeout)
-      : SendingEnd(channel, device, SenderOptions{.lane = lane, .timeout = timeout_of(timeout)}) {}
+      : PyOutfeed(channel, open_without_gil(device),
+                  {.lane = lane, .timeout = timeout_of(timeout)}) {}
 
   void send(nb::handle value, nb::handle reducer, Seconds timeout, std::string_view name,
             std::optional<std::uintptr_t> stream) {
@@ -64,29 +54,26 @@ class PyOutfeed : public SendingEnd<Outfeeding> {
       tensors.push_back(nb::isinstance<OnDevice>(owner) ? nb::cast<const OnDevice&>(owner).view
                                                         : DeviceView(packed.tensors[index]));
     }
-    call(timeout, [&](Outfeed& outfeed, Timeout left) {
-      if (stream) outfeed.await_stream(*stream);
-      return outfeed.send(DeviceDatasetView{tensors, packed.name, packed.structure}, left);
+    unless_full(timeout, [&](auto& state, detail::Deadline& deadline) {
+      if (stream) state.end.await_stream(*stream);
+      return state.end.send(DeviceDatasetView{tensors, packed.name, packed.structure},
+                            time_left(deadline));
     });
-    finished_ = false;
   }
 
-  void finish(Seconds timeout) {
-    call(timeout, [](Outfeed& outfeed, Timeout left) { return outfeed.finish(left); });
-    finished_ = true;
-  }
-
-  std::uint32_t lane() const { return endpoint_.any_thread().outfeed.lane(); }
-  nb::object device() const { return to_str(endpoint_.any_thread().device->name()); }
+  std::string_view device() const { return device_name_; }
 
  private:
-  template <class Call>
-  void call(Seconds timeout, Call call) {
-    detail::Deadline deadline(timeout_of(timeout));
-    const Turn turn(endpoint_, deadline);
-    if (turn.without_gil([&] { return call(turn->outfeed, time_left(deadline)); }) == Status::full)
-      raise_full();
+  PyOutfeed(std::string_view channel, const std::shared_ptr<Device>& device,
+            const SenderOptions& options)
+      : SendingEnd(channel, device, options), device_name_(device->name()) {}
+
+  static std::shared_ptr<Device> open_without_gil(std::string_view name) {
+    const WithoutGil waiting;
+    return open_device(name);
   }
+
+  std::string device_name_;
 };
 
 }  // namespace
@@ -95,11 +82,9 @@ void bind_outfeed(nb::module_& module) {
   [[maybe_unused]] const nb::class_<OnDevice> owner(module, "OnDevice");
   module.def("hold_own", &hold_own, "memory"_a);
   module.def("hold_foreign", &hold_foreign, "capsule"_a.noconvert());
-  PyOutfeed::bind_leaving(nb::class_<PyOutfeed>(module, "Outfeed"))
+  PyOutfeed::bind_ending(nb::class_<PyOutfeed>(module, "Outfeed"))
       .def(nb::init<std::string_view, std::string_view, std::optional<std::uint32_t>, Seconds>(),
            "channel"_a, "device"_a, "lane"_a.none(), "timeout"_a.none())
-      .def("finish", &PyOutfeed::finish, "timeout"_a = nb::none(), "Ends this lane's epoch.")
-      .def_prop_ro("lane", &PyOutfeed::lane)
       .def_prop_ro("device", &PyOutfeed::device)
       .def("_send", &PyOutfeed::send, "value"_a.none(), "reducer"_a, "timeout"_a.none(), "name"_a,
            "stream"_a.none());

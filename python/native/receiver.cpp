@@ -9,7 +9,7 @@
 namespace ringfeed::python {
 namespace {
 
-using LaneChoice = std::optional<std::uint32_t>;
+using detail::LaneChoice;
 
 class PyReceiver {
  public:
@@ -181,7 +181,7 @@ class PyReceiver {
       const detail::ScopeExit let_go([&] { dataset.clear(); });
       note(dataset);
       try {
-        return Unpacker(restorer_, writable_).unpack(dataset, dataset.structure());
+        return ValueBuilder(restorer_, writable_).unpack(dataset, dataset.structure());
       } catch (const std::exception& error) {
         if (!is_datasets_fault(error, faults)) receiving.put_back();
         throw;

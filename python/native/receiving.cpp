@@ -1,5 +1,7 @@
 #include "receiving.hpp"
 
+#include "fail.hpp"
+
 namespace ringfeed::python {
 
 Receiving::Receiving(std::string_view name, const ReceiverOptions& options,
@@ -11,9 +13,9 @@ Receiving::Receiving(std::string_view name, const ReceiverOptions& options,
   }
 }
 
-Status Receiving::receive(std::optional<std::uint32_t> lane, Timeout timeout) {
-  if (lane) on_host("receiving from one lane").inbox().check_lane(*lane);
-  if (host_) return host_->receive(lane.value_or(detail::any_lane), dataset, timeout);
+Status Receiving::receive(detail::LaneChoice lane, Timeout timeout) {
+  if (lane) on_host("receiving from one lane");
+  if (host_) return host_->receive(lane, dataset, timeout);
   if (!put_back_) return drain_->receive(device_dataset, timeout);
   device_dataset = *std::exchange(put_back_, std::nullopt);
   return Status::ok;

@@ -18,17 +18,17 @@ class Receiving {
             std::optional<std::string_view> device, const DrainOptions& drain_options);
 
   /// Fills `dataset` or `device_dataset`. It may be called without the GIL.
-  Status receive(std::optional<std::uint32_t> lane, Timeout timeout);
+  Status receive(detail::LaneChoice lane, Timeout timeout);
   /// Makes the next receive() give that again.
   void put_back();
 
   int fileno() { return drain_ ? drain_->fileno() : host_->fileno(); }
   std::size_t size() { return on_host("size").size(); }
   std::size_t clear() { return on_host("clear").clear(); }
-  void stop() { drain_ ? drain_->stop() : host_->inbox().reader().stop(); }
-  std::string handle() { return drain_ ? drain_->handle() : host_->inbox().reader().handle(); }
-  ReceiverStats stats() { return drain_ ? drain_->stats() : host_->inbox().stats(); }
-  bool is_broadcast() { return host_ && host_->inbox().reader().geometry().seats > 1; }
+  void stop() { drain_ ? drain_->stop() : host_->reader().stop(); }
+  std::string handle() { return drain_ ? drain_->handle() : host_->reader().handle(); }
+  ReceiverStats stats() { return drain_ ? drain_->stats() : host_->reader().stats(); }
+  bool is_broadcast() { return host_ && host_->reader().is_broadcast(); }
   void leave_to_successor() {
     if (host_) host_->leave_to_successor();
   }

@@ -2,8 +2,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "drafts.hpp"
-#include "outbox.hpp"
+#include "packer.hpp"
 #include "sending_end.hpp"
 
 namespace ringfeed::python {
@@ -17,17 +16,12 @@ constexpr std::size_t quick_bytes = 16 * detail::kib;
 constexpr std::size_t quick_tensors = 12;
 constexpr std::size_t worth_waiting_for = 4 * detail::mib;
 
-struct Sending {
-  static constexpr const char* noun = "sender";
-
-  Sending(std::string_view channel, const SenderOptions& options) : outbox(channel, options) {}
-  void abort(std::string_view reason) noexcept { outbox.abort(reason); }
-
-  detail::Outbox outbox;
-  Drafts drafts{outbox.writer()};
+/// The base of the arrays that lie in a draft.
+struct LaneMemory {
+  std::shared_ptr<detail::Draft> draft;
 };
 
-class PySender : public SendingEnd<Sending> {
+class PySender : public SendingEnd<Sender> {
  public:
   PySender(std::string_view channel, std::optional<std::uint32_t> lane, Seconds timeout,
            Seconds await_restart, nb::object reducer, bool exact)
@@ -35,8 +29,7 @@ class PySender : public SendingEnd<Sending> {
                                           .timeout = timeout_of(timeout),
                                           .await_restart = timeout_of(await_restart)}),
         reducer_(std::move(reducer)),
-        exact_(exact),
-        lane_(endpoint_.any_thread().outbox.writer().lane()) {}
+        exact_(exact) {}
 
   void send(nb::object value, Seconds timeout, Name name) {
     send_last_reference(std::move(value), timeout, name, {});
@@ -49,8 +42,8 @@ class PySender : public SendingEnd<Sending> {
   }
 
   // Says that an array from draft() will not be sent, though it may be kept.
-  void forfeit(const LaneMemoryOwner& owner) {
-    if (endpoint_.is_usable()) endpoint_.peek()->outbox.writer().forfeit(owner.memory->draft);
+  void forfeit(const LaneMemory& owner) {
+    if (endpoint_.is_usable()) endpoint_.peek()->writer.drafts().forfeit(*owner.draft);
   }
 
   // Bytes in the lane, or None if they are better on the heap or there is no room. It never waits.
@@ -58,13 +51,16 @@ class PySender : public SendingEnd<Sending> {
     if (size < detail::large_tensor || !endpoint_.is_free()) return nb::none();
     Deadline at_once(no_wait);
     const Turn turn(endpoint_, at_once);
-    std::optional<detail::Draft> block;
+    LaneMemory owner;
     try {
-      block = turn->outbox.writer().draft(size);
+      owner.draft = turn->writer.drafts().make(size);
     } catch (const Error& error) {
       if (error.code() != Errc::out_of_shared_memory && error.code() != Errc::system) throw;
     }
-    return block ? turn->drafts.lend(std::move(*block), size) : nb::none();
+    if (!owner.draft) return nb::none();
+    const auto length = static_cast<std::int64_t>(size);
+    std::byte* const data = owner.draft->data();
+    return numpy_view(DType::uint8, {&length, 1}, data, nb::cast(std::move(owner)), true);
   }
 
   // Waits until the lane could take tensors of these sizes.
@@ -72,11 +68,11 @@ class PySender : public SendingEnd<Sending> {
     std::vector<TensorSpec> specs;
     specs.reserve(sizes.size());
     for (const std::int64_t size : sizes) specs.push_back({DType::uint8, {size}});
-    Deadline deadline(timeout_of(timeout));
-    const Turn turn(endpoint_, deadline);
-    if (turn.without_gil([&] { return turn->outbox.reserve(specs, deadline); }) == Status::full)
-      raise_full();
-    turn->outbox.discard();
+    unless_full(timeout, [&](auto& state, Deadline& deadline) {
+      const Status status = state.writer.reserve(specs, deadline);
+      state.writer.discard();
+      return status;
+    });
   }
 
   // After a large dataset: while `ahead` others wait, lets a lent one come back rather than have
@@ -85,37 +81,27 @@ class PySender : public SendingEnd<Sending> {
     if (last_bytes_ < worth_waiting_for) return;
     Deadline never(forever);
     const Turn turn(endpoint_, never);
-    turn.without_gil([&] { turn->outbox.writer().await_reuse(last_bytes_, ahead); });
-  }
-
-  void finish(Seconds timeout) {
-    Deadline deadline(timeout_of(timeout));
-    const Turn turn(endpoint_, deadline);
-    if (turn.without_gil([&] { return turn->outbox.finish(deadline); }) == Status::full)
-      raise_full();
-    finished_ = true;
+    turn.without_gil([&] { turn->writer.await_reuse(last_bytes_, ahead); });
   }
 
   void stop() const {
-    if (Sending* const sending = endpoint_.peek()) sending->outbox.writer().stop();
+    if (endpoint_.peek() != nullptr) endpoint_.peek()->writer.stop();
   }
 
   std::size_t size() const {
     Deadline never(forever);
-    return Turn(endpoint_, never)->outbox.writer().waiting_records();
+    return Turn(endpoint_, never)->writer.size();
   }
 
   nb::list receivers() const {
     constexpr std::array states{"awaited", "reading", "closed", "died"};
     Deadline never(forever);
     nb::list result;
-    for (const ReceiverStatus& each : Turn(endpoint_, never)->outbox.receivers()) {
+    for (const ReceiverStatus& each : Turn(endpoint_, never)->writer.receivers()) {
       result.append(nb::make_tuple(states[static_cast<std::size_t>(each.state)], each.pid));
     }
     return result;
   }
-
-  std::uint32_t lane() const { return lane_; }
 
  private:
   // What lies in drafts that no one refers to once `value` is dropped is not copied.
@@ -131,11 +117,13 @@ class PySender : public SendingEnd<Sending> {
 
     Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    const detail::ScopeExit settle([&] { turn->drafts.settle(); });
-    turn->drafts.claim(*packer);
+    detail::Drafts& drafts = turn->writer.drafts();
+    const detail::ScopeExit settle([&] { drafts.settle(); });
+    for (std::size_t index = 0; index < packer->tensors().size(); ++index) {
+      if (drafts.claim(packer->tensors()[index])) packer->disown(index);
+    }
     value.reset();
-    const auto spent = turn->drafts.spent();
-    const std::size_t copied = packer->tensor_bytes() - turn->drafts.spent_bytes(*packer);
+    const std::size_t copied = packer->tensor_bytes() - drafts.spend(packer->tensors());
     if (header.is_valid()) packer->structure().integer(static_cast<std::int64_t>(copied));
 
     const DatasetView dataset = packer->view(name.value_or(""));
@@ -144,10 +132,9 @@ class PySender : public SendingEnd<Sending> {
         packer->tensor_bytes() + dataset.structure.size() + dataset.name.size() <= quick_bytes;
     Deadline at_once(no_wait);
     const bool sent =
-        (is_quick && turn->outbox.send(dataset, at_once, spent) == Status::ok) ||
-        turn.without_gil([&] { return turn->outbox.send(dataset, deadline, spent); }) == Status::ok;
+        (is_quick && turn->writer.send(dataset, at_once) == Status::ok) ||
+        turn.without_gil([&] { return turn->writer.send(dataset, deadline); }) == Status::ok;
     if (!sent) raise_full();
-    finished_ = false;
     last_bytes_ = 0;
     for (const TensorView& tensor : dataset.tensors) {
       if (tensor.bytes().size() >= detail::large_tensor) last_bytes_ += tensor.bytes().size();
@@ -157,7 +144,6 @@ class PySender : public SendingEnd<Sending> {
   nb::object reducer_;
   bool exact_;
   std::unique_ptr<Packer> spare_packer_;
-  std::uint32_t lane_;
   std::size_t last_bytes_ = 0;  // Of the last dataset's large tensors.
 };
 
@@ -166,9 +152,9 @@ class PySender : public SendingEnd<Sending> {
 void seal_arrays(nb::handle batch) {
   const auto seal_array = [](nb::handle array) {
     const nb::handle owner = sole_views_owner(array);
-    if (!owner.is_valid() || !nb::isinstance<LaneMemoryOwner>(owner)) return;
+    if (!owner.is_valid() || !nb::isinstance<LaneMemory>(owner)) return;
     make_read_only(array);
-    nb::cast<LaneMemoryOwner&>(owner).memory->sealed = Py_REFCNT(array.ptr()) == 1;
+    nb::cast<LaneMemory&>(owner).draft->sealed = Py_REFCNT(array.ptr()) == 1;
   };
   PyObject* value = nullptr;
   for (Py_ssize_t place = 0;
@@ -183,10 +169,10 @@ void seal_arrays(nb::handle batch) {
 }  // namespace
 
 void bind_sender(nb::module_& module) {
-  [[maybe_unused]] const nb::class_<LaneMemoryOwner> base_of_arrays(module, "LaneMemory");
+  [[maybe_unused]] const nb::class_<LaneMemory> base_of_arrays(module, "LaneMemory");
   module.def("seal", &seal_arrays, "batch"_a);
 
-  PySender::bind_leaving(nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable()))
+  PySender::bind_ending(nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable()))
       .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object,
                     bool>(),
            "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a,
@@ -196,14 +182,11 @@ void bind_sender(nb::module_& module) {
            "Copies in one dataset: an array, or lists, tuples and dicts of arrays and plain "
            "values.\n\n"
            "Raises TimeoutError, with nothing sent, if the lane stays full for `timeout` seconds.")
-      .def("finish", &PySender::finish, "timeout"_a = nb::none(),
-           "Ends this lane's epoch. The sender may go on with the next.")
       .def("stop", &PySender::stop, "Makes this sender's calls, waiting or later, raise Stopped.")
       .def("size", &PySender::size, "The datasets in this lane that have not been received.")
       .def("receivers", &PySender::receivers,
            "For each receiver, one of \"awaited\", \"reading\", \"closed\" or \"died\", and its "
            "pid.")
-      .def_prop_ro("lane", &PySender::lane, "The lane that it sends in.")
       .def("_give", &PySender::give, "header"_a, "holder"_a)
       .def("_forfeit", &PySender::forfeit, "memory"_a)
       .def("_draft", &PySender::draft, "size"_a)

@@ -38,7 +38,7 @@ struct Comparison {
     if (is_leaf(left) || is_leaf(right)) return is_leaf(left) && is_leaf(right);
     if (left.kind() != right.kind() || left.tag() != right.tag()) return false;
     if (left.kind() == Kind::tagged)
-      return alike(Unpacker::inside_tag(left), Unpacker::inside_tag(right));
+      return alike(ValueBuilder::inside_tag(left), ValueBuilder::inside_tag(right));
     if (left.kind() == Kind::tensor) return same_spec(first[left.tensor()], other[right.tensor()]);
     if (left.size() != right.size()) return false;
     const Column lefts = left.children();
@@ -67,7 +67,7 @@ struct Comparison {
   bool equal(const Structure& left, const Structure& right) const {
     if (left.kind() != right.kind() || left.tag() != right.tag()) return false;
     if (left.kind() == Kind::tagged)
-      return equal(Unpacker::inside_tag(left), Unpacker::inside_tag(right));
+      return equal(ValueBuilder::inside_tag(left), ValueBuilder::inside_tag(right));
     if (left.kind() == Kind::tensor) {
       const Tensor& ours = first[left.tensor()];
       const Tensor& theirs = other[right.tensor()];
@@ -93,11 +93,11 @@ bool may_have_tensor_keys(const Dataset& dataset) {
 class Stacker {
  public:
   Stacker(std::span<const Dataset> datasets, nb::handle restorer, std::size_t& culprit)
-      : datasets_(datasets), restorer_(restorer), unpacker_(restorer, true), culprit_(culprit) {}
+      : datasets_(datasets), restorer_(restorer), builder_(restorer, true), culprit_(culprit) {}
 
   nb::object all() {
     if (!datasets_[0].structure()) {
-      return Unpacker::container(Kind::list, datasets_[0].size(), [&](std::size_t index) {
+      return ValueBuilder::container(Kind::list, datasets_[0].size(), [&](std::size_t index) {
         return tensors([&](std::size_t row) -> const Tensor& { return datasets_[row][index]; },
                        false);
       });
@@ -111,15 +111,15 @@ class Stacker {
   nb::object values(const Column& column) {
     const Structure& first = column[0];
     if (is_leaf(first)) return leaves(column);
-    if (first.kind() == Kind::tensor || Unpacker::is_torch_tensor(first)) {
+    if (first.kind() == Kind::tensor || ValueBuilder::is_torch_tensor(first)) {
       return tensors(
           [&](std::size_t row) -> const Tensor& { return datasets_[row][column[row].tensor()]; },
           first.kind() == Kind::tagged);
     }
     if (first.kind() == Kind::tagged) {
       Column inner;
-      for (const Structure& node : column) inner.push_back(Unpacker::inside_tag(node));
-      return unpacker_.restore(first.tag(), values(inner));
+      for (const Structure& node : column) inner.push_back(ValueBuilder::inside_tag(node));
+      return builder_.restore(first.tag(), values(inner));
     }
     std::vector<Column> columns(first.children().size());
     const Column firsts = first.children();
@@ -129,7 +129,7 @@ class Stacker {
         Comparison{datasets_[0], datasets_[row]}.sort_like(firsts, children);
       for (std::size_t nth = 0; nth < children.size(); ++nth) columns[nth].push_back(children[nth]);
     }
-    return Unpacker::container(first.kind(), columns.size(), [&](std::size_t nth) {
+    return ValueBuilder::container(first.kind(), columns.size(), [&](std::size_t nth) {
       return first.kind() == Kind::dict && nth % 2 == 0 ? one(columns[nth], 0)
                                                         : values(columns[nth]);
     });
@@ -139,8 +139,8 @@ class Stacker {
   nb::object tensors(TensorIn tensor_in, bool as_torch) {
     const Tensor& first = tensor_in(0);
     if (dtype_bits(first.dtype()) < 8) {
-      return Unpacker::container(Kind::list, datasets_.size(), [&](std::size_t row) {
-        return unpacker_.make(tensor_in(row), as_torch);
+      return ValueBuilder::container(Kind::list, datasets_.size(), [&](std::size_t row) {
+        return builder_.make(tensor_in(row), as_torch);
       });
     }
     const Shape shape = with_rows(first.shape(), datasets_.size());
@@ -152,8 +152,8 @@ class Stacker {
     for (std::size_t row = 0; row < datasets_.size(); ++row) {
       detail::copy_bytes(data + row * row_bytes, tensor_in(row).bytes());
     }
-    return unpacker_.make({first.dtype(), shape, {data, static_cast<std::size_t>(size)}}, memory,
-                          as_torch);
+    return builder_.make({first.dtype(), shape, {data, static_cast<std::size_t>(size)}}, memory,
+                         as_torch);
   }
 
   nb::object leaves(const Column& column) {
@@ -172,8 +172,8 @@ class Stacker {
         return node.kind() == Kind::real ? node.real() : static_cast<double>(node.integer());
       });
     }
-    const nb::object list = Unpacker::container(Kind::list, column.size(),
-                                                [&](std::size_t row) { return one(column, row); });
+    const nb::object list = ValueBuilder::container(
+        Kind::list, column.size(), [&](std::size_t row) { return one(column, row); });
     const bool has_scalar = std::ranges::any_of(
         column, [](const Structure& node) { return node.tag() == "numpy.scalar"; });
     return has_scalar ? restorer_.attr("stack_scalars")(list) : list;
@@ -189,8 +189,8 @@ class Stacker {
 
   nb::object one(const Column& column, std::size_t row) {
     culprit_ = row;
-    nb::object value = unpacker_.value(column[row], [&](std::size_t index, bool as_torch) {
-      return unpacker_.make(datasets_[row][index], as_torch);
+    nb::object value = builder_.value(column[row], [&](std::size_t index, bool as_torch) {
+      return builder_.make(datasets_[row][index], as_torch);
     });
     culprit_ = 0;  // What fails elsewhere is wrong in all of them.
     return value;
@@ -198,7 +198,7 @@ class Stacker {
 
   std::span<const Dataset> datasets_;
   nb::handle restorer_;
-  Unpacker unpacker_;
+  ValueBuilder builder_;
   std::size_t& culprit_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "unpacker.hpp"
+#include "value_builder.hpp"
 
 namespace ringfeed::python {
 

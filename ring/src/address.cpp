@@ -35,31 +35,22 @@ void set_mode(const Descriptor& file, unsigned mode) {
 
 }  // namespace
 
-std::string channel_directory() {
-  const char* const chosen = std::getenv("RINGFEED_DIR");
-  // Absolute, as the process may change its directory before it removes the name.
-  return chosen != nullptr && *chosen != '\0' ? std::filesystem::absolute(chosen).string()
-                                              : "/dev/shm";
-}
-
 Address::Address(std::string_view text) : text_(text), label_("the unnamed channel") {
   if (text.starts_with(handle_prefix) && text.find("/fd/") != std::string_view::npos) {
     path_ = text.substr(0, text.find('@'));
   } else if (!text.empty()) {
     check_name(text);
     directory_ = channel_directory();
-    path_ = directory_ + "/ringfeed." + text_;
+    path_ = format("{}/{}{}", directory_, name_prefix, text_);
     label_ = format("channel {} ({})", quote(text), printable(path_));
   }
 }
 
 std::string Address::handle(const Segment& segment) const {
   if (is_name()) return text_;
-  struct stat status {};
-  if (fstat(segment.file().get(), &status) != 0) fail_system(errno, "examine the channel");
   // In a PID namespace that shares its parent's /proc, getpid() is not the name found there.
   const std::string process = std::filesystem::read_symlink("/proc/self").string();
-  return format("/proc/{}/fd/{}@{}", process, segment.file().get(), status.st_ino);
+  return format("/proc/{}/fd/{}@{}", process, segment.file().get(), segment.file().status().st_ino);
 }
 
 Descriptor Address::find() const {
@@ -149,27 +140,20 @@ std::shared_ptr<Segment> Address::create_named(const Settings& settings,
   return nullptr;
 }
 
-bool Address::leads_to(const Descriptor& file) const {
-  struct stat named {};
-  struct stat ours {};
-  return lstat(path_.c_str(), &named) == 0 && fstat(file.get(), &ours) == 0 &&
-         named.st_dev == ours.st_dev && named.st_ino == ours.st_ino;
-}
-
-void Address::remove(const Descriptor& file, ByteLocks& presence) const {
+void Address::remove(const Descriptor& file, ByteLocks& locks) const {
   // Without the lock, the slower of two could remove the segment that the faster has put there.
-  if (!presence.try_hold(name_byte)) return;
-  const ScopeExit release([&] { presence.release(name_byte); });
-  if (leads_to(file) && !presence.held_by_another(0, max_seats) && unlink(path_.c_str()) != 0 &&
+  if (!locks.try_hold(name_byte)) return;
+  const ScopeExit release([&] { locks.release(name_byte); });
+  if (leads_to(file) && !locks.held_by_another(0, max_seats) && unlink(path_.c_str()) != 0 &&
       errno != ENOENT) {
     fail_system(errno, "remove the stale " + label_);
   }
 }
 
-void Address::leave(const Segment& segment, ByteLocks& presence) const noexcept {
-  if (!is_name() || presence.held_by_another(0, party_bytes)) return;
+void Address::leave(const Segment& segment, ByteLocks& locks) const noexcept {
+  if (!is_name() || locks.held_by_another(0, party_bytes)) return;
   try {
-    remove(segment.file(), presence);
+    remove(segment.file(), locks);
   } catch (const std::exception&) {
     // Another user's name stays until its owner reopens it.
   }

@@ -11,9 +11,6 @@
 
 namespace ringfeed::detail {
 
-/// Where named channels are: RINGFEED_DIR, or /dev/shm.
-std::string channel_directory();
-
 /// Where a channel is found: a name in RINGFEED_DIR, or the handle of an unnamed one, which is
 /// "/proc/PID/fd/N@INODE". Any "/proc/PID/fd/N" will do for a descriptor passed by other means.
 /// If that is an empty memfd that can be sealed, a receiver creates the channel in it.
@@ -36,12 +33,12 @@ class Address {
   std::shared_ptr<Segment> create(const Settings& settings,
                                   const std::function<void(Segment&)>& prepare) const;
 
-  bool leads_to(const Descriptor& file) const;
+  bool leads_to(const Descriptor& file) const { return file.is_at(path_); }
   /// Removes the name if it still leads to `file` and that has no receiver, unless another party is
   /// doing just that, or taking over.
-  void remove(const Descriptor& file, ByteLocks& presence) const;
+  void remove(const Descriptor& file, ByteLocks& locks) const;
   /// For a party that has let go of its byte: removes the name if it was the last.
-  void leave(const Segment& segment, ByteLocks& presence) const noexcept;
+  void leave(const Segment& segment, ByteLocks& locks) const noexcept;
 
  private:
   Descriptor find_by_handle() const;

@@ -1,9 +1,9 @@
 #include "block_pool.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 #include "fail.hpp"
-#include "geometry.hpp"
 #include "text.hpp"
 #include "window.hpp"
 
@@ -21,11 +21,6 @@ constexpr std::size_t idle_allowance = 3;
 constexpr std::size_t most_rested_bytes = 1 * mib;
 
 }  // namespace
-
-bool is_valid_block(const Geometry& geometry, std::size_t size, std::size_t place) {
-  return size != 0 && size <= entry_limit(geometry) && (size | place) % page_size() == 0 &&
-         place <= geometry.block_range - size;
-}
 
 void trim_if_vacant(Segment& segment, const Lane& lane) noexcept {
   try {
@@ -73,22 +68,22 @@ std::uint32_t BlockPool::holders_of(std::uint32_t index) const noexcept {
   return lane_.blocks[index].holders.load(std::memory_order_acquire);
 }
 
-// Whether a Draft still shows the block's pages. StorageRef::users() acquires its last writes.
+// Whether a draft still shows the block's pages. StorageRef::users() acquires its last writes.
 bool BlockPool::is_seen(Block& block) noexcept {
   if (block.window && (block.window.users() == 1 || block.mapping->is_private())) block.window = {};
   return static_cast<bool>(block.window);
 }
 
-BlockPool::Load BlockPool::reclaim(const Audience& audience) noexcept {
+BlockPool::Load BlockPool::reclaim(const CursorSnapshot& cursors) noexcept {
   reclaim_drafts();
   Load load;
   std::uint64_t last_waiting = ~std::uint64_t{0};
   std::erase_if(busy_, [&](std::uint32_t index) {
     const Block& block = blocks_[index];
-    if (block.entry >= audience.slowest() && block.entry < audience.head()) {
+    if (block.entry >= cursors.slowest() && block.entry < cursors.head()) {
       load.waiting_bytes += block.size;
       if (std::exchange(last_waiting, block.entry) != block.entry) ++load.waiting_entries;
-    } else if (!audience.holds(holders_of(index), block.entry)) {
+    } else if (!cursors.holds(holders_of(index), block.entry)) {
       idle_.push_back(index);
       return true;
     }
@@ -108,6 +103,7 @@ void BlockPool::reclaim_drafts() noexcept {
 }
 
 void BlockPool::end_draft(std::uint32_t index) noexcept {
+  assert(blocks_[index].is_draft && drafted_bytes_ >= blocks_[index].size);
   blocks_[index].is_draft = false;
   drafted_bytes_ -= blocks_[index].size;
   std::erase(drafts_, index);
@@ -119,48 +115,55 @@ std::size_t BlockPool::entry_room() noexcept {
   return entry_limit(segment_.geometry()) - drafted_bytes_;
 }
 
-std::optional<Draft> BlockPool::draft(std::size_t bytes, const Audience& audience) {
+StorageRef BlockPool::draft(std::size_t bytes, const CursorSnapshot& cursors) {
   // A draft may be kept for ever, and the rest must do for any slice.
   const std::size_t spare = entry_room() - entry_limit(segment_.geometry()) / 2;
   const std::lock_guard lock(mutex_);
   BlockRef ref{.index = no_block, .label = 0, .bytes = bytes};
   if (bytes == 0 || drafts_.size() == max_drafts || bytes >= spare ||
-      !find_blocks({&ref, 1}, audience, false)) {
-    return std::nullopt;
+      !find_blocks({&ref, 1}, cursors, false)) {
+    return {};
   }
   Block& block = blocks_[ref.index];
   idle_.push_back(ref.index);  // Until it is certain to be a draft.
-  if (block.size >= spare) return std::nullopt;
+  if (block.size >= spare) return {};
   block.window = Window::open(segment_.shared_from_this(), block.mapping, {});
   idle_.pop_back();
   block.is_draft = true;
   drafts_.push_back(ref.index);
   drafted_bytes_ += block.size;
-  return Draft{ref.index, block.window};
+  return block.window;
 }
 
-bool BlockPool::can_commit(const Draft& draft) noexcept {
+std::optional<std::uint32_t> BlockPool::find_draft(const StorageRef& window) const noexcept {
+  for (const std::uint32_t index : drafts_) {
+    if (blocks_[index].window.get() == window.get()) return index;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::uint32_t> BlockPool::block_of_draft(const StorageRef& window) noexcept {
   const std::lock_guard lock(mutex_);
-  const Block& block = blocks_[draft.index];
-  return block.is_draft && block.window.get() == draft.window.get() && !block.mapping->is_private();
+  const std::optional<std::uint32_t> index = find_draft(window);
+  return index && !blocks_[*index].mapping->is_private() ? index : std::nullopt;
 }
 
-void BlockPool::forfeit(const Draft& draft) noexcept {
+void BlockPool::forfeit(const StorageRef& window) noexcept {
   const std::lock_guard lock(mutex_);
-  const Block& block = blocks_[draft.index];
-  if (!block.is_draft || block.window.get() != draft.window.get()) return;
-  end_draft(draft.index);
-  idle_.push_back(draft.index);
+  if (const std::optional<std::uint32_t> index = find_draft(window)) {
+    end_draft(*index);
+    idle_.push_back(*index);
+  }
 }
 
-bool BlockPool::take(std::span<BlockRef> refs, const Audience& audience, bool paced) {
+bool BlockPool::take(std::span<BlockRef> refs, const CursorSnapshot& cursors, bool paced) {
   const std::lock_guard lock(mutex_);
-  return find_blocks(refs, audience, paced);
+  return find_blocks(refs, cursors, paced);
 }
 
-bool BlockPool::find_blocks(std::span<BlockRef> refs, const Audience& audience, bool paced) {
+bool BlockPool::find_blocks(std::span<BlockRef> refs, const CursorSnapshot& cursors, bool paced) {
   const Geometry& geometry = segment_.geometry();
-  const Load load = reclaim(audience);
+  const Load load = reclaim(cursors);
   std::size_t needed = drafted_bytes_;
   std::size_t blocks = busy_.size() + drafts_.size();
   for (const BlockRef& ref : refs) {
@@ -171,11 +174,8 @@ bool BlockPool::find_blocks(std::span<BlockRef> refs, const Audience& audience, 
 
   const std::size_t waiting = load.waiting_bytes + needed;
   const std::size_t busy = load.busy_bytes + needed;
-  const auto is_reached = [&](const Pace& pace) {
-    return load.waiting_entries >= pace.entries && waiting > pace.bytes;
-  };
   if (waiting > entry_limit(geometry) || busy > geometry.capacity || blocks > blocks_per_lane ||
-      (paced && std::ranges::any_of(paces(geometry), is_reached))) {
+      (paced && paced_fill(geometry, load.waiting_entries, waiting) >= 1)) {
     return false;
   }
   peak_bytes_ = std::max(peak_bytes_, busy);
@@ -243,6 +243,7 @@ void BlockPool::grow(BlockRef& ref, std::size_t size) {
 
   const auto unused = std::find_if(blocks_.begin(), blocks_.end(),
                                    [](const Block& block) { return block.size == 0; });
+  assert(unused != blocks_.end());
   const auto index = static_cast<std::uint32_t>(unused - blocks_.begin());
   *unused = {.size = size, .place = place};
   total_bytes_ += size;
@@ -313,6 +314,7 @@ void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
                           std::uint32_t holders) noexcept {
   const std::lock_guard lock(mutex_);
   for (const BlockRef& ref : refs) {
+    assert(std::ranges::count(idle_, ref.index) == 0 && std::ranges::count(busy_, ref.index) == 0);
     BlockSlot& slot = lane_.blocks[ref.index];
     if (blocks_[ref.index].is_draft) end_draft(ref.index);
     blocks_[ref.index].entry = entry;
@@ -324,16 +326,16 @@ void BlockPool::hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
 }
 
 bool BlockPool::would_grow_early(std::size_t bytes, std::size_t entries,
-                                 const Audience& audience) noexcept {
+                                 const CursorSnapshot& cursors) noexcept {
   const std::lock_guard lock(mutex_);
-  const Load load = reclaim(audience);
+  const Load load = reclaim(cursors);
   return load.waiting_entries >= entries && load.busy_bytes > load.waiting_bytes &&
          load.busy_bytes + drafted_bytes_ + bytes > total_bytes_;
 }
 
 void BlockPool::trim() noexcept {
   const std::lock_guard lock(mutex_);
-  reclaim(Audience(segment_, lane_, lane_.head()));
+  reclaim(segment_.cursors(lane_, lane_.head()));
   free_idle_over(0);
 }
 
@@ -354,7 +356,7 @@ void BlockPool::watch() noexcept {
 bool BlockPool::free_surplus() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return true;
-  reclaim(Audience(segment_, lane_, lane_.head()));
+  reclaim(segment_.cursors(lane_, lane_.head()));
   const std::size_t needed = std::max(recent_bytes_[0], recent_bytes_[1]);
   recent_bytes_ = {0, recent_bytes_[0]};
   if (total_bytes_ > needed) peak_bytes_ = std::min(peak_bytes_, needed);
@@ -373,6 +375,7 @@ void BlockPool::free_idle_over(std::size_t total_bytes) noexcept {
 void BlockPool::free(std::uint32_t index) noexcept {
   Block& block = blocks_[index];
   BlockSlot& slot = lane_.blocks[index];
+  assert(block.size != 0 && !block.is_draft);
   if (is_seen(block)) Window::make_private(block.window);
   slot.generation.store(0, std::memory_order_relaxed);
   block.window = {};

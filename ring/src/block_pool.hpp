@@ -7,32 +7,16 @@
 #include <span>
 #include <vector>
 
-#include "audience.hpp"
+#include <ringfeed/detail/storage.hpp>
+
 #include "byte_locks.hpp"
 #include "chore.hpp"
-#include "draft.hpp"
-#include "geometry.hpp"
 #include "segment.hpp"
 
 namespace ringfeed::detail {
 
 /// The `index` of a BlockRef that has yet to get its block.
 inline constexpr std::uint32_t no_block = blocks_per_lane;
-
-/// A lane with no depth stops at this many entries, if they and the next exceed this size.
-struct Pace {
-  std::size_t entries;
-  std::size_t bytes;
-};
-
-/// Few blocks in turn stay in the cache, and more would only wait. A huge one also stalls the
-/// sender while it is allocated.
-inline std::array<Pace, 2> paces(const Geometry& geometry) {
-  return {Pace{4, std::max<std::size_t>(geometry.ring_bytes, 1 * mib)}, Pace{2, 256 * mib}};
-}
-
-/// Whether a block slot describes a block inside its lane's range.
-bool is_valid_block(const Geometry& geometry, std::size_t size, std::size_t place);
 
 /// For a receiver: frees the blocks that no one holds, unless the lane has a sender.
 void trim_if_vacant(Segment& segment, const Lane& lane) noexcept;
@@ -45,7 +29,7 @@ class BlockPool {
 
   /// Finds a block for each of `refs` that names no draft, and sets its `index`; or for none, if
   /// they must wait. Their total is within entry_room(). `paced` keeps just a few entries waiting.
-  bool take(std::span<BlockRef> refs, const Audience& audience, bool paced);
+  bool take(std::span<BlockRef> refs, const CursorSnapshot& cursors, bool paced);
   void give_back(std::span<const BlockRef> refs) noexcept;
   /// Call just before committing `entry`.
   void hand_over(std::span<const BlockRef> refs, std::uint64_t entry,
@@ -56,18 +40,20 @@ class BlockPool {
     return blocks_[index].mapping;
   }
 
-  /// Nothing if it would have to wait, or if too much is drafted.
-  std::optional<Draft> draft(std::size_t bytes, const Audience& audience);
-  /// Whether committing its block would send what `draft` shows.
-  bool can_commit(const Draft& draft) noexcept;
-  /// Says that `draft` will not be committed, so that it takes no room from those that will.
-  void forfeit(const Draft& draft) noexcept;
+  /// A Window on a block that an entry may name later. Empty if it would have to wait, or if too
+  /// much is drafted.
+  StorageRef draft(std::size_t bytes, const CursorSnapshot& cursors);
+  /// Nothing unless committing that block would send what `window` shows.
+  std::optional<std::uint32_t> block_of_draft(const StorageRef& window) noexcept;
+  /// Ends the draft, if it has not been committed.
+  void forfeit(const StorageRef& window) noexcept;
   /// What an entry's blocks may come to, besides drafts. It is over half of entry_limit().
   std::size_t entry_room() noexcept;
 
   /// Whether an entry of `bytes` would need new blocks, though some are lent and may come back, and
   /// `entries` wait that the receiver can go on with.
-  bool would_grow_early(std::size_t bytes, std::size_t entries, const Audience& audience) noexcept;
+  bool would_grow_early(std::size_t bytes, std::size_t entries,
+                        const CursorSnapshot& cursors) noexcept;
 
   /// Frees every block that no one holds.
   void trim() noexcept;
@@ -82,7 +68,7 @@ class BlockPool {
     std::size_t place = 0;
     std::uint64_t entry = 0;
     std::shared_ptr<Mapping> mapping{};  // Null until an inherited block is first used.
-    StorageRef window{};                 // Shared with a Draft, which may outlast the commit.
+    StorageRef window{};                 // Shared with a draft, which may outlast the commit.
     bool is_draft = false;
   };
 
@@ -95,10 +81,11 @@ class BlockPool {
 
   std::uint32_t holders_of(std::uint32_t index) const noexcept;
   static bool is_seen(Block& block) noexcept;
-  Load reclaim(const Audience& audience) noexcept;
+  Load reclaim(const CursorSnapshot& cursors) noexcept;
   void reclaim_drafts() noexcept;
+  std::optional<std::uint32_t> find_draft(const StorageRef& window) const noexcept;
   void end_draft(std::uint32_t index) noexcept;
-  bool find_blocks(std::span<BlockRef> refs, const Audience& audience, bool paced);
+  bool find_blocks(std::span<BlockRef> refs, const CursorSnapshot& cursors, bool paced);
   bool reuse(BlockRef& ref, std::size_t& slack);
   void grow(BlockRef& ref, std::size_t size);
   std::size_t lowest_gap(std::size_t size) const;

@@ -1,8 +1,5 @@
 #include "geometry.hpp"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <boost/crc.hpp>
 
 #include "fail.hpp"
@@ -131,14 +128,6 @@ bool is_power_between(std::size_t value, std::size_t least, std::size_t most) {
 }
 
 }  // namespace
-
-std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
-
-std::size_t file_size_limit() {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  return limit.rlim_cur;
-}
 
 Geometry plan_geometry(const Settings& settings, std::optional<std::size_t> free_space) {
   check(settings);

@@ -4,7 +4,7 @@
 
 #include <ringfeed/ring.hpp>
 
-#include "layout.hpp"
+#include "lane_rules.hpp"
 
 namespace ringfeed::detail {
 
@@ -26,17 +26,5 @@ Preamble preamble_of(const Geometry& geometry);
 
 /// Whether a preamble of this layout version is one that plan_geometry() could have led to.
 bool is_sound(const Preamble& preamble);
-
-std::size_t page_size();
-/// Growing a file past this raises SIGXFSZ.
-std::size_t file_size_limit();
-
-/// The most that the blocks of one entry may come to.
-inline std::size_t entry_limit(const Geometry& geometry) { return geometry.capacity / 2; }
-
-/// The largest record that goes in the ring.
-inline std::size_t inline_limit(const Geometry& geometry) {
-  return std::min<std::size_t>(geometry.ring_bytes / 4, 32 * kib);
-}
 
 }  // namespace ringfeed::detail

@@ -3,7 +3,6 @@
 #include <thread>
 #include <tuple>
 
-#include "audience.hpp"
 #include "fail.hpp"
 #include "wait_hook.hpp"
 
@@ -13,7 +12,7 @@ namespace {
 using Kind = ring::Entry::Kind;
 
 /// What decides among free lanes.
-struct Standing {
+struct LaneHistory {
   std::uint64_t generation = 0;
   std::size_t unread_entries = 0;
   std::size_t unread_markers = 0;
@@ -21,38 +20,38 @@ struct Standing {
   bool refused = false;
 };
 
-Standing standing_of(Segment& segment, std::uint32_t index) {
+LaneHistory history_of(Segment& segment, std::uint32_t index) {
   if (!segment.lane_in_use(index)) return {};
   const Lane lane = segment.map_lane(index, Pages::expect);
-  Standing standing{.generation = lane.control->generation.load(std::memory_order_relaxed)};
+  LaneHistory history{.generation = lane.control->generation.load(std::memory_order_relaxed)};
   const std::uint64_t head = lane.head();
-  standing.unread_entries = std::min<std::uint64_t>(head - Audience(segment, lane, head).slowest(),
-                                                    segment.geometry().slots);
-  for (std::size_t back = 1; back <= standing.unread_entries; ++back) {
-    if (lane.slot(head - back).read().kind == Kind::marker) ++standing.unread_markers;
+  history.unread_entries = std::min<std::uint64_t>(head - segment.cursors(lane, head).slowest(),
+                                                   segment.geometry().slots);
+  for (std::size_t back = 1; back <= history.unread_entries; ++back) {
+    if (lane.slot(head - back).read().kind == Kind::marker) ++history.unread_markers;
   }
   if (head != 0) {
     const SlotBody last = lane.slot(head - 1).read();
-    standing.failed = last.kind != Kind::left || last.record_bytes != 0;
+    history.failed = last.kind != Kind::left || last.record_bytes != 0;
   }
   for (const Cursor& cursor : lane.control->cursors) {
-    standing.refused |= cursor.refused.load(std::memory_order_relaxed) != 0;
+    history.refused |= cursor.refused.load(std::memory_order_relaxed) != 0;
   }
-  return standing;
+  return history;
 }
 
 // Lower is better.
-std::tuple<std::size_t, bool, std::uint64_t> rank(const Standing& standing, bool fixed_senders) {
+std::tuple<std::size_t, bool, std::uint64_t> rank(const LaneHistory& history, bool fixed_senders) {
   // A marker stays unread until its epoch ends, so the lanes with the fewest are the awaited ones.
   // A sender that is merely late must not take a failed lane while its own is unused.
-  if (fixed_senders) return {standing.unread_markers, standing.failed, standing.generation};
+  if (fixed_senders) return {history.unread_markers, history.failed, history.generation};
   // Otherwise an empty lane, and for choice one whose memory is there already.
-  return {standing.unread_entries, standing.generation == 0, 0};
+  return {history.unread_entries, history.generation == 0, 0};
 }
 
-Lane enter(Segment& segment, const ByteLocks& presence, std::uint32_t index) {
+Lane enter(Segment& segment, const ByteLocks& locks, std::uint32_t index) {
   using namespace std::chrono_literals;
-  for (Deadline deadline(30s); presence.held_by_another(trim_byte(index));) {
+  for (Deadline deadline(30s); locks.held_by_another(trim_byte(index));) {
     if (deadline.remaining(now()) <= 0s) {
       fail(Errc::lane_taken, "a receiver has stalled while tidying lane {} of {}; resume or end it",
            index, segment.label());
@@ -68,33 +67,33 @@ Lane enter(Segment& segment, const ByteLocks& presence, std::uint32_t index) {
   return lane;
 }
 
-Lane claim_best(Segment& segment, ByteLocks& presence) {
+Lane claim_best(Segment& segment, ByteLocks& locks) {
   const Geometry& geometry = segment.geometry();
   const bool fixed = geometry.fixed_senders != 0;
   while (true) {
     std::optional<std::uint32_t> best;
-    Standing best_standing;
+    LaneHistory best_history;
     for (std::uint32_t index = 0; index < geometry.lanes; ++index) {
-      const Standing unbeatable{.generation = fixed ? 0U : 1U};
-      const Standing hope = segment.lane_in_use(index) ? unbeatable : Standing{};
-      if (best && rank(best_standing, fixed) <= rank(hope, fixed)) continue;
-      if (presence.held_by_another(lane_byte(index))) continue;
-      const Standing standing = standing_of(segment, index);
-      if (!standing.refused && (!best || rank(standing, fixed) < rank(best_standing, fixed))) {
+      const LaneHistory unbeatable{.generation = fixed ? 0U : 1U};
+      const LaneHistory hope = segment.lane_in_use(index) ? unbeatable : LaneHistory{};
+      if (best && rank(best_history, fixed) <= rank(hope, fixed)) continue;
+      if (locks.held_by_another(lane_byte(index))) continue;
+      const LaneHistory history = history_of(segment, index);
+      if (!history.refused && (!best || rank(history, fixed) < rank(best_history, fixed))) {
         best = index;
-        best_standing = standing;
+        best_history = history;
       }
     }
     if (!best) {
       fail(Errc::too_many_senders, "all {} lanes of {} are taken; raise its {}", geometry.lanes,
            segment.label(), fixed ? "senders" : "max_senders");
     }
-    if (!presence.try_hold(lane_byte(*best))) continue;
+    if (!locks.try_hold(lane_byte(*best))) continue;
     // Another sender may have come and gone since the lane was ranked.
-    if (standing_of(segment, *best).generation == best_standing.generation) {
-      return enter(segment, presence, *best);
+    if (history_of(segment, *best).generation == best_history.generation) {
+      return enter(segment, locks, *best);
     }
-    presence.release(lane_byte(*best));
+    locks.release(lane_byte(*best));
   }
 }
 
@@ -127,17 +126,17 @@ std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadlin
   }
 }
 
-Lane claim_lane(Segment& segment, ByteLocks& presence, std::optional<std::uint32_t> wanted) {
-  if (!wanted) return claim_best(segment, presence);
+Lane claim_lane(Segment& segment, ByteLocks& locks, std::optional<std::uint32_t> wanted) {
+  if (!wanted) return claim_best(segment, locks);
   if (*wanted >= segment.geometry().lanes) {
     fail(Errc::too_many_senders, "{} has no lane {}; choose one below {}, or raise its senders",
          segment.label(), *wanted, segment.geometry().lanes);
   }
-  if (!presence.try_hold(lane_byte(*wanted))) {
+  if (!locks.try_hold(lane_byte(*wanted))) {
     fail(Errc::lane_taken, "lane {} of {} has a sender; choose another lane, or none", *wanted,
          segment.label());
   }
-  return enter(segment, presence, *wanted);
+  return enter(segment, locks, *wanted);
 }
 
 }  // namespace ringfeed::detail

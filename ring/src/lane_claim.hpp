@@ -12,6 +12,6 @@ namespace ringfeed::detail {
 std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadline);
 
 /// Locks the lane `wanted`, or else the most fitting free one, and makes sure that it has pages.
-Lane claim_lane(Segment& segment, ByteLocks& presence, std::optional<std::uint32_t> wanted);
+Lane claim_lane(Segment& segment, ByteLocks& locks, std::optional<std::uint32_t> wanted);
 
 }  // namespace ringfeed::detail

@@ -50,11 +50,11 @@ bool LaneReader::stamp_is_stray() const {
   return stamp != stamp_of(tail_) && stamp != (tail_ < slots ? 0 : stamp_of(tail_ - slots));
 }
 
-void LaneReader::probe(const ByteLocks& presence) {
+void LaneReader::probe(const ByteLocks& locks) {
   if (loans_) loans_->forget_freed();
   if (paused_ || suspect_ || lane_.committed(tail_)) return;
   // The lock is looked at first: all that a sender committed shows by the time its lock has gone.
-  const bool abandoned = open_ && !presence.held_by_another(lane_byte(lane_.index));
+  const bool abandoned = open_ && !locks.held_by_another(lane_byte(lane_.index));
   // The head is stored after the stamp, so it is ahead of a missing stamp only by corruption.
   const bool head_is_ahead = lane_.control->head.load(std::memory_order_acquire) > tail_;
   if (lane_.committed(tail_)) return;
@@ -99,16 +99,12 @@ void LaneReader::load_committed() {
   const Slot& slot = lane_.slot(tail_);
   const SlotBody body = slot.read();
   const std::size_t offset = body.position & lane_.ring_mask;
-  if (body.kind > Kind::left || body.part > only_part || (body.kind != Kind::joined && !open_) ||
-      (body.kind != Kind::record && body.blocks != 0)) {
-    fail(Errc::corrupt_segment, "its kind is unknown or out of place");
+  if (const char* const fault = entry_fault(body, std::size_t{lane_.ring_mask} + 1)) {
+    fail(Errc::corrupt_segment, "{}", fault);
   }
+  if (body.kind != Kind::joined && !open_) fail(Errc::corrupt_segment, "its kind is out of place");
   if ((body.part & first_part) == 0 && !inside_record_) {
     fail(Errc::corrupt_segment, "it continues a record that never began");
-  }
-  if (offset % record_alignment != 0 || body.blocks > max_entry_blocks ||
-      offset + footprint(body.record_bytes, body.blocks) > std::size_t{lane_.ring_mask} + 1) {
-    fail(Errc::corrupt_segment, "it lies outside the ring");
   }
   if (slot.sequence.load(std::memory_order_relaxed) != static_cast<std::uint32_t>(records_)) {
     fail(Errc::corrupt_segment, "its sequence number is not {}", records_);

@@ -25,8 +25,8 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       segment_(await_channel(address_, deadline)),
       geometry_(segment_->geometry()),
       header_(segment_->header()),
-      attendance_(address_, *segment_, options.await_restart),
-      lane_(claim_lane(*segment_, attendance_.presence(), options.lane)),
+      membership_(address_, *segment_, options.await_restart),
+      lane_(claim_lane(*segment_, membership_.locks(), options.lane)),
       pool_(*segment_, lane_),
       sleeper_(*lane_.sender_bell, lane_.control->party),
       page_(page_size()),
@@ -77,16 +77,16 @@ std::byte* LaneWriter::reserve(std::size_t bytes, std::span<const BlockRef> bloc
   return place != nullptr && in_block ? block(refs_.size() - 1)->data() : place;
 }
 
-std::optional<Draft> LaneWriter::draft(std::size_t bytes) {
+StorageRef LaneWriter::draft(std::size_t bytes) {
   require_idle();
-  return pool_.draft(bytes, Audience(*segment_, lane_, head_));
+  return pool_.draft(bytes, cursors());
 }
 
 void LaneWriter::await_reuse(std::size_t bytes, std::size_t entries) {
   require_idle();
   const auto may_go_on = [&] {
     check_peers();
-    return !pool_.would_grow_early(bytes, entries, Audience(*segment_, lane_, head_));
+    return !pool_.would_grow_early(bytes, entries, cursors());
   };
   if (may_go_on()) return;
   lane_.sender_bell->ring_at.store(0, std::memory_order_relaxed);
@@ -113,10 +113,10 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
 
   const auto has_room = [&] {
     check_peers();
-    const Audience audience = look_at_cursors();
+    const CursorSnapshot cursors = look_at_cursors();
 
     if (kind != Kind::record) return fits_marker(place, size);
-    return fits_record(place, size) && (refs_.empty() || pool_.take(refs_, audience, paced));
+    return fits_record(place, size) && (refs_.empty() || pool_.take(refs_, cursors, paced));
   };
   // The last look won little room. Another at once would win as little.
   if (refs_.empty() && backlog_ >= long_backlog && head_ - head_at_look_ < backlog_ / 4 &&
@@ -134,9 +134,9 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
                static_cast<std::uint32_t>(refs_.size()), kind, part});
 }
 
-Audience LaneWriter::look_at_cursors() {
-  const Audience audience(*segment_, lane_, head_);
-  const std::uint64_t oldest = audience.oldest();
+CursorSnapshot LaneWriter::look_at_cursors() {
+  const CursorSnapshot cursors = this->cursors();
+  const std::uint64_t oldest = cursors.oldest();
   const std::uint32_t position = oldest == head_ ? position_ : lane_.slot(oldest).read().position;
   if ((oldest != head_ && !lane_.committed(oldest)) ||
       position_ - position > geometry_.ring_bytes) {
@@ -146,12 +146,12 @@ Audience LaneWriter::look_at_cursors() {
   oldest_position_ = position;
   head_limit_ = oldest + geometry_.slots - marker_slots;
   records_limit_ = geometry_.depth != 0
-                       ? records_ - records_after(audience.slowest()) + geometry_.depth
+                       ? records_ - records_after(cursors.slowest()) + geometry_.depth
                        : std::numeric_limits<std::uint64_t>::max();
-  reading_seats_ = audience.reading();
+  reading_seats_ = cursors.reading();
   head_at_look_ = head_;
-  backlog_ = head_ - audience.slowest();
-  return audience;
+  backlog_ = head_ - cursors.slowest();
+  return cursors;
 }
 
 void LaneWriter::hand_over_blocks() noexcept {
@@ -186,18 +186,18 @@ void LaneWriter::close(Bytes farewell) noexcept {
   pool_.leave();
   // A batch that someone keeps would keep the whole file with it.
   if (!header_.flags().any_attending()) pool_.trim();
-  attendance_.leave();
+  membership_.leave();
 }
 
 void LaneWriter::check_peers() {
   origin_.require("sender");
   if (stopped_.load(std::memory_order_relaxed)) fail(Errc::stopped, "the sender was stopped");
-  if (ticker_.is_due() || attendance_.gave_up()) probe_seats();
+  if (probe_timer_.is_due() || membership_.gave_up()) probe_seats();
 
   const SeatFlags flags = header_.flags();
   if (flags.stopped != 0) fail(Errc::stopped, "{} was stopped by its receiver", segment_->label());
-  if (!flags.any_attending() || attendance_.gave_up()) {
-    known_flags_ = 0;  // So that no quick path is taken.
+  if (!flags.any_attending() || membership_.gave_up()) {
+    known_flags_ = 0;  // So that no fast path is taken.
     fail(Errc::receiver_gone, "the receiver of {} {}; nothing more can be sent", segment_->label(),
          flags.closed == flags.taken ? "has closed" : "died");
   }
@@ -214,17 +214,17 @@ void LaneWriter::probe_seats() {
            lane_.index, segment_->label());
     }
     if ((flags.taken & ~flags.dead & bit) == 0 ||
-        attendance_.presence().held_by_another(held_seat_byte(seat))) {
+        membership_.locks().held_by_another(held_seat_byte(seat))) {
       continue;
     }
-    vacant = attendance_.succession() != Succession::none;
+    vacant = membership_.succession() != Succession::none;
     if (vacant) break;
     // An only receiver gives up its lock when it closes, though its leases live on.
     const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
     if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
   }
-  attendance_.note_vacancy(vacant);
-  ticker_.restart();
+  membership_.note_vacancy(vacant);
+  probe_timer_.restart();
 }
 
 bool LaneWriter::closed_after_all_read() const {
@@ -239,9 +239,22 @@ bool LaneWriter::closed_after_all_read() const {
   return true;
 }
 
-std::size_t LaneWriter::waiting_records() const {
-  return records_after(Audience(*segment_, lane_, head_).slowest());
+std::vector<LaneWriter::SeatState> LaneWriter::seat_states() const {
+  std::vector<SeatState> states;
+  const ByteLocks visitor(segment_->file());
+  for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
+    // A receiver locks before it says that it is there, and says that it has closed before it
+    // unlocks.
+    const bool taken = (header_.flags().taken >> seat & 1U) != 0;
+    const bool alive = visitor.held_by_another(open_seat_byte(seat));
+    const bool closed = (header_.flags().closed >> seat & 1U) != 0;
+    const auto pid = static_cast<int>(seats_[seat].party.pid.load(std::memory_order_relaxed));
+    states.push_back({taken, closed, alive, pid});
+  }
+  return states;
 }
+
+std::size_t LaneWriter::waiting_records() const { return records_after(cursors().slowest()); }
 
 std::size_t LaneWriter::records_after(std::uint64_t entry) const {
   if (entry >= head_) return 0;

@@ -2,9 +2,10 @@
 
 #include <sys/mman.h>
 
+#include <cassert>
+
 #include "block_pool.hpp"
 #include "fail.hpp"
-#include "geometry.hpp"
 #include "window.hpp"
 
 namespace ringfeed::detail {
@@ -32,10 +33,7 @@ Loans::Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ring
       lane_(std::move(lane)),
       seat_bit_(1U << seat),
       ringer_(ringer),
-      seat_lock_(std::move(seat_lock)),
-      // The seats may each keep different blocks.
-      budget_bytes_(segment.geometry().capacity / 2 / segment.geometry().seats),
-      budget_blocks_(blocks_per_lane / 2 / segment.geometry().seats) {}
+      seat_lock_(std::move(seat_lock)) {}
 
 Loans::~Loans() {
   chore_.cancel();
@@ -110,6 +108,7 @@ StorageRef Loans::lend(const BlockRef& ref) {
 
 void Loans::give_back(LentBlock& block) noexcept {
   if (origin_.inherited()) return;
+  assert(is_lent(block));
   Atomic32& holders = lane_.blocks[block.index_].holders;
   lent_bytes_.fetch_sub(block.mapping_->bytes().size(), std::memory_order_relaxed);
   // Pairs with the acquire in is_lent(). From here on the block is the receiver thread's again.

@@ -53,8 +53,8 @@ class Loans : public std::enable_shared_from_this<Loans> {
 
   /// Whether all that is lent now could be kept for ever, and the sender still go on.
   bool within_budget() const {
-    return lent_bytes_.load(std::memory_order_relaxed) <= budget_bytes_ &&
-           lent_blocks_.load(std::memory_order_relaxed) <= budget_blocks_;
+    return may_keep(segment_->geometry(), lent_bytes_.load(std::memory_order_relaxed),
+                    lent_blocks_.load(std::memory_order_relaxed));
   }
 
   /// Unmaps the blocks that the sender has freed, or all that are not lent.
@@ -80,8 +80,6 @@ class Loans : public std::enable_shared_from_this<Loans> {
   std::uint32_t seat_bit_;
   Ringer ringer_;
   std::shared_ptr<ByteLocks> seat_lock_;
-  std::size_t budget_bytes_;
-  std::size_t budget_blocks_;
   std::size_t mapped_bytes_ = 0;
   std::atomic<std::size_t> lent_bytes_{0};
   std::atomic<std::size_t> lent_blocks_{0};

@@ -1,21 +1,19 @@
 #include <ringfeed/ring.hpp>
 
 #include "fail.hpp"
-#include "lane_writer.hpp"
-#include "seat_reader.hpp"
+#include "fast_path.hpp"
 
 namespace ringfeed::ring {
 namespace {
 
-// These are kept out of line, so that the quick paths need no stack frame.
+using detail::FastPath;
+
+// These are kept out of line, so that the fast paths need no stack frame.
 
 [[gnu::noinline]] Status write_slowly(detail::LaneWriter& writer, detail::Bytes record,
                                       Timeout timeout) {
   const auto copy = [&](std::byte* place) { detail::copy_across(place, record); };
-  if (writer.write_quickly(record.size(), copy)) {
-    writer.ring_seats();
-    return Status::ok;
-  }
+  if (FastPath::write(writer, record.size(), copy)) return Status::ok;
   detail::Deadline deadline(timeout);
   std::byte* const place = writer.reserve(record.size(), deadline);
   if (place == nullptr) return Status::full;
@@ -25,7 +23,8 @@ namespace {
 }
 
 [[gnu::noinline]] const Entry* peek_slowly(detail::SeatReader& reader, Timeout timeout) {
-  if (const Entry* entry = reader.await_answer(timeout) ? reader.peek_quickly() : nullptr)
+  if (const Entry* entry =
+          FastPath::await_answer(reader, timeout) ? FastPath::peek(reader) : nullptr)
     return entry;
   detail::Deadline deadline(timeout);
   if (const Entry* entry = reader.peek(deadline)) return entry;
@@ -63,10 +62,9 @@ void Writer::discard() noexcept { writer_->discard(); }
 Status Writer::write(std::span<const std::byte> record, Timeout timeout) {
   detail::LaneWriter& writer = *writer_;
   const auto copy = [&](std::byte* place) { detail::copy_tiny(place, record); };
-  if (!detail::is_tiny(record.size()) || !writer.write_quickly(record.size(), copy))
-    return write_slowly(writer, record, timeout);
-  writer.ring_seats();
-  return Status::ok;
+  if (detail::is_tiny(record.size()) && FastPath::write(writer, record.size(), copy))
+    return Status::ok;
+  return write_slowly(writer, record, timeout);
 }
 
 Status Writer::mark(Timeout timeout) {
@@ -86,7 +84,7 @@ Reader::~Reader() = default;
 const std::string& Reader::handle() const noexcept { return reader_->handle(); }
 
 const Entry* Reader::peek(Timeout timeout) {
-  if (const Entry* entry = reader_->peek_quickly()) return entry;
+  if (const Entry* entry = FastPath::peek(*reader_)) return entry;
   return peek_slowly(*reader_, timeout);
 }
 
@@ -97,7 +95,7 @@ Lease Reader::lease() const {
 }
 
 void Reader::pop() {
-  if (!reader_->pop_quickly()) pop_slowly(*reader_);
+  if (!FastPath::pop(*reader_)) pop_slowly(*reader_);
 }
 
 void Reader::stop() noexcept { reader_->stop(); }

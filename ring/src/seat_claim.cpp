@@ -15,28 +15,22 @@
 namespace ringfeed::detail {
 namespace {
 
-bool try_take(Segment& segment, ByteLocks& presence, std::uint32_t seat) {
+bool try_take(Segment& segment, ByteLocks& locks, std::uint32_t seat) {
   const auto bit = static_cast<std::uint16_t>(1U << seat);
   const auto is_taken = [&] { return (segment.header().flags().taken & bit) != 0; };
-  if (is_taken() || !presence.try_hold(held_seat_byte(seat))) return false;
+  if (is_taken() || !locks.try_hold(held_seat_byte(seat))) return false;
   // Another receiver may have come and gone in between.
-  if (is_taken() || !presence.try_hold(open_seat_byte(seat))) {
-    presence.release(held_seat_byte(seat));
+  if (is_taken() || !locks.try_hold(open_seat_byte(seat))) {
+    locks.release(held_seat_byte(seat));
     return false;
   }
   segment.header().raise({.taken = bit, .closed = 0, .dead = 0, .stopped = 0});
   return true;
 }
 
-struct stat status_of_channel(const Descriptor& file) {
-  struct stat status {};
-  if (fstat(file.get(), &status) != 0) fail_system(errno, "examine the channel");
-  return status;
-}
-
 // Its owner decides who may send, and so who may run code in a receiver that unpickles.
 void check_owner(const Address& address, const Descriptor& file, const Settings& settings) {
-  const struct stat status = status_of_channel(file);
+  const struct stat status = file.status();
   if (settings.must_own && status.st_nlink != 0 && status.st_uid != geteuid()) {
     fail(Errc::invalid_argument,
          "{} belongs to another user (uid {}), whose pickles could run any code here; leave out "
@@ -46,9 +40,9 @@ void check_owner(const Address& address, const Descriptor& file, const Settings&
 }
 
 SeatClaim join(std::shared_ptr<Segment> segment) {
-  auto presence = std::make_shared<ByteLocks>(segment->file());
+  auto locks = std::make_shared<ByteLocks>(segment->file());
   for (std::uint32_t seat = 0; seat < segment->geometry().seats; ++seat) {
-    if (try_take(*segment, *presence, seat)) return {std::move(segment), std::move(presence), seat};
+    if (try_take(*segment, *locks, seat)) return {std::move(segment), std::move(locks), seat};
   }
   fail(Errc::seat_taken,
        "every seat of {} is taken, the first by process {}; close that receiver or choose another "
@@ -57,7 +51,7 @@ SeatClaim join(std::shared_ptr<Segment> segment) {
 }
 
 // Null unless `file` is what a receiver left when it died, and is fit to go on with.
-std::shared_ptr<Segment> open_estate(const Address& address, const Descriptor& file) {
+std::shared_ptr<Segment> open_leftover(const Address& address, const Descriptor& file) {
   try {
     Descriptor copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
     if (!copy) fail_system(errno, "open " + address.label());
@@ -81,16 +75,16 @@ std::optional<SeatClaim> take_over(const Address& address, std::shared_ptr<Segme
          "without take_over",
          segment->label());
   }
-  const auto presence = std::make_shared<ByteLocks>(segment->file());
-  if (!presence->try_hold(name_byte)) return std::nullopt;
-  const ScopeExit release([&] { presence->release(name_byte); });
-  if (!address.leads_to(segment->file()) || !presence->try_hold(held_seat_byte(0)) ||
-      !can_be_taken_over(*segment) || !presence->try_hold(open_seat_byte(0))) {
+  const auto locks = std::make_shared<ByteLocks>(segment->file());
+  if (!locks->try_hold(name_byte)) return std::nullopt;
+  const ScopeExit release([&] { locks->release(name_byte); });
+  if (!address.leads_to(segment->file()) || !locks->try_hold(held_seat_byte(0)) ||
+      !can_be_taken_over(*segment) || !locks->try_hold(open_seat_byte(0))) {
     return std::nullopt;
   }
   segment->header().seats[0].succession.store(Succession::expected, std::memory_order_relaxed);
   std::vector<Bookmark> bookmarks = rewind_to_bookmarks(*segment);
-  return SeatClaim{std::move(segment), presence, 0, std::move(bookmarks)};
+  return SeatClaim{std::move(segment), locks, 0, std::move(bookmarks)};
 }
 
 }  // namespace
@@ -105,16 +99,17 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
   // Each turn is lost only to another receiver that is replacing the name at this very moment.
   for (Deadline deadline(5s); deadline.remaining(now()) > 0s;) {
     Descriptor file = address.is_name() || address.is_handle() ? address.find() : Descriptor();
-    const bool is_blank = file && address.is_handle() && status_of_channel(file).st_size == 0;
+    const bool is_blank = file && address.is_handle() && file.status().st_size == 0;
     if (file && !is_blank) {
       ByteLocks visitor(file);
       if (visitor.held_by_another(0, max_seats) || !has_segment_magic(file)) {
         check_owner(address, file, settings);
         return join(address.open(std::move(file)));
       }
-      if (auto estate = takes_over ? open_estate(address, file) : nullptr) {
+      if (auto leftover = takes_over ? open_leftover(address, file) : nullptr) {
         check_owner(address, file, settings);
-        if (auto claim = take_over(address, std::move(estate), settings)) return std::move(*claim);
+        if (auto claim = take_over(address, std::move(leftover), settings))
+          return std::move(*claim);
         std::this_thread::sleep_for(1ms);
         continue;
       }
@@ -126,8 +121,8 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
 
     SeatClaim claim;
     claim.segment = address.create(settings, [&](Segment& segment) {
-      claim.presence = std::make_shared<ByteLocks>(segment.file());
-      try_take(segment, *claim.presence, claim.seat);
+      claim.locks = std::make_shared<ByteLocks>(segment.file());
+      try_take(segment, *claim.locks, claim.seat);
       Seat& seat = segment.header().seats[0];
       seat.party.pid.store(static_cast<std::uint64_t>(getpid()), std::memory_order_relaxed);
       if (address.is_name() && settings.options.receivers == 1) {

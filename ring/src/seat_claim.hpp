@@ -9,7 +9,7 @@ namespace ringfeed::detail {
 
 struct SeatClaim {
   std::shared_ptr<Segment> segment;
-  std::shared_ptr<ByteLocks> presence;
+  std::shared_ptr<ByteLocks> locks;
   std::uint32_t seat = 0;
   std::vector<Bookmark> inherited{};  // By lane, if it took over.
 };

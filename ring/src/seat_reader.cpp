@@ -52,7 +52,7 @@ void SeatReader::add_lane(std::uint32_t index) {
   try {
     // An only seat need not stay locked for its leases, as its senders stop when it closes.
     lanes_[index] = std::make_unique<LaneReader>(*claim_.segment, index, claim_.seat, ringer_,
-                                                 geometry_.seats > 1 ? claim_.presence : nullptr);
+                                                 geometry_.seats > 1 ? claim_.locks : nullptr);
   } catch (const Error& error) {
     if (error.code() != Errc::corrupt_segment) throw;
     found_word |= bit;  // It is reported once, and never read.
@@ -85,7 +85,7 @@ LaneReader* SeatReader::find_fairly() {
 LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   LaneReader* reader = nullptr;
   const auto ready = [&] {
-    if (ticker_.is_due()) probe();
+    if (probe_timer_.is_due()) probe();
     if (found_.size() != lanes_.size()) find_lanes();
     reader = find(only);
     return reader != nullptr || stopped() || interrupted();
@@ -101,22 +101,13 @@ LaneReader* SeatReader::await(Deadline& deadline, std::uint32_t only) {
   return reader;
 }
 
-bool SeatReader::await_answer(Timeout timeout) noexcept {
-  if (streak_ == nullptr || turns_ - turns_at_wait_ != 1 || current_ != nullptr ||
-      timeout == no_wait || origin_.inherited() || !sleeper_.may_spin() || !streak_->watch()) {
-    return false;
-  }
-  turns_at_wait_ = turns_;
-  return true;
-}
-
 void SeatReader::fail_stopped() const { fail(Errc::stopped, "{} was stopped", label()); }
 
 void SeatReader::probe() {
   // Each look walks the kernel's list of all the locks, so hundreds would be a burden to an idle
   // core.
-  ticker_.restart(found_.size() > 64 ? 3 : 1);
-  for (LaneReader* reader : find_lanes()) reader->probe(*claim_.presence);
+  probe_timer_.restart(found_.size() > 64 ? 3 : 1);
+  for (LaneReader* reader : find_lanes()) reader->probe(*claim_.locks);
 }
 
 void SeatReader::stop() noexcept {
@@ -127,9 +118,9 @@ void SeatReader::stop() noexcept {
   ring_senders();
 }
 
-void SeatReader::interrupt() noexcept {
-  interrupted_.store(true, std::memory_order_relaxed);
-  ringer_.ring(seat().bell);
+void SeatReader::set_interrupted(bool interrupted) noexcept {
+  interrupted_.store(interrupted, std::memory_order_relaxed);
+  if (interrupted) ringer_.ring(seat().bell);
 }
 
 void SeatReader::ring_senders() const noexcept {
@@ -147,16 +138,16 @@ void SeatReader::close() noexcept {
   if (closed_ || origin_.inherited()) return;
   closed_ = true;
   rule_out_successor();
-  current_ = streak_ = nullptr;
+  current_ = flooding_ = nullptr;
   if (abandoned_) return leave_seat_vacant();
   for (auto& reader : lanes_) reader.reset();
 
   const auto bit = static_cast<std::uint16_t>(1U << claim_.seat);
   header_.raise({.taken = 0, .closed = bit, .dead = 0, .stopped = 0});
-  claim_.presence->release(open_seat_byte(claim_.seat));
+  claim_.locks->release(open_seat_byte(claim_.seat));
   ring_senders();
   if (!header_.flags().any_attending()) free_idle_blocks();
-  address_.leave(*claim_.segment, *claim_.presence);
+  address_.leave(*claim_.segment, *claim_.locks);
 }
 
 void SeatReader::abandon() noexcept {
@@ -179,8 +170,8 @@ void SeatReader::leave_seat_vacant() noexcept {
     // Another thread may be in the middle of dropping one.
     while (loans && loans->any_lent()) std::this_thread::yield();
   }
-  claim_.presence->release(0, 0);
-  if (!is_wanted) address_.leave(*claim_.segment, *claim_.presence);
+  claim_.locks->release(0, 0);
+  if (!is_wanted) address_.leave(*claim_.segment, *claim_.locks);
 }
 
 // A batch that someone keeps would keep the whole file with it. Senders that are still there free

@@ -18,37 +18,7 @@ namespace {
 // One growth holds the file's lock against another's, so each takes it in short turns.
 constexpr std::size_t growth_step = 2 * mib;
 
-struct stat status_of(const Descriptor& file) {
-  struct stat status {};
-  if (fstat(file.get(), &status) != 0) fail_system(errno, "examine the channel");
-  return status;
-}
-
-// With pread, as even reading a hole through a mapping raises SIGBUS when the tmpfs is full.
-Geometry read_geometry(const Descriptor& file, const std::string& label) {
-  Preamble preamble{};
-  if (pread(file.get(), &preamble, sizeof preamble, 0) < 0 || preamble.magic != segment_magic) {
-    fail(Errc::not_a_segment, "{} is not a ringfeed segment; remove it or choose another name",
-         label);
-  }
-  if (preamble.version != layout_version) {
-    fail(Errc::wrong_version,
-         "{} has layout version {}, and this ringfeed uses {}; run the same release on both sides",
-         label, preamble.version, layout_version);
-  }
-  if (!is_sound(preamble) ||
-      static_cast<std::size_t>(status_of(file).st_size) < header_bytes(preamble.geometry)) {
-    fail(Errc::corrupt_segment, "the header of {} is corrupt; restart its receiver", label);
-  }
-  return preamble.geometry;
-}
-
 }  // namespace
-
-bool has_segment_magic(const Descriptor& file) {
-  std::uint64_t magic = 0;
-  return pread(file.get(), &magic, sizeof magic, 0) == sizeof magic && magic == segment_magic;
-}
 
 Segment::Segment(Descriptor file, const Geometry& geometry, std::string label,
                  std::string directory, Pages pages)
@@ -56,8 +26,7 @@ Segment::Segment(Descriptor file, const Geometry& geometry, std::string label,
       geometry_(geometry),
       label_(std::move(label)),
       directory_(std::move(directory)) {
-  const struct stat status = status_of(file_);
-  identity_ = {status.st_dev, status.st_ino};
+  identity_ = identity_of(file_.status());
   header_ = map(0, header_bytes(geometry), 0, Access::read_write, pages);
 }
 
@@ -90,7 +59,7 @@ std::shared_ptr<Segment> Segment::share(std::shared_ptr<Segment> segment) {
   return segment;
 }
 
-bool Segment::has_name() const { return status_of(file_).st_nlink != 0; }
+bool Segment::has_name() const { return file_.status().st_nlink != 0; }
 
 Lane Segment::map_lane(std::uint32_t index, Pages pages) {
   auto mapping =
@@ -132,7 +101,7 @@ void Segment::populate(const Mapping& mapping, std::size_t offset, Pages pages) 
            "`ulimit -f`, or create the channel under the same limit and with its senders given",
            label_, format_size(offset + size));
     }
-  } else if (offset + size > static_cast<std::size_t>(status_of(file_).st_size)) {
+  } else if (offset + size > static_cast<std::size_t>(file_.status().st_size)) {
     fail(Errc::corrupt_segment, "a sender names memory past the end of {}; restart it", label_);
   }
 

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <tuple>
 
-#include "descriptor.hpp"
-#include "layout.hpp"
+#include "cursor_snapshot.hpp"
 #include "mapping.hpp"
 #include "origin.hpp"
+#include "segment_file.hpp"
 
 namespace ringfeed::detail {
 
@@ -38,7 +36,7 @@ struct Lane {
   /// The number of entries committed. The acquire pairs with a release in LaneWriter::append().
   std::uint64_t head() const {
     const std::uint64_t trailing = control->head.load(std::memory_order_acquire);
-    return committed(trailing) ? trailing + 1 : trailing;
+    return true_head(trailing, slot(trailing));
   }
 
   /// Only for the holder of the seat.
@@ -49,9 +47,6 @@ struct Lane {
                             control->records.load(std::memory_order_relaxed));
   }
 };
-
-/// Whether a file starts like a segment, of whatever version and in whatever state.
-bool has_segment_magic(const Descriptor& file);
 
 /// A segment's file and its mappings. The parties in one process share them, which saves address
 /// space and lets ThreadSanitizer see both sides. Thread-safe.
@@ -83,6 +78,9 @@ class Segment : public std::enable_shared_from_this<Segment> {
   }
 
   Lane map_lane(std::uint32_t index, Pages pages);
+  CursorSnapshot cursors(const Lane& lane, std::uint64_t head) const {
+    return {header().flags(), std::span(lane.control->cursors).first(geometry_.seats), head};
+  }
 
   /// Maps a range and faults it in, so that touching it cannot raise SIGBUS.
   std::shared_ptr<Mapping> map(std::size_t offset, std::size_t size, std::uint64_t generation,
@@ -105,7 +103,7 @@ class Segment : public std::enable_shared_from_this<Segment> {
   Geometry geometry_;
   std::string label_;
   std::string directory_;
-  std::pair<dev_t, ino_t> identity_;
+  FileIdentity identity_;
   std::mutex mutex_;
   std::map<Key, std::weak_ptr<Mapping>> mappings_;
   std::shared_ptr<Mapping> header_;

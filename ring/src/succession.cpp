@@ -8,7 +8,7 @@ namespace {
 Bookmark rewind_lane(const Lane& lane, bool staged_counts) {
   Cursor& cursor = lane.control->cursors[0];
   const std::uint64_t staged = cursor.staged.load(std::memory_order_relaxed);
-  // Pairs with the acquire in Audience.
+  // Pairs with the acquire in CursorSnapshot.
   if (staged_counts && staged != 0) cursor.bookmark.store(staged, std::memory_order_release);
   // Keeps the two in order for a successor, whose acquire is the taking of the seat's lock.
   cursor.staged.store(0, std::memory_order_release);

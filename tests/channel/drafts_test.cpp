@@ -1,7 +1,7 @@
 #include <thread>
 
 #include "channel/channels.hpp"
-#include "outbox.hpp"
+#include "dataset_writer.hpp"
 
 namespace {
 
@@ -10,17 +10,22 @@ struct Drafting {
 
   Status send(std::span<const TensorView> tensors, std::span<const detail::Draft* const> spent) {
     detail::Deadline deadline(patience);
-    return outbox.send(tensors, deadline, spent);
+    for (const detail::Draft* draft : spent) const_cast<detail::Draft*>(draft)->sealed = true;
+    for (const TensorView& tensor : tensors) writer.drafts().claim(tensor);
+    writer.drafts().spend(tensors);
+    const Status status = writer.send(tensors, deadline);
+    writer.drafts().settle();
+    return status;
   }
 
-  std::optional<detail::Draft> draft(std::uint64_t seed) {
-    auto block = outbox.writer().draft(size);
+  std::shared_ptr<detail::Draft> draft(std::uint64_t seed) {
+    auto block = writer.drafts().make(size);
     if (block) fill({block->data(), size}, seed);
     return block;
   }
 
   Receiver receiver{"", {.senders = 1, .capacity = 2 * mib}};
-  detail::Outbox outbox{receiver.handle(), {}};
+  detail::DatasetWriter writer{receiver.handle(), {}};
 };
 
 }  // namespace
@@ -54,7 +59,7 @@ TEST_CASE_FIXTURE(Drafting, "a dropped draft is used again, and a sent one not w
 }
 
 TEST_CASE_FIXTURE(Drafting, "drafts that are kept for ever run out, and stall no dataset") {
-  std::vector<std::optional<detail::Draft>> kept;
+  std::vector<std::shared_ptr<detail::Draft>> kept;
   while (auto block = draft(kept.size())) kept.push_back(std::move(block));
   CHECK(kept.size() >= 4);
   CHECK(kept.size() * size <= mib / 2);

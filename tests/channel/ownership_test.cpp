@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "channel/channels.hpp"
-#include "outbox.hpp"
+#include "dataset_writer.hpp"
 #include "support/sandbox.hpp"
 
 namespace {
@@ -111,7 +111,7 @@ TEST_CASE("each receiver of a broadcast may write to its batch, and no other see
 
 TEST_CASE("a draft that outlives its sender neither shows nor reaches the next one's datasets") {
   Receiver receiver("", {.senders = 1});
-  std::optional<detail::Draft> draft = detail::Outbox(receiver.handle(), {}).writer().draft(mib);
+  const auto draft = detail::DatasetWriter(receiver.handle(), {}).drafts().make(mib);
   fill({draft->data(), mib}, 1);
   CHECK_THROWS_AS(receive(receiver), SenderAborted);
   Sender successor(receiver.handle());

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "channel/channels.hpp"
-#include "inbox.hpp"
+#include "dataset_reader.hpp"
 
 namespace {
 
@@ -205,7 +205,7 @@ TEST_CASE("take_over is refused where it could not keep its word") {
   CHECK_FAILS(invalid_argument, "give a name", Receiver("", {.take_over = true}));
   CHECK_FAILS(invalid_argument, "one receiver",
               Receiver(name, {.receivers = 2, .take_over = true}));
-  CHECK_FAILS(invalid_argument, "drain", detail::Inbox(name, {.take_over = true}));
+  CHECK_FAILS(invalid_argument, "drain", detail::DatasetReader(name, {.take_over = true}));
 
   Doomed first(name, {.senders = 1}, receives(0));
   CHECK_FAILS(seat_taken, "close that", Receiver(name, {.senders = 1, .take_over = true}));
@@ -216,12 +216,13 @@ TEST_CASE("take_over is refused where it could not keep its word") {
 }
 
 TEST_CASE("a channel that was stopped or prefetched from starts afresh") {
-  for (const auto pace : {detail::Inbox::Pace::prefetching, detail::Inbox::Pace::on_demand}) {
+  for (const auto pace :
+       {detail::DatasetReader::Pace::prefetching, detail::DatasetReader::Pace::on_demand}) {
     const std::string name = unique_name();
     Child([&] {
-      detail::Inbox inbox(name, {}, pace);
+      detail::DatasetReader reader(name, {}, pace);
       send_and_finish(name, {}, {1});
-      if (pace == detail::Inbox::Pace::on_demand) inbox.reader().stop();
+      if (pace == detail::DatasetReader::Pace::on_demand) reader.stop();
       raise(SIGKILL);
     }).join();
     Receiver second(name, {.take_over = true});

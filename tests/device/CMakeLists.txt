@@ -3,7 +3,7 @@ add_library(fake_cuda SHARED fake_cuda/driver.cpp fake_cuda/entry_points.cpp)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
 ringfeed_set_options(fake_cuda)
-ringfeed_use_internals(fake_cuda device)
+ringfeed_look_inside(fake_cuda device)
 
 set(layers base codec ring channel device)
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 
+#include <boost/locale/encoding_utf.hpp>
+
 #include "npy.hpp"
-#include "utf32.hpp"
 
 namespace ringfeed::tools {
 namespace {
@@ -83,12 +84,13 @@ std::string string_of(Bytes element, const NpyHeader& header, const Input& input
   std::u32string text(element.size() / sizeof(char32_t), U'\0');
   copy_bytes(reinterpret_cast<std::byte*>(text.data()), element);
   text.resize(text.find_last_not_of(U'\0') + 1);
-  std::optional<std::string> encoded = to_utf8(text);
-  if (!encoded) {
+  namespace conv = boost::locale::conv;
+  try {
+    return conv::utf_to_utf<char>(text, conv::stop);
+  } catch (const conv::conversion_error&) {
     fail(Errc::invalid_argument, "{} has text that is not valid Unicode; save it as bytes",
          input.label());
   }
-  return std::move(*encoded);
 }
 
 }  // namespace

@@ -4,13 +4,18 @@
 #include <charconv>
 #include <cstdio>
 
+#include <boost/locale/encoding_utf.hpp>
+
 #include "dtype_table.hpp"
 #include "npy.hpp"
 #include "terminal.hpp"
-#include "utf32.hpp"
 
 namespace ringfeed::tools {
 namespace {
+
+std::u32string to_utf32(std::string_view text) {
+  return boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size());
+}
 
 /// A file that gets its name only once it is whole.
 class NpyOutput {

@@ -1,6 +1,4 @@
-#include <sys/stat.h>
-
-#include <cerrno>
+#include <filesystem>
 #include <functional>
 #include <set>
 
@@ -49,11 +47,13 @@ template <class Result, class End>
 void receive_epoch(Interruptible<End>& end, const CommandArguments& arguments, const Store& store) {
   Progress progress("received");
   const bool alone = arguments.receiver.senders == 1U;
+  const Timeout timeout =
+      arguments.seconds ? Timeout(std::chrono::duration<double>(*arguments.seconds)) : forever;
   std::exception_ptr failure;
   for (Result dataset; progress.datasets() != arguments.count;) {
     Status status = Status::ok;
     try {
-      status = end->receive(dataset, arguments.timeout);
+      status = end->receive(dataset, timeout);
     } catch (const Stopped&) {
       end.throw_if_interrupted();
       throw;
@@ -70,7 +70,7 @@ void receive_epoch(Interruptible<End>& end, const CommandArguments& arguments, c
     if (status == Status::end) break;
     if (status == Status::empty) {
       fail(Errc::no_channel, "timed out: no dataset came for {}; start a sender or raise --timeout",
-           format_seconds(seconds_of(arguments.timeout.duration())));
+           format_seconds(*arguments.seconds));
     }
     store_dataset(dataset, store, progress);
   }
@@ -78,12 +78,9 @@ void receive_epoch(Interruptible<End>& end, const CommandArguments& arguments, c
 }
 
 void make_directories(const std::string& path) {
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    if (mkdir(path.substr(0, end).c_str(), 0777) != 0 && errno != EEXIST) {
-      fail_on_file("create", quote(path));
-    }
-  }
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) fail(Errc::system, "cannot create {}: {}", quote(path), error.message());
   if (access((path + "/").c_str(), W_OK) != 0) fail_on_file("write in", quote(path));
 }
 

@@ -1,6 +1,5 @@
 #include "arguments.hpp"
 
-#include <charconv>
 #include <cstdlib>
 
 #include <CLI/CLI.hpp>
@@ -29,61 +28,27 @@ constexpr const char* command_examples = R"(Examples:
 `ringfeed COMMAND --help` has more.
 Exit status: 0 for a clean end; 1 for a failure; 2 for bad usage.)";
 
-using Store = std::function<void(const std::string&)>;
-
-CLI::Option* add(CLI::App& app, const char* name, const char* type, const char* help,
-                 const Store& store) {
-  const auto take = [store](const CLI::results_t& values) {
-    for (const std::string& value : values) store(value);
-    return true;
-  };
-  return app.add_option(name, take, help)->type_name(type);
-}
-
 template <class Target>
 CLI::Option* add_text(CLI::App& app, const char* name, const char* type, Target& target,
                       const char* help) {
-  return add(app, name, type, help, [&target, name](const std::string& text) {
-    if (text.empty()) throw CLI::ValidationError(name, "it is empty");
-    target = text;
-  });
+  const auto not_empty = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
+  return app.add_option(name, target, help)->type_name(type)->check(not_empty);
 }
 
-template <class Number>
-Number parse_number(const char* name, const std::string& text, Number least, Number most) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() ||
-      !(value >= least && value <= most)) {
-    throw CLI::ValidationError(
-        name, format("{} is not a number from {} to {}", quote(text), least, most));
-  }
-  return value;
+// CLI11 reads "010" as octal, and finds "nan" in every range.
+std::string as_decimal(std::string text) {
+  if (text.find_first_of("0123456789") == std::string::npos) return '"' + text + '"';
+  while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+  return text;
 }
 
-template <class Target>
-CLI::Option* add_integer(CLI::App& app, const char* name, Target& target, int least, int most,
-                         const char* help) {
-  return add(app, name, "N", help, [=, &target](const std::string& text) {
-    target = static_cast<std::uint32_t>(parse_number(name, text, least, most));
-  });
-}
-
-CLI::Option* add_seconds(CLI::App& app, const char* name, double& target, const char* help) {
-  return add(app, name, "SECONDS", help, [name, &target](const std::string& text) {
-    target = parse_number(name, text, 0.01, 1e6);
-  });
-}
-
-void add_timeout(CLI::App& app, Timeout& target, const char* help) {
-  add(app, "--timeout", "SECONDS", help, [&target](const std::string& text) {
-    target = std::chrono::duration<double>(parse_number("--timeout", text, 0.0, 1e9));
-  });
-}
-
-CLI::Option* add_switch(CLI::App& app, const char* name, bool& target, const std::string& help) {
-  return app.add_flag_callback(
-      name, [&target] { target = true; }, help);
+template <class Target, class Number>
+CLI::Option* add_number(CLI::App& app, const char* name, Target& target, Number least, Number most,
+                        const char* help) {
+  return app.add_option<Target, Number>(name, target, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "SECONDS")
+      ->transform(as_decimal)
+      ->check(CLI::Range(least, most).description(""));
 }
 
 void parse(CLI::App& app, int argc, char** argv) {
@@ -110,26 +75,30 @@ CLI::App& add_command(CLI::App& app, CommandArguments& arguments, CommandArgumen
 }
 
 void add_sender_options(CLI::App& command, CommandArguments& arguments) {
-  add_integer(command, "--lane", arguments.sender.lane, 0, 1023, "The lane to take (default: any)");
-  add_timeout(command, arguments.sender.timeout, "How long to wait for the channel (default: 30)");
+  add_number(command, "--lane", arguments.sender.lane, 0, 1023, "The lane to take (default: any)");
+  add_number(command, "--timeout", arguments.seconds, 0.0, 1e9,
+             "How long to wait for the channel (default: 30)");
 }
 
 void add_receiver_options(CLI::App& command, CommandArguments& arguments) {
   ReceiverOptions& options = arguments.receiver;
-  add_integer(command, "--senders", options.senders, 1, 1024,
-              "End when this many have finished (default: 1)");
-  add_integer(command, "--count", arguments.count, 1, INT_MAX, "End after this many datasets");
-  add_timeout(command, arguments.timeout, "Fail if no dataset comes for this long");
-  add_switch(command, "--ordered", options.ordered, "Take the lanes strictly in turn");
-  add_integer(command, "--depth", options.depth, 1, 65'536, "The datasets that may wait in a lane");
-  add(command, "--capacity", "SIZE", "A lane's memory, like 512MiB", [&](const std::string& text) {
+  add_number(command, "--senders", options.senders, 1, 1024,
+             "End when this many have finished (default: 1)");
+  add_number(command, "--count", arguments.count, 1, INT_MAX, "End after this many datasets");
+  add_number(command, "--timeout", arguments.seconds, 0.0, 1e9,
+             "Fail if no dataset comes for this long");
+  command.add_flag("--ordered", options.ordered, "Take the lanes strictly in turn");
+  add_number(command, "--depth", options.depth, 1, 65'536, "The datasets that may wait in a lane");
+  const auto in_bytes = [](const std::string& text) {
     try {
-      options.capacity = parse_size(text);
+      return std::to_string(parse_size(text));
     } catch (const Error& error) {
-      throw CLI::ValidationError("--capacity", error.what());
+      throw CLI::ValidationError(error.what());
     }
-  });
-  add_switch(command, "--overwrite", arguments.overwrite, "Replace what an earlier run wrote");
+  };
+  add_text(command, "--capacity", "SIZE", options.capacity, "A lane's memory, like 512MiB")
+      ->transform(in_bytes);
+  command.add_flag("--overwrite", arguments.overwrite, "Replace what an earlier run wrote");
 }
 
 }  // namespace
@@ -141,22 +110,23 @@ InspectArguments parse_inspect_arguments(int argc, char** argv) {
   app.footer(inspect_examples);
   CLI::Option* const name = add_text(app, "NAME", "", arguments.channel,
                                      "A channel, or with a slash the path of a segment");
-  CLI::Option* const pid = add_integer(app, "--pid", arguments.pid, 1, INT_MAX,
-                                       "The channels of a process and its descendants");
+  CLI::Option* const pid = add_number(app, "--pid", arguments.pid, 1, INT_MAX,
+                                      "The channels of a process and its descendants");
   CLI::Option* const file = add_text(app, "--file", "MESSAGE", arguments.message_file,
                                      "Explain a saved message item by item");
-  CLI::Option* const json = add_switch(app, "--json", arguments.json, "Print JSON");
+  CLI::Option* const json = app.add_flag("--json", arguments.json, "Print JSON");
   CLI::Option* const prometheus =
-      add_switch(app, "--prometheus", arguments.prometheus, "Print Prometheus metrics");
+      app.add_flag("--prometheus", arguments.prometheus, "Print Prometheus metrics");
   CLI::Option* const watch =
-      add_switch(app, "--watch", arguments.watch, "Keep looking, with graphs; q quits");
+      app.add_flag("--watch", arguments.watch, "Keep looking, with graphs; q quits");
   CLI::Option* const check =
-      add_switch(app, "--check", arguments.check, "Exit with 1 if a channel is dead or stalled");
+      app.add_flag("--check", arguments.check, "Exit with 1 if a channel is dead or stalled");
   CLI::Option* const clean =
-      add_switch(app, "--clean", arguments.clean, "Remove channels whose every party is dead");
-  add_seconds(app, "--interval", arguments.interval, "How long to measure for (default: 1)");
-  add_seconds(app, "--stall-after", arguments.stall_after,
-              "How long without progress is a stall (default: 30)");
+      app.add_flag("--clean", arguments.clean, "Remove channels whose every party is dead");
+  add_number(app, "--interval", arguments.interval, 0.01, 1e6,
+             "How long to measure for (default: 1)");
+  add_number(app, "--stall-after", arguments.stall_after, 0.01, 1e6,
+             "How long without progress is a stall (default: 30)");
   pid->excludes(name);
   file->excludes(name, pid, prometheus, watch, check, clean);
   clean->excludes(pid, json, prometheus, watch, check);
@@ -190,11 +160,7 @@ CommandArguments parse_command_arguments(int argc, char** argv) {
                                "Send .npy files, one dataset each, then the end marker",
                                "  ringfeed send train batches/*.npy\n"
                                "  zcat big.npy.gz | ringfeed send train - --lane 2");
-  add(send, "FILE", "", "A .npy file, or - for standard input",
-      [&](const std::string& file) { arguments.files.push_back(file); })
-      ->required()
-      ->expected(1, -1)
-      ->allow_extra_args();
+  add_text(send, "FILE", "", arguments.files, "A .npy file, or - for standard input")->required();
   add_sender_options(send, arguments);
 
   CLI::App& receive = add_command(app, arguments, Action::receive, "receive",
@@ -217,12 +183,14 @@ CommandArguments parse_command_arguments(int argc, char** argv) {
                   "  ringfeed replay train epoch.rec --epochs 10\n"
                   "  zstdcat first.rec.zst | ringfeed replay train -");
   add_text(replay, "FILE", "", arguments.path, "A recording, or - for standard input")->required();
-  add_integer(replay, "--epochs", arguments.epochs, 1, INT_MAX, "Play it this many times");
+  add_number(replay, "--epochs", arguments.epochs, 1, INT_MAX, "Play it this many times");
   add_sender_options(replay, arguments);
 
   add_command(app, arguments, Action::devices, "devices", "List the devices, the best first",
               "  ringfeed devices");
   parse(app, argc, argv);
+  if (arguments.seconds)
+    arguments.sender.timeout = std::chrono::duration<double>(*arguments.seconds);
   return arguments;
 }
 

@@ -36,7 +36,7 @@ struct CommandArguments {
   std::optional<std::string> device;
   SenderOptions sender;
   ReceiverOptions receiver{.senders = 1};
-  Timeout timeout = forever;
+  std::optional<double> seconds;  // From --timeout.
   std::optional<std::size_t> count;
   std::size_t epochs = 1;
   bool overwrite = false;

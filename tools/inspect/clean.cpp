@@ -1,25 +1,15 @@
 #include "clean.hpp"
 
-#include "address.hpp"
 #include "discovery.hpp"
 #include "terminal.hpp"
 
 namespace ringfeed::tools {
 namespace {
 
-// It asks only for the magic number, so that it also removes what is corrupt or of another version.
 bool remove_if_dead(const std::string& name) {
-  const Address address(name);
-  const Descriptor file = address.is_name() ? address.find() : Descriptor();
-  if (!file) fail(Errc::no_channel, "there is no channel named {} to remove", quote(name));
-  if (!has_segment_magic(file)) {
-    fail(Errc::not_a_segment, "{} is not a ringfeed segment, so it stays", address.label());
-  }
-  // With this lock, no receiver is replacing it meanwhile.
-  ByteLocks presence(file);
-  if (!presence.try_hold(name_byte) || presence.held_by_another(0, 0)) return false;
-  address.remove(file, presence);
-  print(format("Removed {}.\n", address.label()));
+  if (!remove_unused_channel(name)) return false;
+  print(format("Removed channel {} ({}).\n", quote(name),
+               printable(channel_path(channel_directory(), name))));
   return true;
 }
 

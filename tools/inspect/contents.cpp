@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "block_pool.hpp"
-
 namespace ringfeed::tools {
 namespace {
 
 constexpr std::size_t datasets_shown = 2;
 constexpr std::uint64_t entries_searched = 8;
-constexpr std::size_t largest_record = 8 * mib;
 constexpr std::size_t longest_key = 200;
 
 void find_keys(const Structure& value, const std::string& key, std::vector<std::string>& keys) {
@@ -42,30 +39,9 @@ void drop_wrapping(std::vector<std::string>& keys) {
   }
 }
 
-// Empty if the block is not there, or too large to be worth reading.
-std::vector<std::byte> read_record_block(const SegmentFile& file, std::uint32_t lane,
-                                         const BlockRef& ref) {
-  const Geometry& geometry = file.geometry();
-  if (ref.index >= blocks_per_lane || ref.bytes > largest_record) return {};
-  BlockSlot block;
-  file.read_part(lane_offset(geometry, lane) + block_table_offset + ref.index * sizeof block,
-                 block);
-  if (!is_valid_block(geometry, block.size, block.place) || ref.bytes > block.size) return {};
-  std::vector<std::byte> record(ref.bytes);
-  file.read(block_offset(geometry, lane, block.place), record);
-  return record;
-}
-
 DatasetSummary summarise(const SegmentFile& file, std::uint32_t lane, const SlotBody& body) {
-  std::vector<std::byte> record = read_footprint(file, lane, body);
-  std::vector<BlockRef> refs(body.blocks);
-  copy_bytes(reinterpret_cast<std::byte*>(refs.data()),
-             Bytes(record).subspan(refs_offset(body.record_bytes), refs.size() * sizeof(BlockRef)));
-  record.resize(body.record_bytes);
-  if (!refs.empty() && refs.back().label == BlockRef::the_record) {
-    record = read_record_block(file, lane, refs.back());
-  }
-
+  const SegmentFile::Record entry = file.record(lane, body);
+  const auto& [record, refs] = entry;
   std::vector<Item> items;
   for (ItemReader reader(record); !reader.done();) {
     const auto ref = std::ranges::find(refs, reader.index(), &BlockRef::label);
@@ -91,7 +67,7 @@ DatasetSummary summarise(const SegmentFile& file, std::uint32_t lane, const Slot
 std::optional<DatasetSummary> read_dataset(const SegmentFile& file, std::uint32_t lane,
                                            std::uint64_t entry) {
   try {
-    const std::optional<SlotBody> body = read_entry(file, lane, entry);
+    const std::optional<SlotBody> body = file.entry(lane, entry);
     if (!body || body->kind != ring::Entry::Kind::record) return std::nullopt;
     DatasetSummary dataset = summarise(file, lane, *body);
     if (dataset.sliced && dataset.tensors.empty()) return std::nullopt;

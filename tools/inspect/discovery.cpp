@@ -1,34 +1,48 @@
 #include "discovery.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
 #include "files.hpp"
-#include "segment.hpp"
 
 namespace ringfeed::tools {
 namespace {
 
-constexpr std::string_view name_prefix = "ringfeed.";
-
-using Openings = std::map<Identity, std::vector<Opening>>;
+using Openings = std::map<FileIdentity, std::vector<Opening>>;
 
 bool is_directory_chosen() {
   const char* const chosen = std::getenv("RINGFEED_DIR");
   return chosen != nullptr && *chosen != '\0';
 }
 
-std::optional<Identity> identity_at(const std::string& path) {
+std::optional<FileIdentity> identity_at(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
   return identity_of(status);
 }
 
+// Merely opening a pipe or a device can disturb it, and a descriptor's number may have been reused.
+// Sets errno if it returns nothing.
+Descriptor open_plain(const std::string& path) {
+  const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!place) return {};
+  if (!S_ISREG(place.status().st_mode)) {
+    fail(Errc::not_a_segment, "{} is not a plain file, so not a ringfeed segment", quote(path));
+  }
+  return Descriptor(open(place.self_path().c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 Channel make_channel(std::optional<std::string> name, const std::string& path, Descriptor file,
                      Openings& openings) {
+  if (!has_segment_magic(file)) {
+    fail(Errc::not_a_segment, "{} is not a ringfeed segment; for a saved message, use --file",
+         quote(path));
+  }
   SegmentFile segment(std::move(file), quote(path));
-  const Identity identity = identity_of(segment.status());
+  const FileIdentity identity = identity_of(segment.status());
   return {std::move(name), path, identity, std::move(segment),
           std::exchange(openings[identity], {})};
 }
@@ -38,7 +52,7 @@ Channel open_requested(const std::string& text, Openings& openings) {
   // A handle is "/proc/PID/fd/N@INODE".
   const std::size_t at = text.starts_with("/proc/") ? text.find('@') : std::string::npos;
   const std::string path = is_name ? channel_path(channel_directory(), text) : text.substr(0, at);
-  Descriptor file = SegmentFile::open_plain(path);
+  Descriptor file = open_plain(path);
   if (!file && errno == ENOENT && is_name) {
     fail(Errc::no_channel, "there is no channel {} in {}; {}", quote(text),
          quote(channel_directory()),
@@ -56,7 +70,7 @@ Channel open_requested(const std::string& text, Openings& openings) {
 
 // A process may have another RINGFEED_DIR, or in a container another /dev/shm.
 std::optional<std::pair<std::string, std::string>> name_and_path(const Opening& opening,
-                                                                 const Identity& identity) {
+                                                                 const FileIdentity& identity) {
   if (opening.target.starts_with("/memfd:")) return std::nullopt;
   const std::string own = opening.target.substr(0, opening.target.rfind('/'));
   for (const std::string& directory : {own, format("/proc/{}/root{}", opening.pid, own)}) {
@@ -108,7 +122,7 @@ class Search {
   // What has just gone, or is another user's, is passed over in silence.
   void add(std::optional<std::string> name, const std::string& path, bool must_be_segment) {
     try {
-      Descriptor file = SegmentFile::open_plain(path);
+      Descriptor file = open_plain(path);
       if (!file && errno != ENOENT && errno != ESRCH && errno != EACCES) {
         fail_on_file("open", quote(path));
       }
@@ -136,7 +150,7 @@ Discovery discover(const InspectArguments& arguments) {
     found.channels.push_back(open_requested(*arguments.channel, openings));
     const Channel& requested = found.channels[0];
     if (requested.name || requested.openings.empty()) return found;
-    const Identity identity = requested.identity;
+    const FileIdentity identity = requested.identity;
     Discovery nearby = Search(best_opening(requested.openings).pid).run();
     for (Channel& other : nearby.channels) {
       if (!other.name && other.identity != identity) found.channels.push_back(std::move(other));

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "address.hpp"
 #include "arguments.hpp"
 #include "processes.hpp"
 
@@ -13,7 +12,7 @@ namespace ringfeed::tools {
 struct Channel {
   std::optional<std::string> name;
   std::string path;  // inspect-ring finds it by this.
-  Identity identity;
+  FileIdentity identity;
   SegmentFile file;
   std::vector<Opening> openings;
 

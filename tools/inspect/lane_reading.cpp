@@ -1,8 +1,7 @@
 #include <algorithm>
 
-#include <ringfeed/codec.hpp>
-
-#include "block_pool.hpp"
+#include "cursor_snapshot.hpp"
+#include "item_reader.hpp"
 #include "reading.hpp"
 
 namespace ringfeed::tools {
@@ -21,11 +20,7 @@ bool is_seated(const SeatReading& seat) { return seat.receiver.present; }
 class LaneSurvey {
  public:
   LaneSurvey(const Channel& channel, std::uint32_t index, std::span<const SeatReading> seats)
-      : channel_(channel),
-        file_(channel.file),
-        geometry_(file_.geometry()),
-        seats_(seats),
-        offset_(lane_offset(geometry_, index)) {
+      : channel_(channel), file_(channel.file), geometry_(file_.geometry()), seats_(seats) {
     lane_.index = index;
   }
 
@@ -37,7 +32,7 @@ class LaneSurvey {
     const std::optional<SlotBody> last = entry_before(lane_.head);
 
     const std::uint64_t generation = control_.generation;
-    file_.read_part(offset_, control_);
+    file_.read_control(lane_.index, control_);
     const bool present = was_present || file_.is_locked(lane_byte(lane_.index));
     lane_.sender = read_party(channel_, control_.party, lane_byte(lane_.index), present);
     lane_.datasets = control_.records;
@@ -53,48 +48,42 @@ class LaneSurvey {
  private:
   // With no receiver left, those that have gone show what was never read.
   std::uint64_t slowest_tail() const {
-    const bool any_present = std::ranges::any_of(seats_, is_seated);
-    std::uint64_t tail = ~std::uint64_t{0};
+    SeatFlags flags{};
     for (std::size_t seat = 0; seat < seats_.size(); ++seat) {
       const PartyReading& receiver = seats_[seat].receiver;
-      if (any_present && !receiver.present && receiver.state != State::vacant) continue;
-      tail = std::min<std::uint64_t>(tail, control_.cursors[seat].tail);
+      if (!receiver.present && receiver.state != State::vacant)
+        flags.dead |= static_cast<std::uint16_t>(1U << seat);
     }
-    return tail;
+    if (std::ranges::none_of(seats_, is_seated)) flags = {};
+    return CursorSnapshot(flags, std::span(control_.cursors).first(seats_.size()),
+                          ~std::uint64_t{0})
+        .slowest();
   }
 
   std::optional<SlotBody> entry_before(std::uint64_t entry) const {
-    return entry != 0 ? read_entry(file_, lane_.index, entry - 1) : std::nullopt;
+    return entry != 0 ? file_.entry(lane_.index, entry - 1) : std::nullopt;
   }
 
   // The head first, so that a sound lane never looks overfull.
   void read_cursors() {
-    file_.read_part(offset_, control_);
-    lane_.head = control_.head;
-    if (read_entry(file_, lane_.index, lane_.head)) ++lane_.head;
-    file_.read_part(offset_, control_);
+    file_.read_control(lane_.index, control_);
+    lane_.head = true_head(control_.head, file_.slots(lane_.index, control_.head, 1)[0]);
+    file_.read_control(lane_.index, control_);
     cursor_ = slowest_tail();
     lane_.tail = std::min(cursor_, lane_.head);
   }
 
   void read_waiting_entries() {
     const std::size_t entries = std::min<std::uint64_t>(lane_.head - lane_.tail, geometry_.slots);
-    std::vector<Slot> slots(entries);
-    const std::size_t first = lane_.tail % geometry_.slots;
-    const std::size_t before_end = std::min(entries, geometry_.slots - first) * sizeof(Slot);
-    const MutableBytes room = std::as_writable_bytes(std::span(slots));
-    file_.read(offset_ + slots_offset + first * sizeof(Slot), room.first(before_end));
-    file_.read(offset_ + slots_offset, room.subspan(before_end));
-
+    const std::vector<Slot> slots = file_.slots(lane_.index, lane_.tail, entries);
     std::size_t ring_bytes = 0;
     for (std::size_t nth = 0; nth < entries; ++nth) {
       const SlotBody body = slots[nth].read();
-      const std::size_t size = footprint(body.record_bytes, body.blocks);
-      if (!slots[nth].commits(lane_.tail + nth) || body.kind > EntryKind::left ||
-          body.position % geometry_.ring_bytes + size > geometry_.ring_bytes) {
+      if (!slots[nth].commits(lane_.tail + nth) ||
+          entry_fault(body, geometry_.ring_bytes) != nullptr) {
         bad_entry_ = lane_.tail + nth;
       }
-      ring_bytes += size;
+      ring_bytes += footprint(body.record_bytes, body.blocks);
       lane_.epoch_finished |= body.kind == EntryKind::marker && geometry_.fixed_senders != 0;
       if (body.kind != EntryKind::record) continue;
       lane_.waiting_bytes += body.record_bytes;
@@ -109,8 +98,7 @@ class LaneSurvey {
   }
 
   void read_blocks() {
-    std::vector<BlockSlot> table(blocks_per_lane);
-    file_.read(offset_ + block_table_offset, std::as_writable_bytes(std::span(table)));
+    const std::vector<BlockSlot> table = file_.block_table(lane_.index);
     std::vector<const BlockSlot*> blocks;
     std::uint64_t latest = 0;
     for (const BlockSlot& block : table) {
@@ -132,10 +120,7 @@ class LaneSurvey {
     lane_.fill = std::max(lane_.fill, share_of(waiting, entry_limit(geometry_)));
     if (geometry_.depth == 0) {
       const std::size_t with_next = waiting + lane_.latest_block_bytes;
-      for (const Pace& pace : paces(geometry_)) {
-        lane_.fill = std::max(lane_.fill, std::min(share_of(entries_with_blocks_, pace.entries),
-                                                   share_of(with_next, pace.bytes)));
-      }
+      lane_.fill = std::max(lane_.fill, paced_fill(geometry_, entries_with_blocks_, with_next));
     }
     for (std::size_t seat = 0; seat < seats_.size(); ++seat)
       count_kept(blocks, seat, latest_blocks);
@@ -154,8 +139,7 @@ class LaneSurvey {
     }
     lane_.kept_bytes = std::max(lane_.kept_bytes, bytes);
     lane_.lends_no_more |=
-        kept != 0 && (bytes + lane_.latest_block_bytes > entry_limit(geometry_) / seats_.size() ||
-                      kept + latest_blocks > blocks_per_lane / 2 / seats_.size());
+        kept != 0 && !may_keep(geometry_, bytes + lane_.latest_block_bytes, kept + latest_blocks);
   }
 
   void find_state(const SlotBody& last) {
@@ -163,7 +147,8 @@ class LaneSurvey {
     lane_.slicing = last.kind == EntryKind::record && last.part != only_part;
     if (last.kind == EntryKind::left && last.record_bytes != 0) {
       state = State::aborted;
-      lane_.reason = reason_in(last);
+      const char* const fault = entry_fault(last, geometry_.ring_bytes);
+      lane_.reason = fault != nullptr ? fault : abort_reason(file_.record(lane_.index, last).bytes);
     } else if (last.kind == EntryKind::left) {
       const std::optional<SlotBody> before = entry_before(lane_.head - 1);
       state = before && before->kind == EntryKind::marker ? State::finished : State::left;
@@ -172,15 +157,6 @@ class LaneSurvey {
       state = State::finished;
     } else if (!lane_.sender.present) {
       state = State::dead;
-    }
-  }
-
-  std::string reason_in(const SlotBody& farewell) const {
-    try {
-      const std::vector<std::byte> bytes = read_footprint(file_, lane_.index, farewell);
-      return std::string(decode(Bytes(bytes).first(farewell.record_bytes)).reason);
-    } catch (const FormatError& error) {
-      return error.what();
     }
   }
 
@@ -208,7 +184,6 @@ class LaneSurvey {
   const SegmentFile& file_;
   const Geometry& geometry_;
   std::span<const SeatReading> seats_;
-  std::size_t offset_;
   LaneControl control_;
   LaneReading lane_;
   std::uint64_t cursor_ = 0;

@@ -167,13 +167,13 @@ Survey Observer::survey(const Pause& pause) {
   for (int steps = 0; live && steps < steps_in_interval && pause(step); ++steps) read_all();
 
   Survey survey{.reports = {}, .errors = std::move(found.errors)};
-  std::map<Identity, Memory> earlier = std::exchange(memories_, {});
+  std::map<FileIdentity, Memory> earlier = std::exchange(memories_, {});
   for (std::size_t nth = 0; nth < channels.size(); ++nth) {
     const bool ended = std::ranges::all_of(readings[nth].back().seats, [](const SeatReading& seat) {
       return seat.receiver.state == State::closed;
     });
     if (ended && !arguments_.channel && !channels[nth].is_still_there()) continue;
-    const Identity& identity = channels[nth].identity;
+    const FileIdentity& identity = channels[nth].identity;
     Report& report = survey.reports.emplace_back(report_channel(channels[nth], readings[nth]));
     recall(report, readings[nth], memories_[identity] = std::move(earlier[identity]));
   }

@@ -36,7 +36,7 @@ class Observer {
   static void recall(Report& report, std::span<const Reading> readings, Memory& memory);
 
   const InspectArguments& arguments_;
-  std::map<Identity, Memory> memories_;
+  std::map<FileIdentity, Memory> memories_;
 };
 
 }  // namespace ringfeed::tools

@@ -81,8 +81,8 @@ bool Opening::holds(std::size_t byte) const {
   return false;
 }
 
-std::map<Identity, std::vector<Opening>> find_openings() {
-  std::map<Identity, std::vector<Opening>> openings;
+std::map<FileIdentity, std::vector<Opening>> find_openings() {
+  std::map<FileIdentity, std::vector<Opening>> openings;
   for (const std::string& process : names_in("/proc")) {
     const pid_t pid = std::atoi(process.c_str());
     if (pid <= 0) continue;

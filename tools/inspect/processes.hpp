@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "segment_file.hpp"
+#include "words.hpp"
 
 namespace ringfeed::tools {
 
@@ -31,6 +32,6 @@ struct Opening {
 };
 
 /// Of all the processes that this user may look into.
-std::map<Identity, std::vector<Opening>> find_openings();
+std::map<FileIdentity, std::vector<Opening>> find_openings();
 
 }  // namespace ringfeed::tools

@@ -23,15 +23,16 @@ std::optional<pid_t> find_holder(const Channel& channel, pid_t own_pid, std::siz
 SeatReading read_seat(const Channel& channel, const Header& header, std::uint32_t index,
                       bool present) {
   const Seat& seat = header.seats[index];
-  const std::string_view device(seat.device_name.data(), seat.device_name.size());
+  const Deliveries& totals = seat.deliveries;
+  const std::string_view device(totals.device_name.data(), totals.device_name.size());
   SeatReading reading{.receiver = read_party(channel, seat.party, open_seat_byte(index), present),
-                      .datasets = seat.datasets,
-                      .bytes = seat.payload_bytes,
-                      .copied_bytes = seat.copied_bytes,
-                      .device_bytes = seat.device_bytes,
+                      .datasets = totals.datasets,
+                      .bytes = totals.payload_bytes,
+                      .copied_bytes = totals.copied_bytes,
+                      .device_bytes = totals.device_bytes,
                       .device = std::string(device.substr(0, device.find('\0'))),
                       .drain_cpu = std::nullopt};
-  if (seat.drain_cpu != 0) reading.drain_cpu = seat.drain_cpu - 1;
+  if (totals.drain_cpu != 0) reading.drain_cpu = totals.drain_cpu - 1;
   const SeatFlags flags = header.flags();
   if (!present && (flags.taken >> index & 1U) != 0) {
     reading.receiver.state = (flags.closed >> index & 1U) != 0 ? State::closed : State::dead;
@@ -81,7 +82,7 @@ Reading read_channel(const Channel& channel) {
     was_present[seat] = file.is_locked(open_seat_byte(seat));
   }
   Header header;
-  file.read_part(0, header);
+  file.read_header(header);
 
   Reading reading;
   reading.time = now();
@@ -96,27 +97,6 @@ Reading read_channel(const Channel& channel) {
     reading.lanes.push_back(read_lane(channel, lane, reading.seats));
   }
   return reading;
-}
-
-std::optional<SlotBody> read_entry(const SegmentFile& file, std::uint32_t lane,
-                                   std::uint64_t entry) {
-  const Geometry& geometry = file.geometry();
-  Slot slot;
-  file.read_part(lane_offset(geometry, lane) + slots_offset + entry % geometry.slots * sizeof slot,
-                 slot);
-  return slot.commits(entry) ? std::optional(slot.read()) : std::nullopt;
-}
-
-std::vector<std::byte> read_footprint(const SegmentFile& file, std::uint32_t lane,
-                                      const SlotBody& body) {
-  const Geometry& geometry = file.geometry();
-  const std::size_t offset = body.position % geometry.ring_bytes;
-  std::vector<std::byte> bytes(footprint(body.record_bytes, body.blocks));
-  if (offset + bytes.size() > geometry.ring_bytes) {
-    fail(Errc::malformed_message, "an entry lies outside the ring");
-  }
-  file.read(lane_offset(geometry, lane) + ring_offset(geometry) + offset, bytes);
-  return bytes;
 }
 
 }  // namespace ringfeed::tools

@@ -73,11 +73,4 @@ PartyReading read_party(const Channel& channel, const Party& party, std::size_t 
 /// The time since a CLOCK_MONOTONIC stamp, or nothing for zero.
 std::optional<double> age_of(std::uint64_t stamp);
 
-/// Nothing if a later entry has taken its slot.
-std::optional<SlotBody> read_entry(const SegmentFile& file, std::uint32_t lane,
-                                   std::uint64_t entry);
-/// An entry's bytes in the ring.
-std::vector<std::byte> read_footprint(const SegmentFile& file, std::uint32_t lane,
-                                      const SlotBody& body);
-
 }  // namespace ringfeed::tools

@@ -33,8 +33,9 @@ class Tensor : public MutableTensorView {
 
 namespace detail {
 
-template <class Destination>
 class Unpacker;
+template <class T>
+class DestinationOf;
 
 [[noreturn]] void refuse_index(std::size_t index, std::size_t tensors);
 
@@ -45,9 +46,31 @@ inline std::size_t checked_index(std::size_t index, std::size_t tensors) {
 }
 std::size_t index_of_key(const std::optional<Structure>& structure, std::string_view key);
 
-/// A received dataset: its tensors, and what the sender said about them.
+/// All of a received dataset but its tensors.
+class DatasetBase {
+ public:
+  std::string_view name() const noexcept { return name_; }
+  /// Absent for a plain list of tensors.
+  const std::optional<Structure>& structure() const noexcept { return structure_; }
+
+  std::uint32_t lane() const noexcept { return lane_; }
+  /// The number of datasets that went before this one in its lane.
+  std::uint64_t sequence() const noexcept { return sequence_; }
+
+ protected:
+  friend class Unpacker;
+  friend class Refiller;
+
+  std::string_view name_;
+  std::optional<Structure> structure_;
+  StorageRef text_;  // Holds the name and the structure.
+  std::uint32_t lane_ = 0;
+  std::uint64_t sequence_ = 0;
+  std::uint64_t stencil_ = 0;  // The edition of the one that it fits, if that is known.
+};
+
 template <class T>
-class BasicDataset {
+class BasicDataset : public DatasetBase {
  public:
   std::size_t size() const noexcept { return tensors_.size(); }
   bool empty() const noexcept { return tensors_.empty(); }
@@ -60,14 +83,6 @@ class BasicDataset {
     return tensors_[index_of_key(structure_, key)];
   }
 
-  std::string_view name() const noexcept { return name_; }
-  /// Absent for a plain list of tensors.
-  const std::optional<Structure>& structure() const noexcept { return structure_; }
-
-  std::uint32_t lane() const noexcept { return lane_; }
-  /// The number of datasets that went before this one in its lane.
-  std::uint64_t sequence() const noexcept { return sequence_; }
-
   /// Lets go of the tensors.
   void clear() noexcept {
     tensors_.clear();
@@ -78,17 +93,10 @@ class BasicDataset {
   }
 
  private:
-  template <class Destination>
-  friend class Unpacker;
+  friend class DestinationOf<T>;
   friend class Refiller;
 
   std::vector<T> tensors_;
-  std::string_view name_;
-  std::optional<Structure> structure_;
-  StorageRef text_;  // Holds the name and the structure.
-  std::uint32_t lane_ = 0;
-  std::uint64_t sequence_ = 0;
-  std::uint64_t stencil_ = 0;  // The edition of the one that it fits, if that is known.
 };
 
 }  // namespace detail

@@ -40,7 +40,7 @@ struct ReceiverStatus {
 
 namespace detail {
 
-class Outbox;
+class DatasetWriter;
 
 /// The ways to spell a dataset in a call. It lasts only as long as that call.
 template <class T, class Described>
@@ -83,10 +83,11 @@ class Reservation {
 
  private:
   friend class Sender;
-  explicit Reservation(std::shared_ptr<detail::Outbox> outbox) : outbox_(std::move(outbox)) {}
-  detail::Outbox& open_outbox() const;
+  explicit Reservation(std::shared_ptr<detail::DatasetWriter> writer)
+      : writer_(std::move(writer)) {}
+  detail::DatasetWriter& open_writer() const;
 
-  std::shared_ptr<detail::Outbox> outbox_;
+  std::shared_ptr<detail::DatasetWriter> writer_;
 };
 
 /// One lane of a channel. Use it on one thread at a time; only stop() may be called from any.
@@ -133,9 +134,9 @@ class Sender {
   std::vector<ReceiverStatus> receivers() const;
 
  private:
-  friend class Outfeed;
+  friend class detail::DatasetWriter;
 
-  std::shared_ptr<detail::Outbox> outbox_;  // Shared with an open Reservation.
+  std::shared_ptr<detail::DatasetWriter> writer_;  // Shared with an open Reservation.
 };
 
 }  // namespace ringfeed

@@ -14,7 +14,7 @@ from .options import Options
 from .position import Position
 from .process import WorkerProcess
 from .protocol import Reply, Task, WorkerLost, describe_work
-from .relay import Relay
+from .pin_thread import PinThread
 from .stats import Counters, Stats
 
 _POLL_SECONDS = 0.1
@@ -49,7 +49,7 @@ class Pool:
         )
         # Unpickling can be interrupted, so it is left to the scheduler, which can try again.
         self._receiver._restorer.opens_pickles = False
-        self._inlet: Receiver | Relay | None = None if options.finish else self._receiver
+        self._inlet: Receiver | PinThread | None = None if options.finish else self._receiver
         self._job = job
         self._options = options
         self._owner = os.getpid()
@@ -81,7 +81,7 @@ class Pool:
     def await_start(self) -> None:
         self._second_starts.clear()
         if self._inlet is None and self._options.finish is not None:  # Not before the forks.
-            self._inlet = Relay(self._receiver, self._options.finish, self._inbox)
+            self._inlet = PinThread(self._receiver, self._options.finish, self._inbox)
         give_up = time.monotonic() + _START_SECONDS
         for each in self.processes.values():
             while not (each.greeted or each.is_dead()) and time.monotonic() < give_up:
@@ -164,7 +164,7 @@ class Pool:
                 return False
             number, message = inbox[0]
             if type(message) is not tuple and not isinstance(message, Reply):
-                self._raise_from_relay(message)
+                self._raise_from_pin_thread(message)
         except (SenderDied, SenderAborted) as error:
             # Before the hello, it is news of the worker that this one has replaced.
             self.processes[error.lane].left_lane = self.processes[error.lane].greeted
@@ -182,7 +182,7 @@ class Pool:
         inbox.popleft()
         return True
 
-    def _raise_from_relay(self, error: BaseException) -> None:
+    def _raise_from_pin_thread(self, error: BaseException) -> None:
         if isinstance(error, SenderDied | SenderAborted):
             self._inbox.popleft()
             raise error

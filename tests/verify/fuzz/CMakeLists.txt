@@ -8,7 +8,7 @@ foreach(fuzzer decoder structure segment)
   target_link_options(fuzz_${fuzzer} PRIVATE -fsanitize=fuzzer)
 endforeach()
 
-ringfeed_use_internals(fuzz_segment base ring)
+ringfeed_look_inside(fuzz_segment base ring)
 target_link_libraries(fuzz_segment PRIVATE ringfeed_channel)
 foreach(layer codec ring channel)
   target_compile_options(ringfeed_${layer} PRIVATE -fsanitize-coverage=trace-loads)

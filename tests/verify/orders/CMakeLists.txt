@@ -9,11 +9,10 @@ target_compile_options(orders_model PRIVATE -O1 -fno-inline-functions -w -U_FORT
 # The ring's own sources, instrumented. No sanitizer is linked: hooks.cpp takes its calls.
 get_target_property(ring_sources ringfeed_ring SOURCES)
 list(TRANSFORM ring_sources PREPEND ${PROJECT_SOURCE_DIR}/ring/)
-add_library(orders_subject OBJECT cases.cpp ${ring_sources})
+add_library(orders_subject OBJECT cases.cpp ${ring_sources} ${PROJECT_SOURCE_DIR}/base/src/bell.cpp)
 ringfeed_set_options(orders_subject)
-ringfeed_use_internals(orders_subject base ring)
+ringfeed_look_inside(orders_subject base ring)
 target_include_directories(orders_subject PRIVATE ${PROJECT_SOURCE_DIR}/ring/include)
-target_include_directories(orders_subject SYSTEM PRIVATE ${RINGFEED_BOOST_INCLUDE})
 target_compile_options(orders_subject PRIVATE -O1 -fsanitize=thread -U__SANITIZE_THREAD__ -Wno-tsan)
 target_link_libraries(orders_subject PUBLIC ringfeed_base)
 

@@ -6,10 +6,9 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "fast_path.hpp"
 #include "hooks.hpp"
-#include "lane_writer.hpp"
 #include "model.hpp"
-#include "seat_reader.hpp"
 
 namespace {
 
@@ -89,7 +88,7 @@ struct Records : Case {
   }
 };
 
-/// The same through the quick paths, and with bells that are clear.
+/// The same through the fast paths, and with bells that are clear.
 struct Flood : Case {
   Flood() {
     for (int count = 0; count < 1100; ++count) {
@@ -103,14 +102,13 @@ struct Flood : Case {
     for (int number = 1; number <= 4; ++number) {
       if (index == 0) {
         const std::array<std::byte, 64> record{static_cast<std::byte>(number)};
-        model::require(writer_.write_quickly(record.size(),
-                                             [&](std::byte* place) { copy_tiny(place, record); }));
-        writer_.ring_seats();
+        model::require(FastPath::write(writer_, record.size(),
+                                       [&](std::byte* place) { copy_tiny(place, record); }));
       } else if (index == 1) {
-        const FullEntry* const quick = reader_.peek_quickly();
+        const FullEntry* const quick = FastPath::peek(reader_);
         const FullEntry& entry = quick != nullptr ? *quick : peek();
         model::require(entry.bytes[0] == static_cast<std::byte>(number));
-        if (!reader_.pop_quickly()) reader_.pop();
+        if (!FastPath::pop(reader_)) reader_.pop();
       }
     }
   }

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+
+#include "bytes.hpp"
+#include "descriptor.hpp"
+
+namespace boost::interprocess {
+class mapped_region;
+}
+
+namespace ringfeed::detail {
+
+enum class Access { read_only, read_write, copy_on_write };
+
+// For madvise(). Linux 5.14 has these; older headers lack the names.
+inline constexpr int populate_read = 22;
+inline constexpr int populate_write = 23;
+
+/// A range of a file in this process's memory.
+class Mapping {
+ public:
+  Mapping(const Descriptor& file, std::size_t offset, std::size_t size, Access access);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  std::byte* data() const noexcept { return bytes_.data(); }
+  MutableBytes bytes() const noexcept { return bytes_; }
+  Access access() const noexcept { return access_; }
+  std::size_t offset() const noexcept { return offset_; }
+
+  /// Gives this process pages of its own, with the same bytes at the same address. Other threads
+  /// may read and write meanwhile. The caller has lock_process_tables().
+  void make_private(const Descriptor& file) noexcept;
+  /// Whether it no longer shows the file. Whoever lets the block go after that releases it.
+  bool is_private() const noexcept { return private_.load(std::memory_order_relaxed); }
+
+  /// Set once the block's pages have been freed, for whoever has registered them with a driver.
+  void retire() noexcept { retired_.store(true, std::memory_order_relaxed); }
+  bool retired() const noexcept { return retired_.load(std::memory_order_relaxed); }
+
+ private:
+  std::unique_ptr<boost::interprocess::mapped_region> region_;
+  MutableBytes bytes_;
+  std::size_t offset_;
+  Access access_;
+  std::atomic<bool> private_{false};
+  std::atomic<bool> retired_{false};
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,15 @@
+// What the system and the environment allow.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace ringfeed::detail {
+
+std::size_t page_size();
+/// Growing a file past this raises SIGXFSZ.
+std::size_t file_size_limit();
+/// Where named channels are: RINGFEED_DIR, or /dev/shm.
+std::string channel_directory();
+
+}  // namespace ringfeed::detail

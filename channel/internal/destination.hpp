@@ -1,0 +1,89 @@
+#pragma once
+
+#include <ringfeed/dataset.hpp>
+
+#include "buffer_pool.hpp"
+#include "item_reader.hpp"
+#include "mapping.hpp"
+
+namespace ringfeed::detail {
+
+class DatasetReader;
+
+/// The memory of a block that a Destination was given.
+const std::shared_ptr<Mapping>& mapping_of(const StorageRef& block);
+
+/// One buffer for all the small tensors of a dataset, and the host memory to write them in.
+struct Packing {
+  StorageRef buffer;
+  StorageRef staging;  // Empty if `buffer` is on the host.
+
+  std::byte* bytes() const { return staging ? staging.bytes() : buffer.bytes(); }
+};
+
+/// Where a DatasetReader puts a dataset's tensors. A `block` stays as it is while it is held.
+class Destination {
+ public:
+  /// The buffer for a large tensor that came whole. Unless `keepable`, its block must go back soon.
+  virtual StorageRef place(const Item& item, const StorageRef& block, bool keepable) = 0;
+
+  /// For one that comes in slices.
+  virtual StorageRef allocate(std::size_t size) = 0;
+  virtual void write(const StorageRef& to, std::size_t offset, Bytes bytes,
+                     const StorageRef& block) = 0;
+
+  /// For the small ones, of which there may be none. The whole dataset has `dataset_bytes`.
+  virtual Packing pack(std::size_t size, std::size_t dataset_bytes) = 0;
+  virtual void deliver_staged(const Packing& /*packing*/, std::size_t /*size*/) {}
+
+  /// Adds a tensor to the dataset. Strings are on the host, and an empty tensor has no buffer.
+  virtual void add(const Item& item, StorageRef buffer, std::size_t offset) = 0;
+  virtual void clear() noexcept = 0;
+
+ protected:
+  explicit Destination(std::size_t packing_alignment) : alignment_(packing_alignment) {}
+  ~Destination() = default;
+
+  DatasetBase* dataset_ = nullptr;
+  std::string_view name_;  // Of the dataset that the calls are for, even while it is incomplete.
+
+ private:
+  friend class Unpacker;
+  std::size_t alignment_;
+};
+
+template <class T>
+class DestinationOf : public Destination {
+ public:
+  /// `dataset` is empty.
+  Destination& into(BasicDataset<T>& dataset) {
+    dataset_ = &dataset;
+    return *this;
+  }
+  void clear() noexcept final { static_cast<BasicDataset<T>*>(dataset_)->clear(); }
+
+ protected:
+  using Destination::Destination;
+  ~DestinationOf() = default;
+  std::vector<T>& tensors() { return static_cast<BasicDataset<T>*>(dataset_)->tensors_; }
+};
+
+/// Leaves large tensors in their blocks, and puts the rest on the heap.
+class HostDestination final : public DestinationOf<Tensor> {
+ public:
+  explicit HostDestination(DatasetReader& reader)
+      : DestinationOf(payload_alignment), reader_(reader) {}
+
+  StorageRef place(const Item& item, const StorageRef& block, bool keepable) override;
+  StorageRef allocate(std::size_t size) override { return pool_.take(size); }
+  void write(const StorageRef& to, std::size_t offset, Bytes bytes,
+             const StorageRef& block) override;
+  Packing pack(std::size_t size, std::size_t dataset_bytes) override;
+  void add(const Item& item, StorageRef buffer, std::size_t offset) override;
+
+ private:
+  DatasetReader& reader_;
+  BufferPool pool_{heap_allocator(), BufferPool::Idle::freed};
+};
+
+}  // namespace ringfeed::detail
