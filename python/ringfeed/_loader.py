@@ -14,7 +14,7 @@ from ._loading import stats
 from ._loading.epochs import Crew, Epochs, Running
 from ._loading.numpy_job import NumpyJob
 from ._loading.options import Options, SnapshotInterval
-from ._loading.randomness import Randomness
+from ._loading.randomness import GlobalRandomness, Randomness
 from ._loading.sampling import Order, Sampling, in_batches
 from ._loading.source import attribute
 from ._loading.state import State
@@ -110,7 +110,8 @@ class Loader:
             capacity=capacity,
         )
         self._shuffle = shuffle
-        self._epochs = Epochs(Randomness(), next_epoch=0)
+        # With no workers, augmentations draw from the trainer's own generators.
+        self._epochs = Epochs(Randomness() if num_workers else GlobalRandomness(), next_epoch=0)
         self._kept: _Batches | None = None
 
     def __len__(self) -> int:

@@ -1,7 +1,8 @@
 """The interrupt sweep: Ctrl-C, and a handler that saves, at each bytecode of iter() and next().
 
 A signal can land only at some bytecodes, and which depends on Python's version, so all are tried.
-`make test` takes a seeded sample, and `make verify` takes them all.
+`make test` takes a seeded sample. `make verify` takes them all where there are no workers, and ten
+times the sample where each try has to start some.
 """
 
 import collections
@@ -152,7 +153,9 @@ class Sweep:
     def sample(self, things, most):
         things = sorted(things)
         self.chance.shuffle(things)
-        return things if IS_FULL else things[: most if self.has_workers else 6 * most]
+        if self.has_workers:
+            return things[: 10 * most if IS_FULL else most]
+        return things if IS_FULL else things[: 6 * most]
 
     def check_checkpoints(self, most):
         assert len(self.checkpoints) > 1

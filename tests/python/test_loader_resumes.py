@@ -346,3 +346,66 @@ class TestTorchdata:
         assert_same(got, expected)
         assert stats["batches"] == len(expected) and stats["ring_bytes"] > 0
         assert stats["worker_copied_bytes"] < 1000 + stats["ring_bytes"] / 2
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataset_of_another_length_is_refused_though_the_indices_are_the_same(workers):
+    first, second = (DataLoader(range(n, 100), 4, num_workers=workers) for n in (0, 50))
+    with pytest.raises(ValueError, match="had 100 samples to draw from, and now has 50"):
+        break_and_resume(first, second, 2)
+
+
+@pytest.mark.parametrize("kind", [DataLoader, ringfeed.Loader])
+def test_smaller_batches_take_up_the_tail_that_was_to_be_dropped(kind):
+    first, second = (kind(range(100), size, drop_last=True, num_workers=2) for size in (32, 4))
+    assert break_and_resume(first, second, 3) == list(range(100))
+
+
+class Private:
+    def __init__(self, make, permute):
+        self.chance, self.permute = make(1), permute
+
+    def __iter__(self):
+        return map(int, self.permute(self.chance))
+
+
+@pytest.mark.parametrize(
+    ("make", "permute"),
+    [
+        (random.Random, lambda chance: chance.sample(range(8), 8)),
+        (np.random.default_rng, lambda chance: chance.permutation(8)),
+        (np.random.RandomState, lambda chance: chance.permutation(8)),
+        (lambda seed: torch.Generator().manual_seed(seed), lambda g: torch.randperm(8, generator=g)),
+    ],
+)
+def test_between_epochs_a_samplers_own_generator_goes_on(make, permute):
+    first, second = (DataLoader(range(8), 2, sampler=Private(make, permute)) for _ in "12")
+    assert flat(first) != flat(first)
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert flat(second) == flat(first)
+
+
+def test_the_numpy_loader_with_no_workers_resumes_its_augmentations():
+    samples = Samples(8, lambda _: np.random.randint(1000))
+    first, second = (ringfeed.Loader(samples, 2, num_workers=0) for _ in "12")
+    batches = iter(first)
+    next(batches)
+    state, rest = first.state_dict(), flat(batches)
+    second.load_state_dict(state)
+    assert flat(second) == rest
+
+
+def test_a_constant_field_does_not_hide_that_a_stream_gives_other_samples():
+    class Unseeded(IterableDataset):
+        def __iter__(self):
+            return ((each, 1) for each in random.SystemRandom().sample(range(10**6), 24))
+
+    first, second = (DataLoader(Unseeded(), 4, snapshot_every_n_steps=1) for _ in "12")
+    with pytest.raises(ValueError, match="gave other samples"):
+        break_and_resume(first, second, 3)
+
+
+def test_a_bare_storage_arrives():
+    loader = DataLoader([0], num_workers=1, collate_fn=lambda _: torch.ones(4).untyped_storage())
+    (storage,) = loader
+    assert torch.empty(0).set_(storage).tolist() == [1] * 4

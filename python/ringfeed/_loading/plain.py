@@ -11,6 +11,8 @@ def encode(value: Any) -> Any:
         return list(value) if _are_integers(value) else [encode(each) for each in value]
     if type(value) is tuple:
         return {"$tuple": encode(list(value))}
+    if type(value) is dict:
+        return {"$dict": [encode(list(pair)) for pair in value.items()]}
     if type(value) is bytes:
         return {"$bytes": base64.b64encode(value).decode()}
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU":
@@ -24,6 +26,8 @@ def decode(value: Any) -> Any:
             return list(value) if _are_integers(value) else [decode(each) for each in value]
         case {"$tuple": items}:
             return tuple(decode(items))
+        case {"$dict": pairs}:
+            return dict(map(decode, pairs))
         case {"$bytes": text}:
             return base64.b64decode(text)
         case {"$numpy": [dtype, items]}:

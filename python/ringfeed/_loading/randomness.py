@@ -2,7 +2,8 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,30 @@ from .. import _native
 
 _PYTHONS: Any = random._inst
 _NUMPYS: Any = np.random.mtrand._rand
+
+Accessors = tuple[Callable[[], Any], Callable[[Any], None]]
+"""What gets a generator's state, and what sets it."""
+
+
+def generators_of(owner: object) -> Iterator[Accessors]:
+    """Those of `random`, NumPy and torch among its attributes, but for the global ones."""
+    for each in getattr(owner, "__dict__", {}).values():
+        if isinstance(each, np.random.Generator):
+            bits = each.bit_generator
+            yield partial(getattr, bits, "state"), partial(setattr, bits, "state")
+        elif isinstance(each, np.random.RandomState) and each is not _NUMPYS:
+            yield partial(each.get_state, legacy=False), each.set_state
+        elif type(each) is random.Random and each is not _PYTHONS:
+            yield each.getstate, each.setstate
+        elif type(each).__name__ == "Generator" and hasattr(each, "manual_seed"):
+            yield _torch_accessors(each)
+
+
+def _torch_accessors(generator: Any) -> Accessors:
+    def put(state: bytes) -> None:
+        generator.set_state(generator.get_state().new_tensor(list(state)))
+
+    return lambda: generator.get_state().numpy().tobytes(), put
 
 
 class Randomness:
@@ -51,6 +76,8 @@ class GlobalRandomness(Randomness):
         return random.getstate(), (name, np.asarray(keys).tobytes(), *rest)
 
     def set(self, state: Any) -> None:
+        if state is None:  # From a loader that saved none.
+            return
         (version, words, gauss), (name, keys, place, has_gauss, spare) = state
         random.setstate((version, tuple(words), gauss))
         np.random.set_state((name, np.frombuffer(keys, np.uint32), place, has_gauss, spare))

@@ -1,5 +1,6 @@
 """One pass over a sampler, which can be taken up again from any batch, and checks that it was."""
 
+import contextlib
 import functools
 import itertools
 import pickle
@@ -10,7 +11,7 @@ from typing import Any, Final, NamedTuple
 from .._errors import BadValue
 from . import fingerprints, plain
 from .options import SnapshotInterval
-from .randomness import Randomness
+from .randomness import Accessors, Randomness, generators_of
 from .source import attribute, is_stateful, rest_of
 from .spacing import Spacing
 
@@ -113,10 +114,13 @@ class Sampling:
         if is_there and self._can_snapshot(mark):
             mark = self._with_snapshot(mark)
         generators = self._order.randomness.get_own() if is_there else None
-        return functools.partial(self._describe, mark, generators)
+        private = [get() for get, _ in self._private_generators()]
+        return functools.partial(self._describe, mark, generators, private)
 
-    def _describe(self, mark: Mark, generators: list[bytes] | None) -> dict[str, Any]:
+    def _describe(self, mark: Mark, generators: Any, private: list[Any]) -> dict[str, Any]:
         return {
+            "samples": self._facts().get("samples"),
+            "private_generators": plain.encode(private),
             "at_iter": plain.encode(self._at_iter),
             "at_first": plain.encode(self._at_first),
             "generators": plain.encode(generators),
@@ -142,7 +146,15 @@ class Sampling:
         self._at_iter, self._at_first = plain.decode([state["at_iter"], state["at_first"]])
         snapshot = state["snapshot"] and pickle.dumps(state["snapshot"])
         mark = Mark(state["drawn"], state["fingerprint"] or 0, state["exhausted"], (), snapshot)
-        is_over = is_over or (mark.exhausted and not backlog)
+        is_same_size = state["batch_size"] in (self._order.batch_size, "same")
+        # Smaller batches may have room for a tail that was dropped.
+        may_have_tail = self._order.drop_last and not is_same_size
+        is_over = is_over or (mark.exhausted and not backlog and not may_have_tail)
+        if is_over:
+            self._carry_generators_on(plain.decode(state.get("private_generators", [])))
+        elif state.get("samples") not in (None, length := self._facts().get("samples")):
+            change = f"had {state['samples']} samples to draw from, and now has {length}"
+            raise BadValue(_NOT_REPEATED.format(change))
         if self._order.is_endless or (is_over and snapshot is None):
             self._drawn = _ENDED if mark.exhausted else mark.drawn
         elif state["fingerprint"] is None and snapshot is None:
@@ -153,13 +165,22 @@ class Sampling:
             self._order.randomness.set_own(plain.decode(state["generators"]))
         if is_over or self._order.is_endless:
             return mark
-        if (
-            state["batch_size"] in (self._order.batch_size, "same")
-            or self._order.batch_size == "any"
-        ):
+        if is_same_size or self._order.batch_size == "any":
             return mark._replace(backlog=(*backlog, *mark.backlog))
         samples = [each for batch in backlog for each in _samples_in(batch, state["batch_size"])]
         return self._cut_anew(mark, samples)
+
+    def _private_generators(self) -> list[Accessors]:
+        if self._stateful is not None:
+            return []
+        return [each for one in samplers_in(self._order.batches) for each in generators_of(one)]
+
+    def _carry_generators_on(self, states: list[Any]) -> None:
+        """Between epochs there are no indices to check by, and the first shuffle would come again."""
+        generators = self._private_generators()
+        if len(generators) == len(states):
+            for (_, put), state in zip(generators, states, strict=True):
+                put(state)
 
     def _draw(self, mark: Mark) -> tuple[list[Any], Mark]:
         self._drawn = None
@@ -303,8 +324,9 @@ class Sampling:
 
     def _facts(self) -> dict[str, int]:
         """What a sampler's own state usually leaves out, though its order depends on it."""
-        dataset = self._order.dataset
-        facts = {"samples": len(dataset)} if isinstance(dataset, Sized) else {}
+        facts = {}
+        with contextlib.suppress(Exception):  # A dataset need not have a length.
+            facts["samples"] = len(self._order.dataset)
         for each, name in itertools.product(samplers_in(self._order.batches), ("rank", "epoch")):
             if type(value := attribute(each, name)) is int:
                 facts[name] = value

@@ -121,6 +121,7 @@ class Source:
             raise BadValue(f"the dataset's state could not be saved: {position.fault}")
         if position.snapshot is not None:
             self._load(position.snapshot)
+        first: list[int] = []
         for kind, argument, times, _ in position.replay():
             if kind == BEGIN:
                 self._open(argument)
@@ -130,7 +131,9 @@ class Source:
                 with contextlib.suppress(Exception):  # What failed then was reported then.
                     batch = self.fetch(argument)
                 if position.check is not None and position.check[0] == self._fetched:
-                    _compare(position.check[1], fingerprints.of_batch(batch))
+                    _compare(position.check[1], fingerprints.of_batch(batch), first)
+                elif position.check is not None and not first:
+                    first = fingerprints.of_batch(batch)
         if self.exhausted and not position.exhausted and not self.is_stateful:
             raise BadValue(_NOT_REPEATED.format("ended before the place where the state was saved"))
         self.exhausted = position.exhausted
@@ -201,10 +204,11 @@ _NOT_REPEATED = (
 )
 
 
-def _compare(saved: list[int], again: list[int]) -> None:
+def _compare(saved: list[int], again: list[int], earlier: list[int]) -> None:
     if saved == again:
         return
-    if not any(first == second for first, second in zip(saved, again, strict=False)):
+    # A part that an earlier batch had too, like a mask of ones, shows nothing.
+    if not any(a == b != c for a, b, c in itertools.zip_longest(saved, again, earlier)):
         raise BadValue(_NOT_REPEATED.format("gave other samples"))
     # The same samples may have been augmented by a generator of the dataset's own.
     warnings.warn(_NOT_REPEATED.format("gave a batch that differs in part"), RuntimeWarning, 1)
