@@ -1,6 +1,6 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
 .PHONY: demo demo-torch test test-slow test-frameworks test-oldest sanitize verify soak lint format \
-        bench bench-quick gpu-check gpu-headers configure peers python
+        bench bench-quick gpu-check gpu-headers configure peers python announce-test
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -19,7 +19,12 @@ demo: configure
 demo-torch: python
 	@$(VENV)/bin/python examples/python/train_fashion_mnist.py $(ARGS)
 
-test: peers python
+announce-test:
+	@echo "The first run downloads a compiler, headers and gVisor with apt-get (up to 1 GB installed),"
+	@echo "and torch and the test tools with pip (6 GB in $(VENV)). On two cores it takes about six"
+	@echo "minutes, and later runs three."
+
+test: announce-test python
 	@scripts/install-packages sandbox
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
@@ -27,7 +32,7 @@ test: peers python
 
 test-slow: python
 	cmake --build --preset release
-	RINGFEED_TEST_HUGE=1 ctest --preset release -R '^channel$$'
+	RINGFEED_TEST_HUGE=1 ctest --preset release -R '^channel:'
 	RINGFEED_TEST_SEEDS=300 $(PYTEST) -k 'any_arguments or slow' tests/python tests/tools
 
 GROUP = frameworks
@@ -103,4 +108,4 @@ python:
 	@scripts/python-env $(VENV) dev
 	@cmake --preset release --log-level=WARNING -DRINGFEED_BUILD_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python >/dev/null
-	@cmake --build --preset release --target _native
+	@cmake --build --preset release --target _native native_stub

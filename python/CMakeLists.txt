@@ -16,7 +16,16 @@ target_compile_definitions(_native PRIVATE RINGFEED_VERSION="${PROJECT_VERSION}"
 target_link_libraries(_native PRIVATE ringfeed::ringfeed Python::NumPy)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
+# For type checkers. A sanitized module cannot be loaded to write it.
+function(add_stub folder)
+  nanobind_add_stub(native_stub MODULE _native OUTPUT ${folder}/_native.pyi INCLUDE_PRIVATE
+    PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native
+    PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt)
+endfunction()
+
 if(SKBUILD)
+  add_stub(${CMAKE_CURRENT_BINARY_DIR})
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION ringfeed COMPONENT python)
   install(TARGETS _native LIBRARY DESTINATION ringfeed COMPONENT python)
   install(TARGETS inspect-ring ringfeed_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 elseif(CMAKE_CXX_FLAGS_DEBUG MATCHES "sanitize")
@@ -31,5 +40,6 @@ elseif(CMAKE_CXX_FLAGS_DEBUG MATCHES "sanitize")
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 else()
   # Beside the package's sources, so that PYTHONPATH=python runs the checkout as it is.
+  add_stub(${CMAKE_CURRENT_SOURCE_DIR}/ringfeed)
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/ringfeed)
 endif()

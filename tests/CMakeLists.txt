@@ -27,27 +27,41 @@ function(ringfeed_test_program name)
   target_link_libraries(${name} PRIVATE test_support ${test_USES})
 endfunction()
 
+# With CASES, the command is a doctest program.
 function(ringfeed_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "LABEL" "COMMAND;ENVIRONMENT")
-  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  cmake_parse_arguments(PARSE_ARGV 1 test "SERIAL" "LABEL" "CASES;COMMAND;ENVIRONMENT")
   list(APPEND test_ENVIRONMENT
     "TSAN_OPTIONS=halt_on_error=1 suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp")
-  set_tests_properties(${name} PROPERTIES
-    SKIP_RETURN_CODE 77 LABELS "${test_LABEL}" ENVIRONMENT "${test_ENVIRONMENT}")
+  set(properties SKIP_RETURN_CODE 77 RUN_SERIAL ${test_SERIAL})
+  if(test_LABEL)
+    list(APPEND properties LABELS ${test_LABEL})
+  endif()
+  if(NOT test_CASES)
+    add_test(NAME ${name} COMMAND ${test_COMMAND})
+    set_tests_properties(${name} PROPERTIES ${properties} ENVIRONMENT "${test_ENVIRONMENT}")
+    return()
+  endif()
+  list(POP_FRONT test_CASES program)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_cases.cmake)
+  set(command ${CMAKE_COMMAND} -E env ${test_ENVIRONMENT} $<TARGET_FILE:${program}> ${test_CASES})
+  file(GENERATE OUTPUT ${script} CONTENT
+    "include([[${PROJECT_SOURCE_DIR}/tests/support/add_cases.cmake]])
+     add_cases(${name} [[${command}]] [[${properties}]])")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
 endfunction()
 
 ringfeed_test_program(base_test USES base SOURCES base/base_test.cpp base/copy_test.cpp)
-ringfeed_test(base COMMAND base_test)
+ringfeed_test(base CASES base_test)
 
 ringfeed_test_program(codec_test USES base codec
   SOURCES codec/codec_test.cpp codec/malformed_test.cpp codec/slices_test.cpp
           codec/structure_test.cpp)
-ringfeed_test(codec COMMAND codec_test)
+ringfeed_test(codec CASES codec_test)
 
 ringfeed_test_program(ring_test USES base ring
   SOURCES ring/blocks_test.cpp ring/corruption_test.cpp ring/liveness_test.cpp ring/names_test.cpp
           ring/records_test.cpp ring/seats_test.cpp ring/surroundings_test.cpp ring/waiting_test.cpp)
-ringfeed_test(ring COMMAND ring_test)
+ringfeed_test(ring CASES ring_test)
 
 ringfeed_test_program(channel_test USES base codec ring channel
   SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
@@ -58,7 +72,7 @@ if(CMAKE_CXX_FLAGS_DEBUG MATCHES "sanitize=thread")
   # The rest work across processes, where ThreadSanitizer is blind, and would take it minutes.
   set(threaded_only --source-file=*drafts*,*keeping*,*polling*,*stress*)
 endif()
-ringfeed_test(channel COMMAND channel_test ${threaded_only})
+ringfeed_test(channel CASES channel_test ${threaded_only})
 
 add_subdirectory(device)
 add_subdirectory(dataflow)

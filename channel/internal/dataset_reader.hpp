@@ -37,6 +37,8 @@ class DatasetReader {
                 Pace pace = Pace::prefetching);
   ~DatasetReader();
 
+  /// Throws unless there is such a lane.
+  void check_lane(std::uint32_t lane) const;
   /// Returns `ok` once a record is there to take, or `empty` or `end`. Throws as
   /// Receiver::receive() does. An ending shows only once, and a record until it is taken.
   Status await(Deadline& deadline, LaneChoice lane = {});

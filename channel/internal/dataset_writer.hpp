@@ -48,7 +48,7 @@ class DatasetWriter {
                                 PayloadSource* source);
 
   Status reserve(const SpecContents& dataset, Deadline& deadline);
-  const ReservedTensors& reserved() const { return *reserved_; }
+  const ReservedTensors& reserved() const;
   Status commit(Deadline& deadline);
   void discard() noexcept;
 

@@ -66,11 +66,15 @@ decltype(auto) DatasetReader::reporting_corruption(Look look) {
   }
 }
 
-Status DatasetReader::await(Deadline& deadline, LaneChoice lane) {
-  if (lane && *lane >= epochs_->lanes()) {
-    fail(Errc::invalid_argument, "{} has no lane {}; choose one below {}", seat_->label(), *lane,
+void DatasetReader::check_lane(std::uint32_t lane) const {
+  if (lane >= epochs_->lanes()) {
+    fail(Errc::invalid_argument, "{} has no lane {}; choose one below {}", seat_->label(), lane,
          epochs_->lanes());
   }
+}
+
+Status DatasetReader::await(Deadline& deadline, LaneChoice lane) {
+  assert(!lane || *lane < epochs_->lanes());
   const std::uint32_t only = lane.value_or(any_lane);
   if (takeover_->may_have_lost_some()) {
     reporting_corruption([&] { seat_->find_lanes(); });

@@ -66,6 +66,11 @@ Status DatasetWriter::reserve(const SpecContents& dataset, Deadline& deadline) {
   return Status::ok;
 }
 
+const ReservedTensors& DatasetWriter::reserved() const {
+  lane_->refuse_if_inherited();
+  return *reserved_;
+}
+
 Status DatasetWriter::commit(Deadline& deadline) {
   assert(is_reserving_);
   if (!farewell_.empty())
@@ -136,6 +141,7 @@ std::vector<ReceiverStatus> DatasetWriter::receivers() const {
 }
 
 void DatasetWriter::require_idle() const {
+  lane_->refuse_if_inherited();  // Before any mutex, which the fork may have copied locked.
   if (is_reserving_)
     fail(Errc::invalid_argument, "a reservation is open; commit or discard it first");
 }

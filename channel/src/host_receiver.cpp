@@ -62,6 +62,7 @@ Status HostReceiver::receive(Dataset& dataset, Timeout timeout) {
 }
 
 Status HostReceiver::receive(LaneChoice lane, Dataset& dataset, Timeout timeout) {
+  if (lane) reader_.check_lane(*lane);
   // One that can be refilled holds no block, so it is no burden to a sender while this waits.
   if (!refiller_->can_refill(dataset)) dataset.clear();
   More result = More::none_yet;

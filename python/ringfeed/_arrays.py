@@ -121,7 +121,8 @@ def foreign_array(value: Any, allocate: Allocate | None) -> Array | _native.RawT
         with contextlib.suppress(BufferError, RuntimeError, TypeError):
             return np.from_dlpack(value)
         try:
-            return to_raw(*_native.import_dlpack(value), allocate)
+            array, name = _native.import_dlpack(value)
+            return to_raw(array, name, allocate)
         except TypeError:
             raise BadType(
                 f"a {type(value).__name__} cannot be sent, as it is not in host memory or has a "

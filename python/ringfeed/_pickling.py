@@ -49,7 +49,9 @@ class _Pickler(reduction.ForkingPickler):
                 return _torch_values.reduce_subclass(value, self._protocol)
             if not _torch_values.is_carried(value, any_dtype=self._exact):
                 return value.__reduce_ex__(self._protocol)
-        elif torch is not None and kind is torch.UntypedStorage:  # torch's own pickle fails to load.
+        elif (
+            torch is not None and kind is torch.UntypedStorage
+        ):  # torch's own pickle fails to load.
             whole = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
             return operator.methodcaller("untyped_storage"), (whole,)
         elif torch is not None and isinstance(value, torch.TypedStorage):

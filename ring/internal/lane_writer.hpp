@@ -72,6 +72,7 @@ class LaneWriter {
   /// Leaves the lane with these last words. It never waits.
   void close(Bytes farewell) noexcept;
 
+  void refuse_if_inherited() const { origin_.require("sender"); }
   /// Throws if the receiver is gone or anyone has stopped this sender.
   void check_peers();
   /// Whether each seat has a receiver, or had one that closed or died; and its process.

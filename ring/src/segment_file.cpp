@@ -32,8 +32,8 @@ Geometry read_geometry(const Descriptor& file, const std::string& label) {
   if (got != sizeof preamble) fail_cut_off(label, sizeof preamble);
   if (preamble.version != layout_version) {
     fail(Errc::wrong_version,
-         "{} has layout version {}, and this ringfeed uses {}; run the same release on both sides", label,
-         preamble.version, layout_version);
+         "{} has layout version {}, and this ringfeed uses {}; run the same release on both sides",
+         label, preamble.version, layout_version);
   }
   if (!is_sound(preamble)) {
     fail(Errc::corrupt_segment, "the header of {} is corrupt; restart its receiver", label);

@@ -12,6 +12,9 @@ namespace {
 Window* open_windows = nullptr;
 Window* spare_windows = nullptr;  // So that a steady stream allocates nothing.
 
+// Held from before a fork makes the windows private until it is over, so that none opens meanwhile.
+constinit std::mutex opening;
+
 }  // namespace
 
 StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
@@ -19,8 +22,16 @@ StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mappin
   // A segment has been opened, so this is registered after the handler that locks the tables, and
   // runs before it.
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork([] { make_all_private(nullptr); }, nullptr, nullptr); });
+  pthread_once(&once, [] {
+    constexpr auto before = [] {
+      opening.lock();
+      make_all_private(nullptr);
+    };
+    constexpr auto after = [] { opening.unlock(); };
+    pthread_atfork(before, after, after);
+  });
 
+  const std::lock_guard no_fork(opening);
   auto lock = lock_process_tables();
   Window& window =
       spare_windows != nullptr ? *std::exchange(spare_windows, spare_windows->next_) : *new Window;

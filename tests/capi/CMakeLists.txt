@@ -1,3 +1,3 @@
 ringfeed_test_program(acltdt_test SOURCES channels_test.cpp datasets_test.cpp)
 target_link_libraries(acltdt_test PRIVATE ringfeed_acltdt)
-ringfeed_test(acltdt COMMAND acltdt_test)
+ringfeed_test(acltdt CASES acltdt_test)

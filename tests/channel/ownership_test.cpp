@@ -70,7 +70,7 @@ TEST_CASE("a forked child keeps the batches that it inherits, and stalls no send
 
 TEST_CASE("a fork loses no write that another thread is making to a batch") {
   if (emulated()) {
-    MESSAGE("skipped: the emulator cannot fork among threads");
+    test::skip("the emulator cannot fork among threads");
     return;
   }
   Receiver receiver("", {.senders = 1});
@@ -148,7 +148,7 @@ TEST_CASE("what a burst took goes back, though no one makes a call") {
 
 TEST_CASE("so does the heap that batches were copied to") {
   if (sanitized || emulated()) {
-    MESSAGE("skipped: a sanitizer or an emulator holds memory of its own");
+    test::skip("a sanitizer or an emulator holds memory of its own");
     return;
   }
   Receiver receiver("", {.senders = 1, .capacity = 8 * mib});
@@ -256,4 +256,15 @@ TEST_CASE("what is not sent after finish() leaves it a clean end") {
   }
   CHECK(status_of(receiver) == Status::end);
   for (int look = 0; look < 3; ++look) CHECK(status_of(receiver, 10ms) == Status::empty);
+}
+
+TEST_CASE("a forked child can neither fill its parent's reservation nor send beside it") {
+  Receiver receiver("", {.senders = 1});
+  Sender sender(receiver.handle());
+  const Reservation batch = sender.reserve({TensorSpec{DType::uint8, {1 << 20}}});
+  CHECK(Child([&] {
+          expect(fails(Errc::invalid_argument, "fork", [&] { return batch[0]; }), "no view");
+          expect(fails(Errc::invalid_argument, "fork", [&] { send_pattern(sender, mib, 1); }),
+                 "no send");
+        }).join() == 0);
 }

@@ -62,3 +62,12 @@ TEST_CASE("a wait hook that throws ends a wait, and nothing is lost") {
   send_number(sender, 3);
   CHECK(receive_number(receiver) == 3);
 }
+
+TEST_CASE("asking for a lane that does not exist leaves an ending where it is") {
+  Receiver receiver("", {.senders = 1});
+  Sender(receiver.handle()).finish();
+  receiver.fileno();
+  Dataset dataset;
+  CHECK_FAILS(invalid_argument, "no lane 9", receiver.receive_from(9, dataset, no_wait));
+  CHECK(receiver.receive(dataset, no_wait) == Status::end);
+}

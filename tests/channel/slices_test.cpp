@@ -158,7 +158,7 @@ TEST_CASE("a batch of 38 MB passes a named channel in a 64 MB /dev/shm") {
 
 TEST_CASE("a tensor over 4 GiB arrives whole") {
   if (sanitized || std::getenv("RINGFEED_TEST_HUGE") == nullptr) {
-    MESSAGE("skipped: it takes 5 GiB of memory; set RINGFEED_TEST_HUGE=1 in a release build");
+    test::skip("it takes 5 GiB of memory; set RINGFEED_TEST_HUGE=1 in a release build");
     return;
   }
   constexpr std::size_t size = 4100 * mib;

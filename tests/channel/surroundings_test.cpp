@@ -82,7 +82,7 @@ TEST_CASE("with no descriptor to spare, a stream grows, and a death is still not
 
 TEST_CASE("under ulimit -v a huge capacity costs nothing, and what does not fit is an error") {
   if (sanitized || emulated()) {
-    MESSAGE("skipped: a sanitizer or an emulator cannot run with its address space limited");
+    test::skip("a sanitizer or an emulator cannot run with its address space limited");
     return;
   }
   CHECK(Child([] {
@@ -102,7 +102,7 @@ TEST_CASE("under ulimit -v a huge capacity costs nothing, and what does not fit 
 
 TEST_CASE("a process may fork while its other threads join, send and leave") {
   if (sanitized || emulated()) {
-    MESSAGE("skipped: a sanitizer's or an emulator's own locks do not survive such a fork");
+    test::skip("a sanitizer's or an emulator's own locks do not survive such a fork");
     return;
   }
   Receiver receiver("", {.capacity = mib});
@@ -187,7 +187,7 @@ TEST_CASE("senders in PID namespaces of their own, each process 1, are told apar
     });
   };
   if (in_namespace([] { expect(getpid() == 1, "it is process 1"); }).join() == not_allowed) {
-    MESSAGE("skipped: this system does not let the test make a PID namespace");
+    test::skip("this system does not let the test make a PID namespace");
     return;
   }
   Child lasting = in_namespace([&] {

@@ -3,7 +3,7 @@ set(layers base codec ring channel device dataflow)
 ringfeed_test_program(dataflow_test USES ${layers}
   SOURCES launch_parameters_test.cpp pump_test.cpp stacks_test.cpp)
 target_link_libraries(dataflow_test PRIVATE fake_cuda)
-ringfeed_test(dataflow COMMAND dataflow_test)
+ringfeed_test(dataflow CASES dataflow_test)
 
 # One program has all that builds a kernel.
 if(TARGET opencl_test)

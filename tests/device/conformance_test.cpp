@@ -9,6 +9,7 @@
 #include "device/drains.hpp"
 #include "heap.hpp"
 #include "shared_library.hpp"
+#include "support/sandbox.hpp"
 
 namespace {
 
@@ -256,7 +257,7 @@ TEST_CASE("on CUDA, work that a stream has yet to do still reads its own batch")
   namespace cuda = detail::cuda;
   const auto gpu = device();
   if (!gpu->name().starts_with("cuda")) {
-    MESSAGE("skipped: the device is not CUDA's");
+    test::skip("the device is not CUDA's");
     return;
   }
   const cuda::Api api = cuda::load();

@@ -45,7 +45,7 @@ TEST_CASE("the drain's thread is pinned, and no other") {
 TEST_CASE("the choice of CPU follows the mask, the device and other drains") {
   const std::vector<int> allowed = detail::allowed_cpus();
   if (allowed.size() < 2) {
-    MESSAGE("skipped: it needs two CPUs");
+    test::skip("it needs two CPUs");
     return;
   }
   const auto pin_and_keep = [](std::optional<detail::CpuPin>& pin, const std::vector<int>& nearby) {

@@ -135,7 +135,7 @@ Receiver warm_receiver(const std::string& name) {
 // Yielding would be a system call, so the two sides poll, and need a CPU each.
 bool has_two_cpus() {
   const bool has = detail::allowed_cpus().size() >= 2;
-  if (!has) MESSAGE("skipped: it needs two CPUs");
+  if (!has) test::skip("it needs two CPUs");
   return has;
 }
 

@@ -31,12 +31,32 @@ foreach(page IN LISTS pages)
   endforeach()
 endforeach()
 
+# Every public header opens with an example, which must compile.
+file(GLOB headers CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/*/include/ringfeed/*.hpp ${PROJECT_SOURCE_DIR}/capi/include/acl/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+foreach(header IN LISTS headers)
+  file(READ ${header} text LIMIT 600)
+  if(NOT text MATCHES "^/[/*] [^#]*\n(//| \\*)(\n((//| \\*)     [^\n]+\n)+)")
+    message(SEND_ERROR "${header} must open with what it is for, and an example")
+  endif()
+  string(REGEX REPLACE "\n(//| \\*)" "\n" code "${CMAKE_MATCH_2}")
+  cmake_path(GET header STEM stem)
+  string(APPEND header_examples "void example_of_${stem}() {${code}}\n")
+endforeach()
+configure_file(header_examples.cpp.in header_examples.cpp @ONLY)
+add_library(header_examples OBJECT ${CMAKE_CURRENT_BINARY_DIR}/header_examples.cpp)
+target_include_directories(header_examples PRIVATE ${PROJECT_SOURCE_DIR}/capi/include)
+target_link_libraries(header_examples PRIVATE ringfeed::ringfeed)
+target_compile_options(header_examples PRIVATE -O0 -UNDEBUG)
+set_target_properties(header_examples PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
 # The back end that docs/devices.md shows must pass the suite as that page says.
 add_library(example_back_end MODULE ${CMAKE_CURRENT_BINARY_DIR}/devices_4.cpp)
 target_link_libraries(example_back_end PRIVATE ringfeed::ringfeed)
 target_compile_options(example_back_end PRIVATE -O0)
 set_target_properties(example_back_end PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-ringfeed_test(device_from_outside COMMAND conformance_test
+ringfeed_test(device_from_outside CASES conformance_test
   ENVIRONMENT RINGFEED_TEST_DEVICE=$<TARGET_FILE:example_back_end>)
 
 if(TARGET ringfeed_acltdt AND RINGFEED_INSTALL)

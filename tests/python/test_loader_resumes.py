@@ -375,7 +375,10 @@ class Private:
         (random.Random, lambda chance: chance.sample(range(8), 8)),
         (np.random.default_rng, lambda chance: chance.permutation(8)),
         (np.random.RandomState, lambda chance: chance.permutation(8)),
-        (lambda seed: torch.Generator().manual_seed(seed), lambda g: torch.randperm(8, generator=g)),
+        (
+            lambda seed: torch.Generator().manual_seed(seed),
+            lambda g: torch.randperm(8, generator=g),
+        ),
     ],
 )
 def test_between_epochs_a_samplers_own_generator_goes_on(make, permute):

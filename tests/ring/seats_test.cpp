@@ -22,7 +22,7 @@ TEST_CASE("every seat gets every record, and the slowest sets the pace") {
 
 TEST_CASE("with several seats a block is read-only") {
   if (sanitized) {
-    MESSAGE("skipped: a sanitizer reports the fault that this test wants");
+    test::skip("a sanitizer reports the fault that this test wants");
     return;
   }
   CHECK(Child([] {

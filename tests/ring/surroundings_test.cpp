@@ -113,7 +113,7 @@ TEST_CASE("running out of descriptors is an error that names the remedy") {
 
 TEST_CASE("a record that cannot be mapped stays until it can") {
   if (sanitized || emulated()) {
-    MESSAGE("skipped: a sanitizer or an emulator cannot run with its address space limited");
+    test::skip("a sanitizer or an emulator cannot run with its address space limited");
     return;
   }
   CHECK(Child([] {

@@ -43,7 +43,7 @@ void with_small_shm(const std::string& size, const std::function<void()>& body) 
                        body();
                      }).join();
   if (status == not_allowed) {
-    MESSAGE("skipped: this system does not let the test mount a small tmpfs");
+    skip("this system does not let the test mount a small tmpfs");
   } else {
     CHECK(status == 0);
   }
@@ -73,7 +73,7 @@ void refuse_system_call(long number, int error, unsigned argument, std::uint32_t
 }
 
 bool lacks_seccomp() {
-  if (emulated()) MESSAGE("skipped: the emulator has no seccomp");
+  if (emulated()) skip("the emulator has no seccomp");
   return emulated();
 }
 

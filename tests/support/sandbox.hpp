@@ -8,6 +8,9 @@
 
 namespace test {
 
+/// Has the current case reported as skipped, unless it fails. The caller then leaves it.
+void skip(const std::string& why);
+
 /// Runs `body` in a child that sees a tmpfs of `size` ("1m") as /dev/shm, and checks its exit.
 /// Where the system allows no mount namespace, it says so and skips.
 void with_small_shm(const std::string& size, const std::function<void()>& body);

@@ -38,8 +38,8 @@ FAULTS = [
     Fault(
         "a block that a forked child can see is reused",
         "ring/src/window.cpp",
-        "[] { make_all_private(nullptr); }",
-        "nullptr",
+        "make_all_private(nullptr);",
+        "",
         "tests/python/test_channel_model.py",
     ),
     Fault(

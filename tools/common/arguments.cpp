@@ -37,8 +37,9 @@ CLI::Option* add_text(CLI::App& app, const char* name, const char* type, Target&
 
 // CLI11 reads "010" as octal, and finds "nan" in every range.
 std::string as_decimal(std::string text) {
-  if (text.find_first_of("0123456789") == std::string::npos) return '"' + text + '"';
-  while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+  if (text.find_first_not_of("0123456789.eE-+") != std::string::npos || text[0] == '+')
+    return '"' + text + '"';
+  while (text[0] == '0' && std::isdigit(text[1]) != 0) text.erase(0, 1);
   return text;
 }
 

@@ -1,3 +1,7 @@
+// The exceptions. Each has a code to act on, and a message that names the cause and the remedy.
+//
+//     try { Sender late("train", {.timeout = no_wait}); }
+//     catch (const Error& error) { if (error.code() != Errc::no_channel) throw; }
 #pragma once
 
 #include <cstdint>

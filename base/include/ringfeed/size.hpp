@@ -1,3 +1,6 @@
+// Sizes as people write them, for options that come from text.
+//
+//     ReceiverOptions options{.capacity = parse_size("512MiB")};
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// How long a call may wait, and what it returns when nothing has gone wrong.
+//
+//     if (receiver.receive(batch, std::chrono::seconds(2)) == Status::empty) std::puts("slow");
 #pragma once
 
 #include <chrono>

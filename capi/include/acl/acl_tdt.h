@@ -1,6 +1,10 @@
 /* The acltdt channel interface, as ringfeed implements it between the processes of one machine.
  * Link with -lringfeed_acltdt. docs/acltdt.md has the rules.
  *
+ *     acltdtChannelHandle* channel = acltdtCreateChannelWithCapacity(0, "train", 8);
+ *     acltdtDataset* received = acltdtCreateDataset();
+ *     if (acltdtReceiveTensor(channel, received, -1) != 0) puts(ringfeed_acltdt_last_error());
+ *
  * A null item, dataset, handle, name or output gives ACL_ERROR_INVALID_PARAM, NULL, 0 or -1, as the
  * return type allows. A timeout is in milliseconds: -1 waits for ever, and 0 does not wait. */
 #ifndef RINGFEED_ACL_TDT_H

@@ -1,3 +1,7 @@
+// What a Receiver gives: tensors by index or by key, which may be kept for as long as wanted.
+//
+//     const Tensor kept = batch["image"];
+//     use(kept.as<float>());
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,7 @@
+// The receiving end of a channel, for tensors that stay on the host.
+//
+//     Receiver train("train", {.senders = 4});
+//     while (train.receive(batch) == Status::ok) use(batch["image"]);
 #pragma once
 
 #include <cstddef>

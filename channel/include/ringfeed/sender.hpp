@@ -1,3 +1,8 @@
+// The sending end of a channel. It copies tensors in, or reserves room to make them in place.
+//
+//     Sender train("train");
+//     train.send({{"image", image}});
+//     train.finish();
 #pragma once
 
 #include <cstddef>
@@ -64,7 +69,7 @@ using SpecContents = Contents<TensorSpec, DatasetSpec>;
 }  // namespace detail
 
 /// Tensors to fill in place. They start with whatever was in the lane, and may be written until the
-/// commit. Destroying a reservation discards it.
+/// commit. Destroying a reservation discards it. A forked child must not use views taken before.
 class Reservation {
  public:
   Reservation(Reservation&& other) noexcept = default;

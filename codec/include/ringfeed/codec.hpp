@@ -1,4 +1,7 @@
-// Datasets to and from the ItemInfo wire format (docs/wire-format.md).
+// Datasets to and from the ItemInfo wire format (docs/wire-format.md), with no channel.
+//
+//     const std::vector<std::byte> bytes = encode({.tensors = {&image, 1}, .name = "first"});
+//     const Message message = decode(bytes);
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// The types of a tensor's elements, with their names and their C++ types.
+//
+//     assert(dtype_of<float> == parse_dtype("float32"));
 #pragma once
 
 #include <complex>

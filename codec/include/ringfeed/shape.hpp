@@ -1,3 +1,6 @@
+// The dims of a tensor.
+//
+//     const Shape images{64, 3, 224, 224};
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,8 @@
+// The dicts, lists and plain values around a dataset's tensors: writing them, and reading them.
+//
+//     StructureBuilder builder;
+//     builder.dict(2).text("image").tensor(0).text("step").integer(7);
+//     assert(Structure::parse(builder.encoded(), 1)["step"].integer() == 7);
 #pragma once
 
 #include <cstddef>
@@ -73,9 +78,7 @@ class Structure {
   const std::byte* start_;
 };
 
-/// Writes a structure from the outside in. A container is followed by its contents:
-///
-///     builder.dict(2).text("image").tensor(0).text("ids").list(2).integer(1).integer(2)
+/// Writes a structure from the outside in. A container is followed by its contents.
 class StructureBuilder {
  public:
   StructureBuilder& none();

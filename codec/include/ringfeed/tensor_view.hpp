@@ -1,3 +1,7 @@
+// Tensors in memory that the caller owns, which is what a Sender takes.
+//
+//     const std::vector<float> values(6);
+//     const TensorView matrix(values, {2, 3});
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// The arguments of a kernel's launch, sent in the same stream as its tensors.
+//
+//     LaunchParameters(image.bytes(), /*tiling_key=*/1, /*block_dim=*/8, 0, 0).send(sender);
 #pragma once
 
 #include <array>

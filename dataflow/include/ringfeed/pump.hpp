@@ -1,3 +1,7 @@
+// Feeds the elements of a source to the channels of several devices.
+//
+//     std::vector<std::vector<float>> elements(100, std::vector<float>(8));
+//     Pump("train", {0, 1}).run(elements);
 #pragma once
 
 #include <concepts>

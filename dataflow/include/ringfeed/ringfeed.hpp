@@ -1,4 +1,7 @@
-// All of ringfeed.
+// All of ringfeed. Start with sender.hpp and receiver.hpp, or drain.hpp for a device.
+//
+//     Receiver both("", {.senders = 1});
+//     Sender(both.handle()).finish();
 #pragma once
 
 #include <ringfeed/codec.hpp>

@@ -1,3 +1,8 @@
+// Stacks that keep tensors between the steps of a graph, as for a loop's backward pass.
+//
+//     Stacks<Tensor> stacks;
+//     stacks.declare(7);
+//     stacks.push(7, batch[0]);
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// Finding a device for a Drain or an Outfeed, and the interface that a back end implements.
+//
+//     const std::shared_ptr<Device> best = open_device("auto");
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// What a Drain gives: tensors in a device's memory.
+//
+//     if (DeviceDataset next; drain.receive(next) == Status::ok) use(next["image"].data());
 #pragma once
 
 #include <concepts>

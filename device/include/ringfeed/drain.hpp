@@ -1,3 +1,7 @@
+// The receiving end of a channel, for tensors that go to a device.
+//
+//     Drain train("train", open_device("cuda:0"), {.senders = 4});
+//     for (DeviceDataset next; train.receive(next) == Status::ok;) use(next["image"]);
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,7 @@
+// The sending end of a channel, for tensors that are on a device.
+//
+//     Outfeed results("results", open_device("cuda:0"));
+//     results.send({DeviceView(DType::float32, {64, 10}, device_address)});
 #pragma once
 
 #include <cstddef>

@@ -189,7 +189,10 @@ class Sampling:
             drawn, after = [], mark._replace(exhausted=True)
         else:
             drawn, after = [indices], _after(mark, _samples_in(indices, self._order.batch_size))
-            if self._order.samples is not None and len(indices) != self._order.batch_size:
+            if (
+                self._order.samples is not None
+                and after.drawn - mark.drawn != self._order.batch_size
+            ):
                 after = after._replace(exhausted=True)  # Its state may be of the next pass by now.
         if self._can_snapshot(after) and self._spacing.is_due():
             after = self._with_snapshot(after)

@@ -19,6 +19,5 @@ Step = tuple[Stateholder, Any, list[Any], BaseException | None]
 """An object and its next state; a list of one value, to be taken out; and what to raise instead."""
 
 
-def atomic_method(prepare: str) -> Callable[..., Any]:
-    """A method that calls the one named `prepare`, and takes the Step that it returns."""
-    return _native.atomic_method(prepare)
+atomic_method: Callable[[str], Callable[..., Any]] = _native.atomic_method
+"""Makes a method that calls the one of that name, and takes the Step that it returns."""

@@ -1,4 +1,8 @@
 // The ring on its own: records of bytes, from many processes to one or several.
+//
+//     ring::Reader reader("log");
+//     Status status = ring::Writer("log").write(image.bytes());  // In any process.
+//     for (; const ring::Entry* entry = reader.peek(no_wait); reader.pop()) use(entry->bytes);
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,6 @@
+// How a Sender or a ring::Writer joins its channel.
+//
+//     Sender third("train", {.lane = 2, .timeout = std::chrono::seconds(5)});
 #pragma once
 
 #include <chrono>

@@ -1,3 +1,4 @@
+// Shared ownership of a tensor's memory. It is not for use: the public types need it inline.
 #pragma once
 
 #include <atomic>

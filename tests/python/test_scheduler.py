@@ -1,0 +1,88 @@
+"""The scheduler alone, with workers that are a few lines of this file and no process."""
+
+import pytest
+
+import ringfeed
+from ringfeed._loading.options import Options
+from ringfeed._loading.position import Position
+from ringfeed._loading.protocol import BATCH, BEGIN, BEGUN, FETCH, WorkerLost
+from ringfeed._loading.randomness import Randomness
+from ringfeed._loading.sampling import Order, Sampling
+from ringfeed._loading.scheduler import Scheduler
+from ringfeed._loading.stats import Counters
+from ringfeed._loading.step import atomic_method
+
+
+class LatestFirst:
+    """Answers the newest task first, with its own indices. Worker 1 dies at each of `fatal`."""
+
+    def __init__(self, fatal=()):
+        self.closed, self.asked, self.starts, self.fatal = False, {}, [], list(fatal)
+
+    def start(self, number, position):
+        self.starts.append(number)
+
+    def ask(self, task):
+        self.asked[task.ticket] = task
+
+    def await_any(self, tasks, lane):
+        for task in reversed(tasks):
+            if task.outcome is None and task.worker == 1 and task.argument in self.fatal:
+                self.fatal.remove(task.argument)
+                raise WorkerLost(1, "it died")
+            if task.outcome is None:
+                task.answer(BEGUN if task.kind == BEGIN else BATCH, None, task.argument)
+            if lane is None:
+                return task
+        return tasks[0]
+
+    def close(self, busy=True):
+        self.closed = True
+
+
+class Epoch:
+    __next__ = atomic_method("step")
+
+    def __init__(self, workers, **options):
+        order = Order(batches=[[n] for n in range(10)], randomness=Randomness())
+        sampling = Sampling(order, None)
+        plan = Scheduler.new_plan(sampling.begin(iter(order.batches)), (Position(),) * 2, None)
+        scheduler = Scheduler(workers, sampling, Options(workers=2, **options), Counters(), plan)
+        scheduler.deal_first()
+        self.step = scheduler.next_step
+
+    def __iter__(self):
+        return self
+
+
+def dealt(workers):
+    return [(task.worker, *task.argument) for task in workers.asked.values() if task.kind == FETCH]
+
+
+def test_workers_take_turns_and_each_batch_taken_deals_one_more():
+    workers = LatestFirst()
+    epoch = Epoch(workers)
+    assert dealt(workers) == [(0, 0), (1, 1), (0, 2), (1, 3)]
+    assert next(epoch) == [0]
+    assert dealt(workers)[4:] == [(0, 4)]
+    assert list(epoch) == [[n] for n in range(1, 10)]
+    assert workers.closed
+
+
+def test_out_of_order_it_gives_what_is_ready_and_each_batch_once():
+    batches = list(Epoch(LatestFirst(), in_order=False))
+    assert batches[0] == [3]
+    assert sorted(batches) == [[n] for n in range(10)]
+
+
+def test_a_lost_worker_is_replaced_and_its_batches_are_made_again():
+    workers = LatestFirst(fatal=[[5]])
+    with pytest.warns(RuntimeWarning, match="it died"):
+        assert list(Epoch(workers, restart_workers=1)) == [[n] for n in range(10)]
+    assert workers.starts == [1]
+
+
+@pytest.mark.filterwarnings("ignore:it died")
+def test_it_gives_up_on_a_batch_that_ends_three_workers():
+    with pytest.raises(ringfeed.WorkerFailed, match="has ended 3 workers"):
+        list(Epoch(LatestFirst(fatal=[[1]] * 3), restart_workers=9))
