@@ -17,7 +17,6 @@
 
 #include "deadline.hpp"
 #include "scope_exit.hpp"
-#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 

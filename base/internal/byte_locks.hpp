@@ -13,11 +13,9 @@ namespace ringfeed::detail {
 /// They belong to an open file description of the party's own. That is never mapped, and is closed
 /// in a forked child, as either would keep the locks alive after the party's death. Where the
 /// kernel has no such locks, as in gVisor, emulated_locks.hpp stands in.
-class ByteLocks {
+class ByteLocks : boost::noncopyable {
  public:
   explicit ByteLocks(const Descriptor& file);
-  ByteLocks(const ByteLocks&) = delete;
-  ByteLocks& operator=(const ByteLocks&) = delete;
   ~ByteLocks();
 
   bool try_hold(std::size_t byte);

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "bytes.hpp"
-#include "origin.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 
@@ -14,12 +14,10 @@ inline constexpr std::size_t always_kept_bytes = 16 * mib;
 /// thread runs all of a process's chores, once a second, and exists only while there are some.
 ///
 /// Declare it last, so that it has stopped before what it works on is destroyed.
-class Chore {
+class Chore : boost::noncopyable {
  public:
   /// `work` returns whether to run again. It must not wait for a lock that its owner may hold.
   explicit Chore(std::function<bool()> work) : work_(std::move(work)) {}
-  Chore(const Chore&) = delete;
-  Chore& operator=(const Chore&) = delete;
   ~Chore() { cancel(); }
 
   /// If no thread can be started, the chore waits for the next call of this, on any chore.

@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <ctime>
+#include <utility>
 
+#include <boost/core/noncopyable.hpp>
 #include <ringfeed/timeout.hpp>
 
 namespace ringfeed::detail {
@@ -38,6 +40,24 @@ class Deadline {
  private:
   Timeout timeout_;
   Nanoseconds end_{0};
+};
+
+/// While it lasts, a wait on this thread that wakes with nothing to show calls `hook`: after a
+/// signal, and ten times a second. The hook may throw, which ends the call as a timeout would.
+class WaitHook : boost::noncopyable {
+ public:
+  using Function = void (*)();
+
+  explicit WaitHook(Function hook) noexcept : outer_(std::exchange(current, hook)) {}
+  ~WaitHook() { current = outer_; }
+
+  static void call() {
+    if (current != nullptr) current();
+  }
+
+ private:
+  static inline thread_local Function current = nullptr;
+  Function outer_;
 };
 
 }  // namespace ringfeed::detail

@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include <boost/core/noncopyable.hpp>
+
 namespace ringfeed::detail {
 
 using FileIdentity = std::pair<dev_t, ino_t>;

@@ -20,11 +20,9 @@ inline constexpr int populate_read = 22;
 inline constexpr int populate_write = 23;
 
 /// A range of a file in this process's memory.
-class Mapping {
+class Mapping : boost::noncopyable {
  public:
   Mapping(const Descriptor& file, std::size_t offset, std::size_t size, Access access);
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
 
   std::byte* data() const noexcept { return bytes_.data(); }

@@ -2,15 +2,15 @@
 
 #include <utility>
 
+#include <boost/core/noncopyable.hpp>
+
 namespace ringfeed::detail {
 
 /// Runs an action when the scope is left, however it is left.
 template <class Action>
-class ScopeExit {
+class ScopeExit : boost::noncopyable {
  public:
   explicit ScopeExit(Action action) : action_(std::move(action)) {}
-  ScopeExit(const ScopeExit&) = delete;
-  ScopeExit& operator=(const ScopeExit&) = delete;
   ~ScopeExit() { action_(); }
 
  private:

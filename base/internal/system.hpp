@@ -12,4 +12,7 @@ std::size_t file_size_limit();
 /// Where named channels are: RINGFEED_DIR, or /dev/shm.
 std::string channel_directory();
 
+/// For our own threads: names this one, and leaves signals to the application's.
+void enter_own_thread(const char* name) noexcept;
+
 }  // namespace ringfeed::detail

@@ -12,6 +12,9 @@ std::string printable(std::string_view text);
 /// printable() of the start of `text`, in quotes.
 std::string quote(std::string_view text);
 
+/// printable(), in quotes and with backslashes as JSON and Prometheus want them.
+std::string escaped(std::string_view text);
+
 bool is_utf8(std::string_view text);
 
 /// The first `limit` bytes of `text` at most, not cut inside a character.

@@ -1,14 +1,13 @@
 #include "byte_locks.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 
 #include <cerrno>
 #include <thread>
 
 #include "emulated_locks.hpp"
 #include "fail.hpp"
-#include "process_lock.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -23,8 +22,7 @@ bool lacks_description_locks(const Descriptor& file) {
 }  // namespace
 
 ByteLocks::ByteLocks(const Descriptor& file) : is_emulated_(lacks_description_locks(file)) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, close_all_in_child); });
+  at_fork<nullptr, nullptr, close_all_in_child>();
 
   // Opened under the lock, so that no fork comes between the opening and the listing.
   const auto lock = lock_process_tables();

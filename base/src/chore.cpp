@@ -1,11 +1,9 @@
 #include "chore.hpp"
 
-#include <pthread.h>
-
 #include <thread>
 
-#include "process_lock.hpp"
-#include "signals.hpp"
+#include "fork.hpp"
+#include "system.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -13,17 +11,15 @@ namespace {
 Chore* first_chore = nullptr;
 bool has_chore_thread = false;
 
+void forget_chores() {
+  first_chore = nullptr;
+  has_chore_thread = false;
+}
+
 }  // namespace
 
 void Chore::schedule() noexcept {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    pthread_atfork(nullptr, nullptr, [] {
-      first_chore = nullptr;
-      has_chore_thread = false;
-    });
-  });
-
+  at_fork<nullptr, nullptr, forget_chores>();
   const auto lock = lock_process_tables();
   wanted_ = true;
   if (!std::exchange(listed_, true)) next_ = std::exchange(first_chore, this);
@@ -51,8 +47,7 @@ void Chore::cancel() noexcept {
 }
 
 void Chore::run_all() noexcept {
-  block_signals();
-  pthread_setname_np(pthread_self(), "ringfeed-tidy");
+  enter_own_thread("ringfeed-tidy");
   for (bool again = true; again;) {
     std::this_thread::sleep_for(std::chrono::seconds(1));
     auto lock = lock_process_tables();

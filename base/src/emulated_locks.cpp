@@ -9,7 +9,7 @@
 #include <map>
 #include <vector>
 
-#include "process_lock.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 namespace {

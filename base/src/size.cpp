@@ -1,9 +1,10 @@
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
 
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <ringfeed/size.hpp>
 
 #include "fail.hpp"
@@ -12,16 +13,7 @@
 namespace ringfeed {
 namespace {
 
-std::string_view trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-std::optional<double> bytes_in(std::string_view spelled) {
-  std::string unit(spelled);
-  for (char& letter : unit) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
+std::optional<double> bytes_in(const std::string& unit) {
   if (unit.empty() || unit == "b") return 1;
 
   const std::size_t prefix = std::string_view("kmgt").find(unit.front());
@@ -36,11 +28,12 @@ std::optional<double> bytes_in(std::string_view spelled) {
 
 std::size_t parse_size(std::string_view text) {
   constexpr double largest_exact = 0x1p53;
-  const std::string_view trimmed = trim(text);
+  const std::string trimmed =
+      boost::to_lower_copy(boost::trim_copy(std::string(text)), std::locale::classic());
   const char* const end = trimmed.data() + trimmed.size();
   double number = -1;
   const auto parsed = std::from_chars(trimmed.data(), end, number, std::chars_format::fixed);
-  const auto unit = bytes_in(trim({parsed.ptr, end}));
+  const auto unit = bytes_in(boost::trim_copy(std::string(parsed.ptr, end)));
   if (parsed.ec != std::errc{} || !unit || !(number >= 0 && number * *unit <= largest_exact)) {
     detail::fail(Errc::invalid_argument, "{} is not a size; write it like 4096, 64KiB or 1.5GB",
                  detail::quote(text));

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 
@@ -24,6 +25,15 @@ std::string channel_directory() {
   // Absolute, as the process may change its directory before it removes the name.
   return chosen != nullptr && *chosen != '\0' ? std::filesystem::absolute(chosen).string()
                                               : "/dev/shm";
+}
+
+void enter_own_thread(const char* name) noexcept {
+  sigset_t signals;
+  sigfillset(&signals);
+  // Faults are raised whatever the mask.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS}) sigdelset(&signals, fault);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  pthread_setname_np(pthread_self(), name);
 }
 
 struct stat Descriptor::status() const {

@@ -1,6 +1,8 @@
 #include "text.hpp"
 
 #include <array>
+#include <iomanip>
+#include <sstream>
 
 #include <boost/locale/utf.hpp>
 
@@ -46,6 +48,10 @@ std::string printable(std::string_view text) {
 std::string quote(std::string_view text) {
   const std::string_view start = truncate_utf8(text, 256);
   return format("\"{}{}\"", printable(start), start.size() < text.size() ? "..." : "");
+}
+
+std::string escaped(std::string_view text) {
+  return (std::ostringstream() << std::quoted(printable(text))).str();
 }
 
 bool is_utf8(std::string_view text) {

@@ -20,7 +20,7 @@
 #include "byte_locks.hpp"
 #include "bytes.hpp"
 #include "fail.hpp"
-#include "origin.hpp"
+#include "fork.hpp"
 #include "system.hpp"
 #include "text.hpp"
 
@@ -148,15 +148,6 @@ bool open_timeline() noexcept {
   }
 }
 
-std::string json_text(std::string_view text) {
-  std::string escaped;
-  for (const char byte : printable(text)) {
-    if (byte == '"' || byte == '\\') escaped += '\\';
-    escaped += byte;
-  }
-  return escaped;
-}
-
 std::string process_name() {
   std::array<char, 64> name{};
   const Descriptor file(open("/proc/self/comm", O_RDONLY | O_CLOEXEC));
@@ -237,8 +228,8 @@ class Track {
   }
 
   void add_name(const char* what, pid_t thread, std::string_view name) {
-    add(format(R"({{"name":"{}","ph":"M","pid":{},"tid":{},"args":{{"name":"{}"}}}})", what,
-               process_, thread, json_text(name)));
+    add(format(R"({{"name":"{}","ph":"M","pid":{},"tid":{},"args":{{"name":{}}}}})", what, process_,
+               thread, escaped(name)));
   }
 
   void add(std::string_view event) {

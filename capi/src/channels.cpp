@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "boundary.hpp"
+#include "fork.hpp"
 #include "messages.hpp"
-#include "process_lock.hpp"
 
 namespace ringfeed::detail::acltdt {
 namespace {

@@ -46,11 +46,9 @@ inline constexpr std::size_t first_handle_byte = 3;
 
 /// One handle's share in the file. The last to leave removes it, and if that one was killed, the
 /// next to come does.
-class QueueFile {
+class QueueFile : boost::noncopyable {
  public:
   QueueFile(std::uint32_t device, std::string_view name);
-  QueueFile(const QueueFile&) = delete;
-  QueueFile& operator=(const QueueFile&) = delete;
   ~QueueFile() { leave(); }
 
   const Descriptor& file() const { return file_; }

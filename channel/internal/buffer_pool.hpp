@@ -22,14 +22,12 @@ class Allocator {
 std::shared_ptr<Allocator> heap_allocator();
 
 /// Buffers that are taken on one thread, dropped on any, and used again. They outlive the pool.
-class BufferPool {
+class BufferPool : boost::noncopyable {
  public:
   /// What becomes of buffers that have not been taken for two seconds.
   enum class Idle { kept, freed };
 
   explicit BufferPool(std::shared_ptr<Allocator> allocator, Idle idle = Idle::kept);
-  BufferPool(const BufferPool&) = delete;
-  BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
   StorageRef take(std::size_t size);

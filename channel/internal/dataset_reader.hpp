@@ -49,13 +49,16 @@ class DatasetReader {
   void settle() noexcept;
 
   /// As for a Receiver.
-  std::size_t size();
   std::size_t clear();
   void stop() noexcept;
   const std::string& handle() const noexcept;
   ReceiverStats stats() const noexcept;
 
-  std::size_t waiting_entries();
+  struct Backlog {
+    std::size_t datasets = 0;
+    std::size_t entries = 0;
+  };
+  Backlog backlog();
   bool is_broadcast() const noexcept;
   /// While this is set, await() does not wait. Any thread may set it.
   void set_interrupted(bool interrupted) noexcept;

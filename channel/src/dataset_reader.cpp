@@ -185,20 +185,13 @@ Status DatasetReader::end_epoch() {
   return Status::end;
 }
 
-std::size_t DatasetReader::size() {
-  std::size_t datasets = 0;
-  reporting_corruption([&] {
-    for (const LaneReader* lane : seat_->find_lanes()) datasets += lane->waiting_records();
-  });
-  return datasets;
-}
-
-std::size_t DatasetReader::waiting_entries() {
-  std::size_t entries = 0;
-  reporting_corruption([&] {
-    for (const LaneReader* lane : seat_->find_lanes()) entries += lane->waiting_entries();
-  });
-  return entries;
+DatasetReader::Backlog DatasetReader::backlog() {
+  Backlog backlog;
+  for (const LaneReader* lane : *reporting_corruption([&] { return &seat_->find_lanes(); })) {
+    backlog.datasets += lane->waiting_records();
+    backlog.entries += lane->waiting_entries();
+  }
+  return backlog;
 }
 
 std::size_t DatasetReader::clear() {

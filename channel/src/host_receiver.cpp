@@ -113,7 +113,7 @@ HostReceiver::More HostReceiver::take(LaneChoice lane, Dataset& dataset, Timeout
     // Slices may keep coming for longer than the caller can wait. Once the time is up, only as
     // many are taken as were there already, and they are kept for the next call.
     if (deadline.remaining(now()) > Nanoseconds::zero()) continue;
-    if (!slices_in_overtime) slices_in_overtime = reader_.waiting_entries();
+    if (!slices_in_overtime) slices_in_overtime = reader_.backlog().entries;
     if ((*slices_in_overtime)-- == 0) return More::none_yet;
   }
   return More::left;
@@ -149,7 +149,7 @@ int HostReceiver::fileno() {
 }
 
 std::size_t HostReceiver::size() {
-  return with_reader([&] { return undelivered_.size() + reader_.size(); });
+  return with_reader([&] { return undelivered_.size() + reader_.backlog().datasets; });
 }
 
 std::size_t HostReceiver::clear() {

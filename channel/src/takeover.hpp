@@ -7,11 +7,9 @@ namespace ringfeed::detail {
 /// Lets the receiver of a named channel be killed at any instruction, and another go on. What the
 /// application is given stays after its lane's bookmark until the application comes back for more,
 /// so a successor repeats it. What cannot stay there, the successor reports as lost.
-class Takeover {
+class Takeover : boost::noncopyable {
  public:
   Takeover(SeatReader& seat, const Epochs& epochs);
-  Takeover(const Takeover&) = delete;
-  Takeover& operator=(const Takeover&) = delete;
   /// The blocks that a successor would read are about to be given back.
   ~Takeover() { seat_.rule_out_successor(); }
 

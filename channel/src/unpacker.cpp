@@ -60,18 +60,17 @@ void Unpacker::add_slice(Assembly& assembly, Destination& destination) {
   if (count_ != 1) {
     refuse_item(item, "cnt", offsetof(ItemInfo, count), "a lane carries one slice at a time");
   }
-  const std::size_t offset = assembly.tracker().check(item);
-  destination.name_ = assembly.name();
-  if (assembly.needs_item(item)) {
+  const std::size_t offset = assembly.check(item);
+  if (assembly.needs_item()) {
+    destination.name_ = assembly.name();
     const bool direct = block != nullptr && item.tensor_bytes != 0;
     assembly.add_item(item, direct ? destination.allocate(item.tensor_bytes) : StorageRef());
   }
-  if (!assembly.last_buffer()) {
-    assembly.gather(item.payload);
-  } else if (block != nullptr) {
+  if (assembly.last_buffer()) {
+    if (block == nullptr)
+      refuse_item(item, "dataLen", offsetof(ItemInfo, payload_bytes), "the slice has no block");
+    destination.name_ = assembly.name();
     destination.write(assembly.last_buffer(), offset, item.payload, *block);
-  } else {
-    refuse_item(item, "dataLen", offsetof(ItemInfo, payload_bytes), "the slice has no block");
   }
   assembly.advance(item);
 }

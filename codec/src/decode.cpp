@@ -1,7 +1,7 @@
 #include <ringfeed/codec.hpp>
 
+#include "assembly.hpp"
 #include "item_reader.hpp"
-#include "slice_tracker.hpp"
 
 namespace ringfeed {
 namespace {
@@ -49,24 +49,9 @@ Message decode(Bytes message) {
   return marker;
 }
 
-struct Reassembler::State {
-  explicit State(std::size_t max_dataset) : tracker(max_dataset) {}
-
-  void add(const Item& item) {
-    tracker.check(item);
-    if (item.slice == 0) {
-      items.push_back(item);
-      payloads.emplace_back();
-    }
-    payloads.back().insert(payloads.back().end(), item.payload.begin(), item.payload.end());
-    items.back().payload = payloads.back();
-    tracker.advance(item);
-  }
-
-  detail::SliceTracker tracker;
-  std::vector<Item> items;
-  std::vector<std::vector<std::byte>> payloads;
-  bool under_way = false;
+struct Reassembler::State : detail::Assembly {
+  using Assembly::Assembly;
+  bool goes_on = false;
 };
 
 Reassembler::Reassembler(std::size_t max_dataset) : state_(std::make_unique<State>(max_dataset)) {}
@@ -76,15 +61,14 @@ Reassembler::~Reassembler() = default;
 
 std::optional<Message> Reassembler::add(Bytes message) {
   // It stays false if this call throws or completes the dataset, so that the next starts afresh.
-  if (!std::exchange(state_->under_way, false)) {
-    state_->tracker.reset();
-    state_->items.clear();
-    state_->payloads.clear();
+  if (!std::exchange(state_->goes_on, false)) state_->reset();
+  for (const Item& item : read_items(message)) {
+    state_->check(item);
+    if (state_->needs_item()) state_->add_item(item, {});
+    state_->advance(item);
   }
-  const std::vector<Item> items = read_items(message);
-  for (const Item& item : items) state_->add(item);
-  if (items.back().kind == ItemKind::last_slice) return dataset_of(state_->items);
-  state_->under_way = true;
+  if (state_->state() == detail::Assembly::State::complete) return dataset_of(state_->items());
+  state_->goes_on = true;
   return std::nullopt;
 }
 

@@ -10,18 +10,15 @@
 #include "fail.hpp"
 #include "scope_exit.hpp"
 #include "text.hpp"
-#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 namespace {
 
 // Adds a check to this thread's waits, and keeps the hook that was there, as Python's for Ctrl-C.
 // Sender::stop() would be quicker, but cannot be undone, and the senders may be borrowed.
-class WhileWaiting {
+class WhileWaiting : boost::noncopyable {
  public:
   explicit WhileWaiting(const PumpChannels::Check& check) noexcept : check_(check) { install(); }
-  WhileWaiting(const WhileWaiting&) = delete;
-  WhileWaiting& operator=(const WhileWaiting&) = delete;
   ~WhileWaiting() { remove(); }
 
  private:

@@ -10,21 +10,19 @@
 
 #include <ringfeed/sender.hpp>
 
-#include "origin.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 
 /// The senders of one name, one for each device. One run uses them at a time, and any thread may
 /// close them.
-class PumpChannels {
+class PumpChannels : boost::noncopyable {
  public:
   /// Called before each step, and ten times a second while one waits. It throws to give up.
   using Check = std::function<void()>;
 
   PumpChannels(std::string_view name, std::vector<std::uint32_t> devices,
                const SenderOptions& options);
-  PumpChannels(const PumpChannels&) = delete;
-  PumpChannels& operator=(const PumpChannels&) = delete;
   ~PumpChannels() { close("the pump was destroyed before its source ended"); }
 
   const std::vector<std::uint32_t>& devices() const { return devices_; }

@@ -3,7 +3,7 @@
 #include <ringfeed/pump.hpp>
 
 #include "fail.hpp"
-#include "process_lock.hpp"
+#include "fork.hpp"
 #include "pump_channels.hpp"
 #include "text.hpp"
 

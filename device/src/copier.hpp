@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cassert>
 #include <memory>
 
 #include <boost/circular_buffer.hpp>
@@ -7,23 +8,40 @@
 
 #include "dataset_reader.hpp"
 #include "registrations.hpp"
+#include "trace.hpp"
 
 namespace ringfeed::detail {
 
 /// Keeps chunks in flight to a device, and holds both ends of each until it has arrived.
-class Copier {
+class Copier : boost::noncopyable {
  public:
-  Copier(Device& device, const DrainOptions& options, DatasetReader& reader);
-  Copier(const Copier&) = delete;
-  Copier& operator=(const Copier&) = delete;
+  Copier(Device& device, const DrainOptions& options, DatasetReader& reader)
+      : registrations_(device),
+        reader_(reader),
+        chunk_bytes_(options.chunk),
+        in_flight_(options.in_flight),
+        queue_(device.make_queue(options.in_flight)) {}
 
   CopyQueue& queue() { return *queue_; }
 
   /// Starts copying `bytes`, which lie in `source`. Waits while too many chunks are in flight.
-  void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source);
+  void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source) {
+    for (std::size_t done = 0; done < bytes.size(); done += chunk_bytes_) {
+      const Bytes chunk = bytes.subspan(done, std::min(chunk_bytes_, bytes.size() - done));
+      if (in_flight_.full()) wait_for_oldest();
+      // Listed first: a start that fails may have queued the copy all the same.
+      in_flight_.push_back({buffer, source, trace::begin()});
+      queue_->start(buffer.address(), offset + done, chunk);
+      reader_.count_device_copy(chunk.size());
+    }
+  }
+
   /// The same from a lease. Its block is registered with the device the first time.
   void copy_block(const StorageRef& buffer, std::size_t offset, Bytes bytes,
-                  const StorageRef& lease);
+                  const StorageRef& lease) {
+    registrations_.ensure(mapping_of(lease));
+    copy(buffer, offset, bytes, lease);
+  }
 
   /// Counts of chunks.
   std::uint64_t started() const { return finished_ + in_flight_.size(); }
@@ -31,7 +49,11 @@ class Copier {
   bool idle() const { return in_flight_.empty(); }
 
   /// Lets go of the chunks that have arrived.
-  void poll();
+  void poll() {
+    while (!idle() && finish_oldest(false)) {
+    }
+  }
+
   void wait_for_oldest() { finish_oldest(true); }
 
  private:
@@ -41,7 +63,18 @@ class Copier {
     Nanoseconds started_at;  // For the trace.
   };
 
-  bool finish_oldest(bool wait);
+  bool finish_oldest(bool wait) {
+    assert(!idle());
+    if (!queue_->finish_oldest(wait)) return false;
+    if (trace::enabled) [[unlikely]] {
+      // Spans of one thread must not overlap, and a chunk moves only after the one before it.
+      trace::end("copy to device", std::max(in_flight_.front().started_at, last_finished_at_));
+      last_finished_at_ = now();
+    }
+    in_flight_.pop_front();
+    ++finished_;
+    return true;
+  }
 
   Registrations registrations_;
   DatasetReader& reader_;

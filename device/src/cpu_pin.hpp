@@ -15,12 +15,10 @@ std::vector<int> parse_cpu_list(std::string_view list);
 std::vector<int> allowed_cpus();
 
 /// Pins the calling thread. While it lasts, other drains on the machine choose other CPUs.
-class CpuPin {
+class CpuPin : boost::noncopyable {
  public:
   /// Takes `wanted`, or else a free CPU, for choice among `nearby`.
   CpuPin(std::optional<int> wanted, const std::vector<int>& nearby);
-  CpuPin(const CpuPin&) = delete;
-  CpuPin& operator=(const CpuPin&) = delete;
   ~CpuPin();
 
   int cpu() const { return cpu_; }

@@ -3,21 +3,19 @@
 #include <string>
 
 #include "cuda_api.hpp"
-#include "origin.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 
 /// One GPU's primary context, which is the one that frameworks use too.
-class CudaContext {
+class CudaContext : boost::noncopyable {
  public:
   /// Makes the context current on this thread for a while, and then restores the caller's own. It
   /// also exempts the thread from another's graph capture, which would ban our calls and be broken
   /// by them.
-  class Scope {
+  class Scope : boost::noncopyable {
    public:
     explicit Scope(const CudaContext& context) noexcept;
-    Scope(const Scope&) = delete;
-    Scope& operator=(const Scope&) = delete;
     ~Scope();
 
     /// If not, calls would fail or go to another context.
@@ -40,8 +38,6 @@ class CudaContext {
   };
 
   explicit CudaContext(int ordinal);
-  CudaContext(const CudaContext&) = delete;
-  CudaContext& operator=(const CudaContext&) = delete;
   ~CudaContext();
 
   const cuda::Api& api() const noexcept { return api_; }

@@ -1,7 +1,7 @@
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <fstream>
+
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include "back_ends.hpp"
 #include "bytes.hpp"
@@ -22,15 +22,13 @@ cuda::Pointer pointer_to(const void* buffer, std::size_t offset = 0) {
 }
 
 /// A stream that does not wait for the default one, where the application's kernels may be.
-class Stream {
+class Stream : boost::noncopyable {
  public:
   explicit Stream(const CudaContext& context) : context_(context) {
     const CheckedScope scope(context);
     context.check(context.api().stream_create(&stream_, cuda::stream_non_blocking),
                   "make a stream");
   }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   ~Stream() {
     if (const Scope scope(context_); scope.entered()) {
       context_.api().stream_synchronize(stream_);
@@ -54,14 +52,12 @@ cuda::Event make_event(const CudaContext& context) {
   return event;
 }
 
-class CudaFence final : public Fence {
+class CudaFence final : public Fence, boost::noncopyable {
  public:
   explicit CudaFence(const CudaContext& context) : context_(context), api_(context.api()) {
     const CheckedScope scope(context);
     event_ = make_event(context);
   }
-  CudaFence(const CudaFence&) = delete;
-  CudaFence& operator=(const CudaFence&) = delete;
   ~CudaFence() override {
     if (const Scope scope(context_); scope.entered()) api_.event_destroy(event_);
   }
@@ -93,12 +89,10 @@ class CudaFence final : public Fence {
   cuda::Event event_ = nullptr;
 };
 
-class CudaQueue final : public CopyQueue {
+class CudaQueue final : public CopyQueue, boost::noncopyable {
  public:
   CudaQueue(const CudaContext& context, std::size_t depth)
       : context_(context), api_(context.api()), scope_(context), stream_(context), events_(depth) {}
-  CudaQueue(const CudaQueue&) = delete;
-  CudaQueue& operator=(const CudaQueue&) = delete;
   ~CudaQueue() override {
     for (cuda::Event event : events_) {
       if (event != nullptr) api_.event_destroy(event);
@@ -158,11 +152,9 @@ class CudaDevice final : public Device {
   void* context() const override { return context_.handle(); }
 
   std::vector<int> nearby_cpus() const override {
-    std::string folder = bus_id_;
-    std::transform(folder.begin(), folder.end(), folder.begin(),
-                   [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
     std::string list;
-    std::ifstream("/sys/bus/pci/devices/" + folder + "/local_cpulist") >> list;
+    std::ifstream("/sys/bus/pci/devices/" + boost::to_lower_copy(bus_id_) + "/local_cpulist") >>
+        list;
     return parse_cpu_list(list);
   }
 

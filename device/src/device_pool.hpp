@@ -7,7 +7,7 @@
 #include <ringfeed/device.hpp>
 
 #include "buffer_pool.hpp"
-#include "origin.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 

@@ -1,5 +1,3 @@
-#include <pthread.h>
-
 #include <future>
 #include <thread>
 
@@ -8,7 +6,7 @@
 #include "cpu_pin.hpp"
 #include "drain_loop.hpp"
 #include "fail.hpp"
-#include "signals.hpp"
+#include "system.hpp"
 
 namespace ringfeed {
 namespace {
@@ -34,7 +32,7 @@ const DrainOptions& checked(const DrainOptions& options, const Device* device) {
 
 }  // namespace
 
-class Drain::State {
+class Drain::State : boost::noncopyable {
  public:
   State(std::string_view name, std::shared_ptr<Device> target, const ReceiverOptions& channel,
         const DrainOptions& options)
@@ -47,8 +45,6 @@ class Drain::State {
         [this, options, promise = std::move(started)]() mutable { run(options, promise); });
     start.get();
   }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
   ~State() {
     handoff.close();
     reader.set_interrupted(true);
@@ -67,8 +63,7 @@ class Drain::State {
   void run(const DrainOptions& options, std::promise<void>& started) noexcept {
     bool running = false;
     try {
-      detail::block_signals();
-      pthread_setname_np(pthread_self(), "ringfeed-drain");
+      detail::enter_own_thread("ringfeed-drain");
       std::optional<detail::CpuPin> pin;
       if (options.pin) cpu = pin.emplace(options.cpu, device->nearby_cpus()).cpu();
       detail::DrainLoop loop(reader, handoff, device, options);

@@ -109,12 +109,10 @@ class Marker final : public Fence {
   Owned<Event> event_;
 };
 
-class WriteQueue final : public CopyQueue {
+class WriteQueue final : public CopyQueue, boost::noncopyable {
  public:
   WriteQueue(const Session& session, std::size_t depth)
       : session_(session), api_(session.api()), queue_(session.make_queue()), events_(depth) {}
-  WriteQueue(const WriteQueue&) = delete;
-  WriteQueue& operator=(const WriteQueue&) = delete;
   ~WriteQueue() override { api_.finish(queue_.get()); }
 
   void start(void* buffer, std::size_t offset, Bytes source) override {

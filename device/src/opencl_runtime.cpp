@@ -12,15 +12,13 @@ namespace {
 
 // Starting PoCL lets LLVM take these over from the application. SIGFPE is left to it, as that is
 // how its kernels survive a division by zero.
-class KeptSignalHandlers {
+class KeptSignalHandlers : boost::noncopyable {
  public:
   KeptSignalHandlers() noexcept {
     for (std::size_t each = 0; each < kept.size(); ++each) {
       sigaction(kept[each], nullptr, &actions_[each]);
     }
   }
-  KeptSignalHandlers(const KeptSignalHandlers&) = delete;
-  KeptSignalHandlers& operator=(const KeptSignalHandlers&) = delete;
   ~KeptSignalHandlers() {
     for (std::size_t each = 0; each < kept.size(); ++each) {
       sigaction(kept[each], &actions_[each], nullptr);

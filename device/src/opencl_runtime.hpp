@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "fork.hpp"
 #include "opencl_api.hpp"
-#include "origin.hpp"
 
 namespace ringfeed::detail::opencl {
 

@@ -6,16 +6,17 @@
 #include <ringfeed/device.hpp>
 
 #include "mapping.hpp"
+#include "trace.hpp"
 
 namespace ringfeed::detail {
 
 /// The blocks that one drain or outfeed has readied for DMA.
-class Registrations {
+class Registrations : boost::noncopyable {
  public:
   explicit Registrations(Device& device) : device_(device) {}
-  Registrations(const Registrations&) = delete;
-  Registrations& operator=(const Registrations&) = delete;
-  ~Registrations();
+  ~Registrations() {
+    for (const auto& [mapping, block] : blocks_) unregister(block);
+  }
 
   /// Registers the block with the device, the first time.
   void ensure(const std::shared_ptr<Mapping>& block) {
@@ -28,8 +29,24 @@ class Registrations {
     bool accepted = false;
   };
 
-  void add(const std::shared_ptr<Mapping>& block);
-  void unregister(const Block& block) noexcept;
+  void add(const std::shared_ptr<Mapping>& block) {
+    const Nanoseconds start = trace::begin();
+    // A sender frees blocks only to make a new one, so this is the time to unpin their pages. A
+    // receiver retires the mapping of such a block, and a sender just drops it.
+    for (auto each = blocks_.begin(); each != blocks_.end();) {
+      const bool freed = each->first->retired() || each->second.mapping.use_count() == 1;
+      if (freed) unregister(each->second);
+      each = freed ? blocks_.erase(each) : std::next(each);
+    }
+    Block& added = blocks_[block.get()];
+    added.mapping = block;
+    added.accepted = device_.register_host(block->bytes(), block->access() == Access::read_only);
+    trace::end("register", start);
+  }
+
+  void unregister(const Block& block) noexcept {
+    if (block.accepted) device_.unregister_host(block.mapping->bytes());
+  }
 
   Device& device_;
   std::unordered_map<const Mapping*, Block> blocks_;

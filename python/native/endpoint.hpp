@@ -2,8 +2,8 @@
 
 #include <boost/smart_ptr/local_shared_ptr.hpp>
 
+#include "fork.hpp"
 #include "gil_lock.hpp"
-#include "origin.hpp"
 
 namespace ringfeed::python {
 
@@ -24,14 +24,12 @@ class Endpoint {
   using Pointer = boost::local_shared_ptr<Shared>;
 
  public:
-  class Turn {
+  class Turn : boost::noncopyable {
    public:
     Turn(const Endpoint& endpoint, detail::Deadline& deadline) : shared_(endpoint.open()) {
       shared_->origin.require(State::noun);
       shared_->lock.take(deadline, &shared_->closed, State::noun);
     }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
     ~Turn() { shared_->lock.give_up(); }
 
     State* operator->() const { return &shared_->state; }

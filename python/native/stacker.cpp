@@ -1,7 +1,5 @@
 #include "stacker.hpp"
 
-#include <cstring>
-
 #include "bytes.hpp"
 
 namespace ringfeed::python {

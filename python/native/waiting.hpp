@@ -4,7 +4,6 @@
 
 #include "deadline.hpp"
 #include "python.hpp"
-#include "wait_hook.hpp"
 
 namespace ringfeed::python {
 
@@ -19,19 +18,15 @@ Timeout time_left(detail::Deadline& deadline);
 
 /// Lets other Python threads run while it lasts. A wait within it answers Ctrl-C, and throws
 /// Stopped once `closed` is true; that flag is only used under the GIL.
-class WithoutGil {
+class WithoutGil : boost::noncopyable {
  public:
   explicit WithoutGil(const bool* closed = nullptr);
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
   ~WithoutGil();
 
   /// Takes the GIL back for a while, within the innermost of these.
-  class Interlude {
+  class Interlude : boost::noncopyable {
    public:
     Interlude() { innermost->take_gil(); }
-    Interlude(const Interlude&) = delete;
-    Interlude& operator=(const Interlude&) = delete;
     ~Interlude() { PyEval_SaveThread(); }
 
    private:

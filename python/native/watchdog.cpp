@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <thread>
 
 #include "python.hpp"
-#include "signals.hpp"
+#include "system.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -28,7 +29,7 @@ void await_exit(pid_t pid) {
 // when the thread that started the worker ends.
 void exit_after(pid_t pid) {
   std::thread([pid] {
-    detail::block_signals();
+    detail::enter_own_thread("ringfeed-watch");
     await_exit(pid);
     usleep(300'000);  // A worker that is not busy leaves in good order meanwhile.
     _exit(1);

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ._errors import BadType, BadValue
-from ._loading import state as envelope
 from ._loading import stats
 from ._loading.epochs import Crew, Epochs, Running
 from ._loading.numpy_job import NumpyJob
@@ -21,7 +20,6 @@ from ._loading.state import State
 from ._loading.step import Step, atomic_method
 from ._options import count_option
 
-_KIND = "ringfeed.Loader"
 _Self = TypeVar("_Self", bound="Loader")
 
 
@@ -111,7 +109,8 @@ class Loader:
         )
         self._shuffle = shuffle
         # With no workers, augmentations draw from the trainer's own generators.
-        self._epochs = Epochs(Randomness() if num_workers else GlobalRandomness(), next_epoch=0)
+        randomness = Randomness() if num_workers else GlobalRandomness()
+        self._epochs = Epochs("ringfeed.Loader", randomness, next_epoch=0)
         self._kept: _Batches | None = None
 
     def __len__(self) -> int:
@@ -132,14 +131,13 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest epoch stands, after the batches that have been taken."""
-        fields = self._epochs.describe(bool(self._options.snapshot_every_n_steps))
-        return envelope.wrap(_KIND, self._options.workers, order=self._order(), **fields)
+        return self._epochs.save(self._options) | {"order": self._order()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
-        if state_dict == {}:
-            return self._epochs.load(None)
-        state = envelope.unwrap(state_dict, _KIND, self._options.workers)
+        self._epochs.load(state_dict, self._options.workers, self._check_order)
+
+    def _check_order(self, state: State) -> None:
         saved, own = state["order"], self._order()
         # Readers that take turns are at different places, which only that batch size joins up.
         is_batched = saved["batch_size"] is not None and own["batch_size"] is not None
@@ -150,8 +148,6 @@ class Loader:
             raise BadValue(
                 f"the state was saved with {saved}, and this loader has {own}; make them the same"
             )
-        self._kept = None
-        self._epochs.load(state)
 
     def close(self) -> None:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""

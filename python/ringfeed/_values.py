@@ -28,7 +28,8 @@ class Reducer:
         self.keeps_layouts = keeps_layouts
 
     def reduce(self, value: Any) -> Reduced:
-        return self.reduce_array(value) or self._reduce_other(value) or self._pickle(value)
+        reduced = self.reduce_array(value) or self._reduce_other(value)
+        return reduced or ("pickle", _pickling.dumps(value))
 
     def reduce_whole(self, value: Any) -> Reduced:
         """For a loader, in which all arrives as it would through multiprocessing's queue."""
@@ -83,11 +84,11 @@ class Reducer:
             )
         return None
 
-    def _pickle(self, value: Any) -> Reduced:
-        return "pickle", _pickling.dumps(value)
-
 
 class Restorer:
+    stack_scalars = staticmethod(_arrays.stack_scalars)
+    restore_strings = staticmethod(_arrays.strings_from_list)
+
     def __init__(self, *, allow_pickle: bool = False) -> None:
         self.allow_pickle = allow_pickle
         self.opens_pickles = True
@@ -110,18 +111,12 @@ class Restorer:
         ) as error:
             raise FormatError(f"the value under the tag {tag!r} is malformed: {error!r}") from error
 
-    def stack_scalars(self, scalars: list[Any]) -> Any:
-        return _arrays.stack_scalars(scalars)
-
     def restore_raw(self, dtype: str, shape: Shape, data: Array, as_torch: bool) -> Any:
         if as_torch and (torch_values := _torch_values_if_installed()):
             tensor = torch_values.from_raw(dtype, shape, data)
             if tensor is not None:
                 return tensor
         return _arrays.from_raw(dtype, shape, data)
-
-    def restore_strings(self, shape: Shape, strings: list[bytes]) -> Any:
-        return _arrays.strings_from_list(shape, strings)
 
     def restore_device(self, memory: _native.DeviceMemory, as_torch: bool) -> Any:
         return DeviceTensor(memory)

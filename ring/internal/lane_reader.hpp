@@ -28,14 +28,12 @@ struct FullEntry : ring::Entry {
 };
 
 /// One receiver's progress through one lane, whose memory it does not trust.
-class LaneReader {
+class LaneReader : boost::noncopyable {
  public:
   using Kind = ring::Entry::Kind;
 
   LaneReader(Segment& segment, std::uint32_t index, std::uint32_t seat, const Ringer& ringer,
              std::shared_ptr<ByteLocks> seat_lock);
-  LaneReader(const LaneReader&) = delete;
-  LaneReader& operator=(const LaneReader&) = delete;
   ~LaneReader();
 
   std::uint32_t index() const { return lane_.index; }

@@ -14,7 +14,7 @@
 namespace ringfeed::detail {
 
 /// The sender of one lane: reserve, write, then commit or discard.
-class LaneWriter {
+class LaneWriter : boost::noncopyable {
  public:
   using Kind = ring::Entry::Kind;
 
@@ -23,8 +23,6 @@ class LaneWriter {
   static constexpr std::size_t max_farewell_bytes = 4 * kib;
 
   LaneWriter(std::string_view channel, const SenderOptions& options);
-  LaneWriter(const LaneWriter&) = delete;
-  LaneWriter& operator=(const LaneWriter&) = delete;
   ~LaneWriter() { close({}); }
 
   const Geometry& geometry() const { return geometry_; }

@@ -14,11 +14,9 @@ namespace ringfeed::detail {
 inline constexpr std::uint32_t any_lane = ~0U;
 
 /// The receiver in one seat: it finds the lanes, takes them in turn, and waits for them.
-class SeatReader {
+class SeatReader : boost::noncopyable {
  public:
   SeatReader(std::string_view name, const Settings& settings);
-  SeatReader(const SeatReader&) = delete;
-  SeatReader& operator=(const SeatReader&) = delete;
   ~SeatReader() { close(); }
 
   const Geometry& geometry() const { return geometry_; }

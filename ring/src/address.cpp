@@ -6,7 +6,6 @@
 #include <sys/statvfs.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
 #include "fail.hpp"

@@ -3,8 +3,8 @@
 #include <thread>
 #include <tuple>
 
+#include "deadline.hpp"
 #include "fail.hpp"
-#include "wait_hook.hpp"
 
 namespace ringfeed::detail {
 namespace {

@@ -37,13 +37,11 @@ class LentBlock final : public Storage {
 
 /// One receiver's side of a lane's blocks. Leases may be dropped on any thread; all else belongs to
 /// the receiver's.
-class Loans : public std::enable_shared_from_this<Loans> {
+class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
  public:
   /// `seat_lock` is kept until the last lease drops. It may be null.
   Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ringer,
         std::shared_ptr<ByteLocks> seat_lock);
-  Loans(const Loans&) = delete;
-  Loans& operator=(const Loans&) = delete;
   ~Loans();
 
   /// Checks `ref`, which is not trusted, and maps its block.

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "fail.hpp"
+#include "fork.hpp"
 #include "geometry.hpp"
-#include "process_lock.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail {

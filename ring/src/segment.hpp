@@ -7,8 +7,8 @@
 #include <tuple>
 
 #include "cursor_snapshot.hpp"
+#include "fork.hpp"
 #include "mapping.hpp"
-#include "origin.hpp"
 #include "segment_file.hpp"
 
 namespace ringfeed::detail {

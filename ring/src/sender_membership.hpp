@@ -9,15 +9,13 @@ namespace ringfeed::detail {
 
 /// A sender's membership of a channel. However it ends, the last to leave removes the name, unless
 /// a new receiver is expected to come for what is there.
-class SenderMembership {
+class SenderMembership : boost::noncopyable {
  public:
   SenderMembership(const Address& address, const Segment& segment, Timeout await_restart)
       : address_(address),
         segment_(segment),
         locks_(segment.file()),
         await_restart_(await_restart) {}
-  SenderMembership(const SenderMembership&) = delete;
-  SenderMembership& operator=(const SenderMembership&) = delete;
   ~SenderMembership() { leave(); }
 
   ByteLocks& locks() { return locks_; }

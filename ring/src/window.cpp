@@ -1,10 +1,8 @@
 #include "window.hpp"
 
-#include <pthread.h>
-
 #include <vector>
 
-#include "process_lock.hpp"
+#include "fork.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -15,22 +13,19 @@ Window* spare_windows = nullptr;  // So that a steady stream allocates nothing.
 // Held from before a fork makes the windows private until it is over, so that none opens meanwhile.
 constinit std::mutex opening;
 
+void before_fork() {
+  opening.lock();
+  Window::make_all_private(nullptr);
+}
+void after_fork() { opening.unlock(); }
+
 }  // namespace
 
 StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
                         StorageRef lease) {
   // A segment has been opened, so this is registered after the handler that locks the tables, and
   // runs before it.
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    constexpr auto before = [] {
-      opening.lock();
-      make_all_private(nullptr);
-    };
-    constexpr auto after = [] { opening.unlock(); };
-    pthread_atfork(before, after, after);
-  });
-
+  at_fork<before_fork, after_fork, after_fork>();
   const std::lock_guard no_fork(opening);
   auto lock = lock_process_tables();
   Window& window =

@@ -4,7 +4,7 @@
 #include <ringfeed/size.hpp>
 
 #include "deadline.hpp"
-#include "origin.hpp"
+#include "fork.hpp"
 #include "support/testing.hpp"
 #include "text.hpp"
 

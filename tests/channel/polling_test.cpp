@@ -1,5 +1,5 @@
 #include "channel/channels.hpp"
-#include "wait_hook.hpp"
+#include "deadline.hpp"
 
 TEST_CASE("fileno is readable exactly while there is a dataset or an end") {
   Receiver receiver("", {.senders = 1});

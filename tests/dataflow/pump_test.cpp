@@ -5,8 +5,8 @@
 
 #include <ringfeed/pump.hpp>
 
+#include "deadline.hpp"
 #include "device/drains.hpp"
-#include "wait_hook.hpp"
 
 namespace {
 

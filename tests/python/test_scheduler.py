@@ -2,7 +2,7 @@
 
 import pytest
 
-import ringfeed
+from ringfeed._errors import WorkerFailed
 from ringfeed._loading.options import Options
 from ringfeed._loading.position import Position
 from ringfeed._loading.protocol import BATCH, BEGIN, BEGUN, FETCH, WorkerLost
@@ -84,5 +84,5 @@ def test_a_lost_worker_is_replaced_and_its_batches_are_made_again():
 
 @pytest.mark.filterwarnings("ignore:it died")
 def test_it_gives_up_on_a_batch_that_ends_three_workers():
-    with pytest.raises(ringfeed.WorkerFailed, match="has ended 3 workers"):
+    with pytest.raises(WorkerFailed, match="has ended 3 workers"):
         list(Epoch(LatestFirst(fatal=[[1]] * 3), restart_workers=9))

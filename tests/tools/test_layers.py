@@ -1,6 +1,7 @@
 """The build keeps each layer to the doors of those below it."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -47,3 +48,9 @@ def test_a_relative_path_does_not_get_round_them(tmp_path, file, header, is_allo
     (tmp_path / file).write_text(f'#include "{header}"\n')
     check = [shutil.which("cmake"), "-P", ROOT / "cmake/check_includes.cmake"]
     assert (subprocess.run(check, cwd=tmp_path, capture_output=True).returncode == 0) == is_allowed
+
+
+def test_the_way_into_the_code_names_at_most_ten_files_that_exist():
+    files = set(re.findall(r"[\w/]+\.[ch]pp", (ROOT / "docs/one-batch.md").read_text()))
+    assert 0 < len(files) <= 10
+    assert [file for file in files if not (ROOT / file).exists()] == []

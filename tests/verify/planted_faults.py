@@ -38,7 +38,7 @@ FAULTS = [
     Fault(
         "a block that a forked child can see is reused",
         "ring/src/window.cpp",
-        "make_all_private(nullptr);",
+        "Window::make_all_private(nullptr);",
         "",
         "tests/python/test_channel_model.py",
     ),

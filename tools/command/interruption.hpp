@@ -10,7 +10,7 @@ namespace ringfeed::tools {
 /// A Sender, Receiver or Drain that Ctrl-C stops, so that the other side is told and nothing is
 /// left behind. A second Ctrl-C kills the process.
 template <class End>
-class Interruptible {
+class Interruptible : boost::noncopyable {
  public:
   template <class... Arguments>
   explicit Interruptible(const Arguments&... arguments)
@@ -18,8 +18,6 @@ class Interruptible {
     current = &end_;
     if (interrupted) end_.stop();
   }
-  Interruptible(const Interruptible&) = delete;
-  Interruptible& operator=(const Interruptible&) = delete;
   ~Interruptible() { current = nullptr; }
 
   End* operator->() { return &end_; }

@@ -18,7 +18,7 @@ std::u32string to_utf32(std::string_view text) {
 }
 
 /// A file that gets its name only once it is whole.
-class NpyOutput {
+class NpyOutput : boost::noncopyable {
  public:
   explicit NpyOutput(const std::string& path)
       : path_(path),
@@ -26,8 +26,6 @@ class NpyOutput {
         file_(open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
     if (!file_) fail_on_file("create", quote(path_));
   }
-  NpyOutput(const NpyOutput&) = delete;
-  NpyOutput& operator=(const NpyOutput&) = delete;
   ~NpyOutput() {
     if (file_) unlink(partial_.c_str());
   }

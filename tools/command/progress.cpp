@@ -5,24 +5,15 @@
 #include <cstdio>
 #include <utility>
 
-#include "signals.hpp"
+#include "system.hpp"
 #include "terminal.hpp"
 
 namespace ringfeed::tools {
 
 Progress::Progress(const char* verb, std::optional<std::size_t> total_bytes)
     : verb_(verb), total_bytes_(total_bytes) {
-  if (Terminal(STDERR_FILENO).interactive) thread_ = std::thread([this] { run(); });
-}
-
-Progress::~Progress() {
-  if (!thread_.joinable()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    done_ = true;
-  }
-  changed_.notify_one();
-  thread_.join();
+  if (Terminal(STDERR_FILENO).interactive)
+    thread_ = std::jthread([this](const std::stop_token& done) { run(done); });
 }
 
 void Progress::warn(std::string_view message) {
@@ -31,12 +22,14 @@ void Progress::warn(std::string_view message) {
   complain(message);
 }
 
-void Progress::run() {
+void Progress::run(const std::stop_token& done) {
   using namespace std::chrono_literals;
-  block_signals();
+  enter_own_thread("ringfeed-show");
   const Nanoseconds start = now();
+  std::condition_variable_any timer;
   std::unique_lock lock(mutex_);
-  for (auto pause = 500ms; !changed_.wait_for(lock, pause, [&] { return done_; }); pause = 200ms) {
+  for (auto pause = 500ms;
+       !timer.wait_for(lock, done, pause, [&] { return done.stop_requested(); }); pause = 200ms) {
     // A job in the background would write over the prompt.
     const pid_t foreground = tcgetpgrp(STDERR_FILENO);
     if (foreground < 0 || foreground == getpgrp()) draw(seconds_of(now() - start));

@@ -17,9 +17,6 @@ class Progress {
  public:
   /// `verb` is a literal, like "sent".
   explicit Progress(const char* verb, std::optional<std::size_t> total_bytes = {});
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
 
   void add_bytes(std::size_t bytes) { bytes_ += bytes; }
   void add_dataset() { ++datasets_; }
@@ -29,7 +26,7 @@ class Progress {
   void warn(std::string_view message);
 
  private:
-  void run();
+  void run(const std::stop_token& done);
   void draw(double seconds);
   void erase();
 
@@ -38,10 +35,8 @@ class Progress {
   std::atomic<std::size_t> bytes_{0};
   std::atomic<std::size_t> datasets_{0};
   std::mutex mutex_;
-  std::condition_variable changed_;
-  bool done_ = false;
   bool drawn_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace ringfeed::tools

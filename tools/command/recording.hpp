@@ -10,12 +10,10 @@
 
 namespace ringfeed::tools {
 
-class RecordingWriter {
+class RecordingWriter : boost::noncopyable {
  public:
   /// "-" is standard output. What a file holds stays until start(), and a new one goes without it.
   explicit RecordingWriter(const std::string& path);
-  RecordingWriter(const RecordingWriter&) = delete;
-  RecordingWriter& operator=(const RecordingWriter&) = delete;
   ~RecordingWriter();
 
   bool replaces_something() const { return replaces_something_; }

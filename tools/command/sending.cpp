@@ -3,10 +3,10 @@
 #include <ringfeed/sender.hpp>
 
 #include "commands.hpp"
+#include "deadline.hpp"
 #include "interruption.hpp"
 #include "npy.hpp"
 #include "recording.hpp"
-#include "wait_hook.hpp"
 
 namespace ringfeed::tools {
 namespace {

@@ -1,13 +1,9 @@
 #include "files.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <cerrno>
-#include <system_error>
-
-#include "scope_exit.hpp"
+#include <filesystem>
 
 namespace ringfeed::tools {
 
@@ -26,12 +22,10 @@ void write_all(int descriptor, Bytes bytes, std::string_view label) {
 
 std::vector<std::string> names_in(const std::string& directory) {
   std::vector<std::string> names;
-  DIR* const stream = opendir(directory.c_str());
-  if (stream == nullptr) return names;
-  const ScopeExit close_stream([&] { closedir(stream); });
-  while (const dirent* const entry = readdir(stream)) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+  std::error_code error;
+  for (std::filesystem::directory_iterator each(directory, error); each != end(each);
+       each.increment(error)) {
+    names.push_back(each->path().filename());
   }
   std::sort(names.begin(), names.end());
   return names;
@@ -45,8 +39,8 @@ Input::Input(const std::string& path)
 }
 
 std::optional<std::size_t> Input::remaining() const {
-  struct stat status {};
-  if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  const struct stat status = file_.status();
+  if (!S_ISREG(status.st_mode)) return std::nullopt;
   return std::max<off_t>(status.st_size - lseek(file_.get(), 0, SEEK_CUR), 0);
 }
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <fmt/ranges.h>
+
 namespace ringfeed::tools {
 
 std::string format_number(double value) {
@@ -33,18 +35,11 @@ std::string counted(std::size_t count, std::string_view noun) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string whole;
-  for (const std::string& part : parts) {
-    if (&part != parts.data()) whole += separator;
-    whole += part;
-  }
-  return whole;
+  return format("{}", fmt::join(parts, separator));
 }
 
 std::string join_dims(std::span<const std::int64_t> dims) {
-  std::vector<std::string> parts;
-  for (const std::int64_t dim : dims) parts.push_back(std::to_string(dim));
-  return join(parts, ", ");
+  return format("{}", fmt::join(dims, ", "));
 }
 
 }  // namespace ringfeed::tools

@@ -25,9 +25,7 @@ Json array_of(const Range& range, Convert convert) {
   return array;
 }
 
-Json dims_of(const Shape& shape) {
-  return array_of(shape, [](std::int64_t dim) { return dim; });
-}
+Json dims_of(const Shape& shape) { return std::vector(shape.begin(), shape.end()); }
 
 // All in ASCII, so that no terminal acts on it.
 std::string serialise(const Json& json, bool one_line) {
@@ -77,33 +75,24 @@ Json lane_json(const LaneReport& lane) {
 }
 
 Json dataset_json(const DatasetSummary& dataset) {
-  Json json;
-  json["lane"] = dataset.lane;
-  json["waiting"] = dataset.waiting;
-  json["sliced"] = dataset.sliced;
-  json["name"] = or_null(dataset.name);
-  json["tensors"] = array_of(dataset.tensors, [](const TensorSummary& tensor) {
-    Json each;
-    each["key"] = or_null(tensor.key);
-    each["dtype"] = std::string(dtype_name(tensor.dtype));
-    each["shape"] = dims_of(tensor.shape);
-    return each;
-  });
-  return json;
+  const auto tensor_json = [](const TensorSummary& tensor) {
+    return Json{{"key", or_null(tensor.key)},
+                {"dtype", dtype_name(tensor.dtype)},
+                {"shape", dims_of(tensor.shape)}};
+  };
+  return {{"lane", dataset.lane},
+          {"waiting", dataset.waiting},
+          {"sliced", dataset.sliced},
+          {"name", or_null(dataset.name)},
+          {"tensors", array_of(dataset.tensors, tensor_json)}};
 }
 
 Json verdict_json(const Report& report) {
   const Verdict& verdict = report.verdict;
-  Json json;
-  json["code"] = verdict.code;
-  json["lanes"] = verdict.lanes;
-  json["healthy"] = verdict.healthy();
-  json["stalled"] = verdict.stalled;
-  json["headline"] = verdict.headline;
-  json["evidence"] = verdict.evidence;
-  json["advice"] = verdict.advice;
-  json["notes"] = report.notes;
-  return json;
+  return {{"code", verdict.code},         {"lanes", verdict.lanes},
+          {"healthy", verdict.healthy()}, {"stalled", verdict.stalled},
+          {"headline", verdict.headline}, {"evidence", verdict.evidence},
+          {"advice", verdict.advice},     {"notes", report.notes}};
 }
 
 Json channel_json(const Report& report) {
@@ -146,25 +135,20 @@ Json item_json(const Item& item, Bytes message) {
 }  // namespace
 
 std::string json_view(const Survey& survey, bool one_line) {
-  Json json;
-  json["version"] = json_version;
-  json["channels"] = array_of(survey.reports, channel_json);
-  json["errors"] = survey.errors;
-  return serialise(json, one_line);
+  const Json channels = array_of(survey.reports, channel_json);
+  return serialise({{"version", json_version}, {"channels", channels}, {"errors", survey.errors}},
+                   one_line);
 }
 
 std::string json_view(const Explanation& explanation) {
-  Json json;
-  json["version"] = json_version;
-  json["items"] = array_of(explanation.items,
-                           [&](const Item& item) { return item_json(item, explanation.message); });
-  Json& fault = json["fault"];
-  if (explanation.fault) {
-    fault["item"] = explanation.fault->item;
-    fault["field"] = explanation.fault->field;
-    fault["offset"] = explanation.fault->offset;
-    fault["message"] = explanation.fault->text;
-  }
+  const auto& [message, items, fault] = explanation;
+  Json json{{"version", json_version}, {"items", Json::array()}, {"fault", nullptr}};
+  for (const Item& item : items) json["items"].push_back(item_json(item, message));
+  if (fault)
+    json["fault"] = {{"item", fault->item},
+                     {"field", fault->field},
+                     {"offset", fault->offset},
+                     {"message", fault->text}};
   return serialise(json, false);
 }
 

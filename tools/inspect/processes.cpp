@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 
 #include "files.hpp"
 
@@ -18,12 +18,6 @@ std::string read_proc(const std::string& path) {
   const ssize_t size = read(file.get(), text.data(), text.size());
   text.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
   return text;
-}
-
-std::string target_of(const std::string& link) {
-  std::array<char, PATH_MAX> target;
-  const ssize_t size = readlink(link.c_str(), target.data(), target.size());
-  return {target.data(), size > 0 ? static_cast<std::size_t>(size) : 0};
 }
 
 // By its name alone, as stat() on any other file might hang on a dead server. A named channel's
@@ -88,7 +82,8 @@ std::map<FileIdentity, std::vector<Opening>> find_openings() {
     if (pid <= 0) continue;
     for (const std::string& number : names_in(format("/proc/{}/fd", pid))) {
       std::string path = format("/proc/{}/fd/{}", pid, number);
-      std::string target = target_of(path);
+      std::error_code gone;
+      std::string target = std::filesystem::read_symlink(path, gone);
       struct stat status {};
       // Another inspect-ring opens a segment read-only, and is no party to it.
       if (!may_be_segment(target) || lstat(path.c_str(), &status) != 0 ||

@@ -37,12 +37,7 @@ class Metrics {
 };
 
 std::string label(std::string_view name, std::string_view value) {
-  std::string escaped;
-  for (const char byte : printable(value)) {
-    if (byte == '\\' || byte == '"') escaped += '\\';
-    escaped += byte;
-  }
-  return format("{}=\"{}\"", name, escaped);
+  return format("{}={}", name, escaped(value));
 }
 
 void add_seat(Metrics& metrics, const SeatReport& seat, const std::string& labels) {

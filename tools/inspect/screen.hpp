@@ -9,13 +9,11 @@
 namespace ringfeed::tools {
 
 /// The whole terminal, for as long as this lasts. It is put back as it was, on a signal too.
-class Screen {
+class Screen : boost::noncopyable {
  public:
   using Draw = std::function<std::string(const Terminal&)>;
 
   explicit Screen(Draw draw);
-  Screen(const Screen&) = delete;
-  Screen& operator=(const Screen&) = delete;
   ~Screen();
 
   void refresh() const;

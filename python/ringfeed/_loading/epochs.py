@@ -17,7 +17,7 @@ from .randomness import Randomness
 from .sampling import Mark, Order, Sampling
 from .scheduler import Plan, Scheduler
 from .source import is_stateful
-from .state import State
+from .state import VERSION, State, upgraded
 from .stats import Counters, Stats
 from .step import Step
 
@@ -114,22 +114,26 @@ OpenEpoch = Callable[[State | None, bool], Running]
 class Epochs:
     """`state` is always that of the batches that have reached the caller: see step.py."""
 
-    def __init__(self, randomness: Randomness, **fields: Any) -> None:
+    def __init__(self, kind: str, randomness: Randomness, **fields: Any) -> None:
+        self._kind = kind
         self.state: Running | Paused = Running(None, {}, fields)
         self._randomness = randomness
         self._opened: list[Running] | None = None  # Set within iter_step().
 
-    def describe(self, keeps_state: bool, batches_back: int = 0) -> State:
+    def save(self, options: Options, batches_back: int = 0) -> State:
         state = self.state
-        if not keeps_state and not (isinstance(state, Paused) and state.was_loaded):
+        is_loaded = isinstance(state, Paused) and state.was_loaded
+        if not options.snapshot_every_n_steps and not is_loaded:
             raise BadValue("this loader keeps no state; set snapshot_every_n_steps")
         if isinstance(state, Running):
             state = self._pause(state, is_left=False, batches_back=batches_back)
-        return state.fields | {"random": plain.encode(state.random), "epoch": state.epoch()}
+        fields = state.fields | {"random": plain.encode(state.random), "epoch": state.epoch()}
+        return {"version": VERSION, "kind": self._kind, "num_workers": options.workers} | fields
 
-    def load(self, state: State | None) -> None:
-        """None forgets a state that was loaded before."""
-        if state is not None:
+    def load(self, state: State, workers: int, check: Callable[[State], Any] = bool) -> None:
+        """`check` may refuse it. {} forgets a state that was loaded before."""
+        if state != {}:
+            check(state := upgraded(state, self._kind, workers))
             self.close()
             epoch = functools.partial(copy.deepcopy, state["epoch"])
             fields = {key: state[key] for key in self.state.fields}

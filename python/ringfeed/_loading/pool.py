@@ -11,10 +11,10 @@ from .._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
 from .._receiver import Receiver
 from . import protocol, worker
 from .options import Options
+from .pin_thread import PinThread
 from .position import Position
 from .process import WorkerProcess
 from .protocol import Reply, Task, WorkerLost, describe_work
-from .pin_thread import PinThread
 from .stats import Counters, Stats
 
 _POLL_SECONDS = 0.1

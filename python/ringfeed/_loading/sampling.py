@@ -176,7 +176,7 @@ class Sampling:
         return [each for one in samplers_in(self._order.batches) for each in generators_of(one)]
 
     def _carry_generators_on(self, states: list[Any]) -> None:
-        """Between epochs there are no indices to check by, and the first shuffle would come again."""
+        """Between epochs there is nothing to check by, and the first shuffle would come again."""
         generators = self._private_generators()
         if len(generators) == len(states):
             for (_, put), state in zip(generators, states, strict=True):

@@ -1,4 +1,4 @@
-"""The envelope of a loader's state, and its older formats. docs/loader.md has its fields."""
+"""The version of a loader's state, and its older formats. docs/loader.md has its fields."""
 
 import copy
 from typing import Any
@@ -10,11 +10,7 @@ VERSION = 2
 State = dict[str, Any]
 
 
-def wrap(kind: str, workers: int, **fields: Any) -> State:
-    return {"version": VERSION, "kind": kind, "num_workers": workers, **fields}
-
-
-def unwrap(state: Any, kind: str, workers: int) -> State:
+def upgraded(state: Any, kind: str, workers: int) -> State:
     """A copy of a state that suits such a loader, in today's format."""
     if not isinstance(state, dict) or state.get("kind") != kind:
         raise BadValue(f"this is not the state of a {kind}; give what its state_dict() returned")

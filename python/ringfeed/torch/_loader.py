@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import torch.utils.data
 
-from .._loading import state as envelope
 from .._loading import stats
 from .._loading.epochs import Epochs
 from .._loading.options import Options, SnapshotInterval
@@ -19,7 +18,6 @@ from ._iterators import InlineIterator, WorkersIterator
 from ._random import TorchRandomness
 
 _T_co = TypeVar("_T_co", covariant=True)
-_KIND = "ringfeed.torch.DataLoader"
 _TORCH_HAS_IN_ORDER = "in_order" in inspect.signature(torch.utils.data.DataLoader).parameters
 
 
@@ -97,7 +95,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             **newer_options,
         )
         self.__given = given
-        self._ringfeed_epochs = Epochs(TorchRandomness())
+        self._ringfeed_epochs = Epochs("ringfeed.torch.DataLoader", TorchRandomness())
         # Under their parameters' names too, as Lightning rebuilds a loader from those.
         for name, value in (given | {"in_order": in_order}).items():
             if not hasattr(type(self), name):
@@ -120,20 +118,17 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def load_state_dict(self, state_dict: State) -> None:
         """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
-        if state_dict == {}:
-            return self._ringfeed_epochs.load(None)
-        self._ringfeed_epochs.load(envelope.unwrap(state_dict, _KIND, self.num_workers))
-        self._iterator = None
-        self._ringfeed_loaded = state_dict  # For join_fit().
+        self._ringfeed_epochs.load(state_dict, self.num_workers)
+        if state_dict != {}:
+            self._iterator = None
+            self._ringfeed_loaded = state_dict  # For join_fit().
 
     def _ringfeed_state(self, batches_back: int = 0) -> State:
-        keeps_state = bool(self._ringfeed_options().snapshot_every_n_steps)
-        fields = self._ringfeed_epochs.describe(keeps_state, batches_back)
-        return envelope.wrap(_KIND, self.num_workers, **fields)
+        return self._ringfeed_epochs.save(self._ringfeed_options(), batches_back)
 
     def _ringfeed_options(self) -> Options:
         values = vars(self) if type(self) is DataLoader else self.__given
-        return Options(**{name: values[name] for name in self.__given})
+        return Options(workers=self.num_workers, **{name: values[name] for name in self.__given})
 
     def _ringfeed_iter_step(self) -> Step:
         if "lightning.pytorch" in sys.modules or "pytorch_lightning" in sys.modules:
