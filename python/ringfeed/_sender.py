@@ -106,7 +106,7 @@ class Sender(Leaving, _native.Sender):
             batch = [_checked(spec) for spec in specs]
             keys = list(range(len(batch)))
         self._await_room([_size_of(*batch[key]) for key in keys], timeout)
-        drafts = []
+        drafts: list[Any] = []
 
         def allocate(size: int) -> Array | None:
             memory = self._draft(size)
