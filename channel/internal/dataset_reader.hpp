@@ -80,11 +80,11 @@ class DatasetReader {
 
   template <class Look>
   decltype(auto) reporting_corruption(Look look);
-  Status status_with_no_entry(std::uint32_t only);
-  bool take_event(const FullEntry& entry);
+  [[gnu::noinline]] Status status_with_no_entry(std::uint32_t only);
+  [[gnu::noinline]] bool take_event(const FullEntry& entry);
   Status end_epoch();
   void pop(const FullEntry& record) noexcept;
-  [[noreturn]] void fail_lane(std::uint32_t lane, Errc code, std::string detail);
+  [[noreturn, gnu::noinline]] void fail_lane(std::uint32_t lane, Errc code, std::string detail);
 
   std::unique_ptr<SeatReader> seat_;
   std::unique_ptr<Epochs> epochs_;

@@ -31,7 +31,8 @@ Status DatasetWriter::send(const ViewContents& dataset, Deadline& deadline) {
   return send(dataset, deadline, nullptr);
 }
 
-Status DatasetWriter::send(const ViewContents& dataset, Deadline& deadline, PayloadSource* source) {
+[[gnu::flatten]] Status DatasetWriter::send(const ViewContents& dataset, Deadline& deadline,
+                                            PayloadSource* source) {
   require_idle();
   if (source == nullptr) {
     if (const auto status = repeats_->send(dataset, deadline)) return note_sent(*status);

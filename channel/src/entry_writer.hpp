@@ -51,7 +51,7 @@ class EntryWriter {
 
   /// For one that does not.
   void check_sliceable(const Deadline& deadline);
-  Status send_in_slices(Deadline& deadline, PayloadSource* source);
+  [[gnu::noinline]] Status send_in_slices(Deadline& deadline, PayloadSource* source);
 
  private:
   /// How far a PayloadSource has been read.

@@ -29,12 +29,11 @@ HostReceiver::~HostReceiver() {
 template <class Use>
 auto HostReceiver::with_reader(Use use) {
   origin_.require("receiver");
-  if (!poll_thread_) [[likely]] {
-    return use();
-  }
-  poll_thread_->recall();
+  if (poll_thread_) poll_thread_->recall();
   bool failed = true;
-  const ScopeExit resume([&] { poll_thread_->resume(failed); });
+  const ScopeExit resume([&] {
+    if (poll_thread_) poll_thread_->resume(failed);
+  });
   const auto result = use();
   failed = false;
   return result;
@@ -61,7 +60,7 @@ Status HostReceiver::receive(Dataset& dataset, Timeout timeout) {
   return receive(std::nullopt, dataset, timeout);
 }
 
-Status HostReceiver::receive(LaneChoice lane, Dataset& dataset, Timeout timeout) {
+[[gnu::flatten]] Status HostReceiver::receive(LaneChoice lane, Dataset& dataset, Timeout timeout) {
   if (lane) reader_.check_lane(*lane);
   // One that can be refilled holds no block, so it is no burden to a sender while this waits.
   if (!refiller_->can_refill(dataset)) dataset.clear();
@@ -124,7 +123,7 @@ Taken HostReceiver::take_record(Dataset& dataset, const Filter* wanted) {
   const std::size_t small_bytes = refiller_->small_record_bytes();
   if (small_bytes != 0 && !dataset.empty() && !trace::enabled && refiller_->take(dataset))
     return Taken::dataset;
-  dataset.clear();
+  if (!dataset.empty()) dataset.clear();
   std::function<bool()> accepts;
   if (wanted != nullptr) accepts = [&] { return (*wanted)(dataset); };
   const Taken taken = reader_.take(destination_.into(dataset), accepts);

@@ -68,7 +68,7 @@ class LanePicker {
 
   // A lane that failed in an earlier epoch is awaited like any other, as each epoch may have new
   // senders. But if an old one carries on, they do not, and waiting for that lane would be a hang.
-  const FullEntry* next_after_failure(Deadline& deadline, std::uint32_t only) {
+  [[gnu::noinline]] const FullEntry* next_after_failure(Deadline& deadline, std::uint32_t only) {
     while (true) {
       bool carries_on = false;
       for (std::uint32_t lane = 0; lane < epochs_.lanes(); ++lane)

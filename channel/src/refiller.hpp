@@ -17,7 +17,11 @@ namespace ringfeed::detail {
 class Refiller {
  public:
   explicit Refiller(DatasetReader& reader)
-      : reader_(reader), seat_(*reader.seat_), totals_(seat_.seat().deliveries) {}
+      : reader_(reader),
+        seat_(*reader.seat_),
+        picker_(*reader.picker_),
+        takeover_(*reader.takeover_),
+        totals_(seat_.seat().deliveries) {}
 
   /// The size of the record that the reader has awaited, if that is whole and has no tensor in a
   /// block. Otherwise zero.
@@ -27,7 +31,7 @@ class Refiller {
   }
 
   /// Call for a dataset that was taken from such a record.
-  void learn(Dataset& dataset, std::size_t record_bytes) noexcept {
+  [[gnu::noinline]] void learn(Dataset& dataset, std::size_t record_bytes) noexcept {
     if (!fits(dataset) && !(stencil_.is_worth_cutting(record_bytes) && cut_for(dataset))) return;
     dataset.stencil_ = edition_;
   }
@@ -49,21 +53,18 @@ class Refiller {
   /// For settle(), await() and take(), in a flood from one lane. Its first record came through
   /// await(), and anything that needs that again ends the flood.
   [[gnu::always_inline]] bool receive_in_flood(Dataset& dataset, Timeout timeout) noexcept {
-    if (!can_refill(dataset) || !reader_.picker_->takes_any()) return false;
+    if (!can_refill(dataset) || !picker_.takes_any()) return false;
     const FullEntry* record = FastPath::peek(seat_);
     if (record == nullptr && FastPath::await_answer(seat_, timeout)) record = FastPath::peek(seat_);
     if (record == nullptr) return false;
-    Takeover& takeover = *reader_.takeover_;
-    takeover.settle();
+    takeover_.settle();
     if (!refill(dataset, *record)) return false;
-    if (takeover.is_possible() || !FastPath::pop(seat_)) pop_plainly(*record);
+    if (takeover_.is_possible() || !FastPath::pop(seat_)) pop_plainly(*record);
     return true;
   }
 
  private:
-  [[gnu::noinline]] void pop_plainly(const FullEntry& record) noexcept {
-    reader_.takeover_->pop(record);
-  }
+  [[gnu::noinline]] void pop_plainly(const FullEntry& record) noexcept { takeover_.pop(record); }
 
   bool refill(Dataset& dataset, const FullEntry& record) noexcept {
     if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
@@ -108,6 +109,8 @@ class Refiller {
 
   DatasetReader& reader_;
   SeatReader& seat_;
+  const LanePicker& picker_;
+  Takeover& takeover_;
   Deliveries& totals_;
   Stencil stencil_;
   OutgoingItems items_;

@@ -44,7 +44,7 @@ bool Takeover::keep_for_repeat(const FullEntry& record) noexcept {
   return true;
 }
 
-void Takeover::pop_and_hold(const FullEntry& record) noexcept {
+[[gnu::flatten]] void Takeover::pop_and_hold(const FullEntry& record) noexcept {
   const std::uint32_t lane = record.lane;
   if ((record.part & last_part) != 0) {
     hold(lane);
@@ -101,7 +101,7 @@ void Takeover::fail_lost(std::uint32_t lane, std::uint64_t sequence) const {
                     lane, sequence);
 }
 
-void Takeover::move_bookmarks() noexcept {
+[[gnu::flatten]] void Takeover::move_bookmarks() noexcept {
   for (const std::uint32_t lane : held_) forget_lost(lane);
   if (held_.size() == 1) seat_.lane(held_.front())->save(bookmark_of(held_.front()));
   if (held_.size() > 1) save_all_at_once();

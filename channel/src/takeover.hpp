@@ -33,14 +33,14 @@ class Takeover : boost::noncopyable {
 
   bool may_have_lost_some() const { return may_have_lost_some_; }
   /// Throws DatasetLost for the next that the dead receiver consumed and may not have used, if any.
-  void report_lost(std::uint32_t only);
+  [[gnu::noinline]] void report_lost(std::uint32_t only);
   /// Whether `record` is the last slice of a dataset whose first slices went with the dead
   /// receiver.
   bool ends_lost_dataset(const FullEntry& record) noexcept {
     return !may_lack_first_slice_.empty() && record.part != middle_part &&
            std::exchange(may_lack_first_slice_[record.lane], 0) != 0 && record.part == last_part;
   }
-  [[noreturn]] void fail_lost(std::uint32_t lane, std::uint64_t sequence) const;
+  [[noreturn, gnu::noinline]] void fail_lost(std::uint32_t lane, std::uint64_t sequence) const;
 
  private:
   struct Held {

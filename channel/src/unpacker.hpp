@@ -15,7 +15,7 @@ class Unpacker {
 
   /// Returns whether `record` completes a dataset. If it does, or this throws, the same record may
   /// be given again.
-  bool unpack(const FullEntry& record, Destination& destination);
+  [[gnu::noinline]] bool unpack(const FullEntry& record, Destination& destination);
   /// Adds the last dataset that was completed to the seat's totals.
   void count_dataset() noexcept;
   /// Forgets a lane's sliced dataset. If more of it comes, that is skipped.

@@ -2,7 +2,8 @@
 // reaching the caller is therefore done here, where there are none.
 #include <nanobind/stl/string.h>
 
-#include "python.hpp"
+#include "arrays.hpp"
+#include "text.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -43,9 +44,14 @@ struct EpochIterator {
 };
 
 // The bytes of objects that keep their state in C fields, which change whenever that does.
+// Of a torch tensor, its elements.
 nb::bytes fields_of(const nb::tuple& objects) {
   std::string fields;
   for (const nb::handle each : objects) {
+    if (const std::optional<HeldTensor> tensor = hold_torch(each)) {
+      fields += detail::as_text(tensor->view.bytes());
+      continue;
+    }
     const auto size = static_cast<std::size_t>(Py_TYPE(each.ptr())->tp_basicsize);
     fields.append(reinterpret_cast<const char*>(each.ptr()) + sizeof(PyObject),
                   size - sizeof(PyObject));

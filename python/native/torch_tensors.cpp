@@ -83,7 +83,6 @@ bool is_row_major(const nb::dlpack::dltensor& tensor) {
 
 std::optional<HeldTensor> hold_torch(nb::handle object) {
   if (!object.type().is(torch.tensor_type) ||
-      is_true(PyObject_GetAttr(object.ptr(), torch.requires_grad.ptr())) ||
       is_true(PyObject_CallMethodNoArgs(object.ptr(), torch.is_neg.ptr()))) {
     return std::nullopt;
   }
@@ -99,13 +98,18 @@ std::optional<HeldTensor> hold_torch(nb::handle object) {
       !is_row_major(tensor)) {
     return std::nullopt;
   }
+  const auto code = static_cast<DlpackCode>(tensor.dtype.code);
+  if (code != DlpackCode::Int && code != DlpackCode::UInt &&
+      is_true(PyObject_GetAttr(object.ptr(), torch.requires_grad.ptr()))) {
+    return std::nullopt;
+  }
   // torch describes its integers of fewer bits as those of eight.
   if ((*dtype == DType::uint8 || *dtype == DType::int8) &&
       !nb::getattr(object, torch.dtype).is(torch.byte_dtypes[*dtype == DType::int8 ? 1 : 0])) {
     return std::nullopt;
   }
   const TensorSpec spec{*dtype, Shape({tensor.shape, static_cast<std::size_t>(tensor.ndim)})};
-  if (tensor.dtype.code == static_cast<std::uint8_t>(DlpackCode::Complex) &&
+  if (code == DlpackCode::Complex &&
       is_true(PyObject_CallMethodNoArgs(object.ptr(), torch.is_conj.ptr()))) {
     return std::nullopt;
   }

@@ -16,6 +16,7 @@ from .position import Position
 from .process import WorkerProcess
 from .protocol import Reply, Task, WorkerLost, describe_work
 from .stats import Counters, Stats
+from .step import new
 
 _POLL_SECONDS = 0.1
 # iter() waits this long for workers to start, so that they prefetch while the caller gets ready.
@@ -89,7 +90,7 @@ class Pool:
 
     def ask(self, task: Task) -> None:
         self._unanswered[task.ticket] = task
-        self.processes[task.worker].request((task.ticket, task.kind, task.argument))
+        self.processes[task.worker].flush((task.ticket, task.kind, task.argument))
 
     def forget_tasks(self) -> None:
         """Those of an epoch that was left. Their replies are dropped as they come."""
@@ -170,7 +171,7 @@ class Pool:
             self.processes[error.lane].left_lane = self.processes[error.lane].greeted
             return False
         # It leaves the inbox last, so that Ctrl-C can make it count twice but never lose it.
-        reply = tuple.__new__(Reply, message)
+        reply = new(Reply, message)
         if reply.outcome == protocol.HELLO:
             self.processes[number].greet(reply.ticket)
         elif (task := self._unanswered.get(reply.ticket)) is not None:

@@ -62,12 +62,10 @@ class WorkerProcess:
         self.greeted = True
         self.flush()
 
-    def request(self, message: Any) -> None:
-        self._unsent.append(message)
-        self.flush()
-
-    def flush(self) -> None:
-        """Never waits, as the worker may be waiting for the trainer."""
+    def flush(self, *requests: Any) -> None:
+        """Sends these after any that had no room. It never waits, as the worker may be waiting for
+        the trainer."""
+        self._unsent += requests
         while self._unsent and self._requests is not None:
             try:
                 self._requests.send(self._unsent[0], 0)

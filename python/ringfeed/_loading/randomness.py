@@ -82,5 +82,6 @@ class GlobalRandomness(Randomness):
         random.setstate((version, tuple(words), gauss))
         np.random.set_state((name, np.frombuffer(keys, np.uint32), place, has_gauss, spare))
 
-    def glance(self) -> Any:
-        return _native.fields_of((_PYTHONS, _NUMPYS, _NUMPYS._bit_generator)), _PYTHONS.gauss_next
+    def glance(self, *others: Any) -> Any:
+        generators = (_PYTHONS, _NUMPYS, _NUMPYS._bit_generator, *others)
+        return _native.fields_of(generators), _PYTHONS.gauss_next

@@ -14,6 +14,7 @@ from .options import SnapshotInterval
 from .randomness import Accessors, Randomness, generators_of
 from .source import attribute, is_stateful, rest_of
 from .spacing import Spacing
+from .step import new
 
 _NOTHING: Final = object()
 _ENDED: Final = -1
@@ -184,17 +185,15 @@ class Sampling:
 
     def _draw(self, mark: Mark) -> tuple[list[Any], Mark]:
         self._drawn = None
-        indices = next(self._iterator, _NOTHING)
+        indices: Any = next(self._iterator, _NOTHING)
         if indices is _NOTHING:
             drawn, after = [], mark._replace(exhausted=True)
-        else:
+        elif self._order.samples is None:
             drawn, after = [indices], _after(mark, _samples_in(indices, self._order.batch_size))
-            if (
-                self._order.samples is not None
-                and after.drawn - mark.drawn != self._order.batch_size
-            ):
-                after = after._replace(exhausted=True)  # Its state may be of the next pass by now.
-        if self._can_snapshot(after) and self._spacing.is_due():
+        else:
+            # After a short batch, the sampler's state may be of the next pass.
+            drawn, after = [indices], _after(mark, indices, len(indices) != self._order.batch_size)
+        if after.snapshot is not None and self._can_snapshot(after) and self._spacing.is_due():
             after = self._with_snapshot(after)
         self._drawn = _ENDED if after.exhausted else after.drawn
         return drawn, after
@@ -308,7 +307,7 @@ class Sampling:
         # After the end there may be a tail that drop_last had dropped.
         wanted = -len(samples) % size
         more = list(itertools.islice(self._samples, None if mark.exhausted else wanted))
-        mark = _after(mark, more)._replace(exhausted=mark.exhausted or len(more) < wanted)
+        mark = _after(mark, more, mark.exhausted or len(more) < wanted)
         self._drawn = _ENDED if mark.exhausted else mark.drawn
         return mark._replace(backlog=tuple(in_batches(samples + more, size, self._order.drop_last)))
 
@@ -357,6 +356,6 @@ def _samples_in(indices: Any, batch_size: int | str | None) -> Any:
     return indices if is_batch else [indices]
 
 
-def _after(mark: Mark, samples: Any) -> Mark:
+def _after(mark: Mark, samples: Any, exhausted: bool = False) -> Mark:
     fingerprint = fingerprints.of_indices(samples, mark.fingerprint)
-    return Mark(mark.drawn + len(samples), fingerprint, False, (), mark.snapshot)
+    return new(Mark, (mark.drawn + len(samples), fingerprint, exhausted, (), mark.snapshot))

@@ -25,7 +25,7 @@ from .protocol import (
 )
 from .sampling import Mark, Sampling
 from .stats import Counters
-from .step import Step
+from .step import Step, new
 
 _MOST_ATTEMPTS = 3
 _tickets = itertools.count(1)
@@ -52,7 +52,7 @@ class Plan(NamedTuple):
         if task.note is not None or task.outcome != BATCH:
             positions = self.positions_after((task,))
         fetches -= task.kind == FETCH
-        return Plan(tasks, positions, mark, turn, fetches, count + delivered, False)
+        return new(Plan, (tasks, positions, mark, turn, fetches, count + delivered, False))
 
     def positions_after(self, tasks: Iterable[Task]) -> tuple[Position, ...]:
         """Where the workers will be once they have served these too."""
@@ -141,18 +141,19 @@ class Scheduler:
             if not self.state.tasks:
                 break
             task = self._await(self._options.in_order)
-            if task.box and type(task.box[0]) is Pickled:
-                _open(task.box)
-            if task.box and type(task.box[0]) is Failure:
+            box = task.box
+            if box and type(box[0]) is Pickled:
+                _open(box)
+            if box and type(box[0]) is Failure:
                 # It counts as taken only once the trainer asks for the next.
-                return self, self.state, task.box, task.box[0].to_error()
-            if task.box and task.outcome == BATCH:
+                return self, self.state, box, box[0].to_error()
+            if box and task.outcome == BATCH:
                 if self._window:
                     self._deal(self._window + 1, task)
                 plan = self.state
                 self._earlier = plan, self._earlier[0]
                 self._counters.batches += 1
-                return self, plan.past(task, 1), task.box, None
+                return self, plan.past(task, 1), box, None
             self.state = self.state.past(task, 0)
         if not self._options.persistent:
             self.workers.close(busy=False)
@@ -182,7 +183,8 @@ class Scheduler:
             task = Task(next(_tickets), turn, FETCH, drawn[0])
             turn = (turn + 1) % len(positions)
             self._all_asked = False
-            self.state = Plan((*tasks, task), positions, after, turn, fetches + 1, delivered, False)
+            tasks += (task,)
+            self.state = new(Plan, (tasks, positions, after, turn, fetches + 1, delivered, False))
             self._ask(task)
             self._all_asked = True
 

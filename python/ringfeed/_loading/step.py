@@ -21,3 +21,6 @@ Step = tuple[Stateholder, Any, list[Any], BaseException | None]
 
 atomic_method: Callable[[str], Callable[..., Any]] = _native.atomic_method
 """Makes a method that calls the one of that name, and takes the Step that it returns."""
+
+new = tuple.__new__
+"""Makes a named tuple from all its fields, in half the time of its class. For once a batch."""

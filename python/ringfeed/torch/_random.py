@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import _torch_values  # noqa: F401 - It lets native code read a generator's state.
 from .._errors import BadValue
 from .._loading.randomness import GlobalRandomness
 
@@ -20,8 +21,8 @@ class TorchRandomness(GlobalRandomness):
         _set(torch.default_generator, state[0])
         super().set(state[1])
 
-    def glance(self) -> Any:
-        return _get(torch.default_generator), super().glance()
+    def glance(self, *others: Any) -> Any:
+        return super().glance(torch.default_generator.get_state(), *others)
 
     def get_own(self) -> list[bytes]:
         return [_get(each) for each in self._own]
