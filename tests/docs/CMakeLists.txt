@@ -33,7 +33,8 @@ endforeach()
 
 # Every public header opens with an example, which must compile.
 file(GLOB headers CONFIGURE_DEPENDS
-  ${PROJECT_SOURCE_DIR}/*/include/ringfeed/*.hpp ${PROJECT_SOURCE_DIR}/capi/include/acl/*.h)
+  ${PROJECT_SOURCE_DIR}/*/include/ringfeed/*.hpp ${PROJECT_SOURCE_DIR}/capi/include/acl/*.h
+  ${PROJECT_SOURCE_DIR}/capi/include/acl/*/*.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
 foreach(header IN LISTS headers)
   file(READ ${header} text LIMIT 600)
