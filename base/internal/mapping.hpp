@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <memory>
 
+#include <ringfeed/detail/storage.hpp>
+
 #include "bytes.hpp"
 #include "descriptor.hpp"
 
@@ -36,17 +38,30 @@ class Mapping : boost::noncopyable {
   /// Whether it no longer shows the file. Whoever lets the block go after that releases it.
   bool is_private() const noexcept { return private_.load(std::memory_order_relaxed); }
 
+  /// The same range at another address, which make_private() leaves as it is. The caller has
+  /// lock_process_tables(), and this is not private.
+  const std::shared_ptr<Mapping>& twin(const Descriptor& file);
+
   /// Set once the block's pages have been freed, for whoever has registered them with a driver.
   void retire() noexcept { retired_.store(true, std::memory_order_relaxed); }
   bool retired() const noexcept { return retired_.load(std::memory_order_relaxed); }
 
  private:
   std::unique_ptr<boost::interprocess::mapped_region> region_;
+  std::shared_ptr<Mapping> twin_;
   MutableBytes bytes_;
   std::size_t offset_;
   Access access_;
   std::atomic<bool> private_{false};
   std::atomic<bool> retired_{false};
+};
+
+/// Bytes in a block, which stay where and as they are for as long as this lasts, even through a
+/// fork.
+struct HeldBytes {
+  Bytes bytes;
+  std::shared_ptr<Mapping> mapping;
+  StorageRef lease;
 };
 
 }  // namespace ringfeed::detail

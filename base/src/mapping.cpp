@@ -41,11 +41,17 @@ Mapping::Mapping(const Descriptor& file, std::size_t offset, std::size_t size, A
 
 Mapping::~Mapping() = default;
 
+const std::shared_ptr<Mapping>& Mapping::twin(const Descriptor& file) {
+  if (!twin_) twin_ = std::make_shared<Mapping>(file, offset_, bytes_.size(), access_);
+  return twin_;
+}
+
 // First each page is made to be copied when written, and then each is written. The kernel does both
 // in one step as far as other threads can tell, which copying and then remapping would not be.
 void Mapping::make_private(const Descriptor& file) noexcept {
   if (is_private()) return;
   private_.store(true, std::memory_order_relaxed);
+  twin_.reset();
   if (access_ != Access::copy_on_write &&
       mmap(data(), bytes_.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
            file.get(), static_cast<off_t>(offset_)) == MAP_FAILED) {
@@ -54,7 +60,8 @@ void Mapping::make_private(const Descriptor& file) noexcept {
         "ringfeed: cannot give a batch memory of its own; keep fewer, or raise `ulimit -d`");
     std::abort();
   }
-  if (madvise(data(), bytes_.size(), populate_write) == 0) return;
+  // Only a quicker way to the same end. QEMU, for one, reports success and does nothing.
+  madvise(data(), bytes_.size(), populate_write);
   for (std::size_t offset = 0; offset < bytes_.size(); offset += page_size()) {
     __atomic_fetch_add(reinterpret_cast<volatile std::uint32_t*>(data() + offset), 0,
                        __ATOMIC_RELAXED);

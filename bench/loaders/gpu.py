@@ -8,7 +8,8 @@ import torch
 from bench.cases import Case, Plan
 from bench.loaders.contenders import ON_GPU
 from bench.loaders.measure import time_loader
-from bench.loaders.workloads import WORKLOADS
+from bench.loaders.training import resident, time_training
+from bench.loaders.workloads import WORKLOADS, Images, Workload
 
 PACKAGES = ("torch",)
 WORKERS = 8
@@ -24,3 +25,10 @@ def cases(plan: Plan) -> Iterator[Case]:
             for name, contender in ON_GPU.items()
         }
         yield Case("loaders on a GPU", key, trials, most_rounds=3)
+
+    work = Workload(Images(torch.float32), 64, 120)
+    trials = {
+        name: partial(time_training, contender, work, WORKERS, "cuda")
+        for name, contender in (ON_GPU | {"no loader": partial(resident, "cuda")}).items()
+    }
+    yield Case("training on a GPU", "ResNet-50", trials, most_rounds=3)

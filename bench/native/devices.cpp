@@ -45,6 +45,7 @@ Reading drain(const Trial& trial, const std::string& device_name) {
   const double rate = repeat(trial.duration, 8 * buffers, step);
   require(dataset[0].to_vector<std::uint64_t>().back() == dataset.sequence(),
           "wrong bytes arrived");
+  require(drain.stats().refused_pins == 0, "the driver would not pin the blocks");
   *enough = true;
   while (drain.receive(dataset) == ringfeed::Status::ok) {
   }
@@ -55,6 +56,7 @@ Reading bare_write(const Trial& trial, const std::string& device_name) {
   const auto device = ringfeed::open_device(device_name);
   const SharedMemory sources(buffers * trial.size);
   const bool registered = device->register_host(sources.bytes(), false);
+  require(registered || !device->needs_pinning(), "the driver would not pin the source");
   void* const destinations = device->allocate(buffers * trial.size);
   std::size_t number = 0;
   const double rate = warm_rate(trial, [&, queue = device->make_queue(buffers)] {
@@ -89,6 +91,7 @@ Reading bare_read(const Trial& trial, const std::string& device_name) {
   const void* const source = device_ones(*device, trial.size);
   const SharedMemory destinations(2 * trial.size);
   const bool registered = device->register_host(destinations.bytes(), false);
+  require(registered || !device->needs_pinning(), "the driver would not pin the destination");
   std::size_t number = 0;
   const double rate = warm_rate(trial, [&] {
     device->read(source, 0, destinations.bytes().subspan(number++ % 2 * trial.size, trial.size));

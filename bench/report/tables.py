@@ -132,6 +132,9 @@ def _python(results: Results) -> dict[str, str]:
         ),
         "loaders": _loaders(loaders),
         "loaders on a GPU": _loaders(results.table("loaders on a GPU")),
+        "training on a GPU": by_contender(
+            results.table("training on a GPU"), "steps a second", figure_of("rate")
+        ),
         "other loaders": by_contender(
             loaders,
             "ringfeed is faster by",

@@ -81,6 +81,16 @@ def _loaders() -> Iterator[Target]:
         yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=most)
 
 
+def _gpu() -> Iterator[Target]:
+    for size in ("4 MiB", "32 MiB"):
+        what = f"drain to a GPU, {size} ÷ a pinned copy"
+        yield Target("devices", f"drain, cuda:0, {size}", what, over("ringfeed", "bare copy"), 0.95)
+    # The first is the share of the time that the GPU is not idle.
+    for other, least in (("no loader", 0.98), ("stock", 1)):
+        what = f"ResNet-50 steps ÷ {other}"
+        yield Target("training on a GPU", "ResNet-50", what, over("ringfeed", other), least)
+
+
 def cost_of_each(row: Row) -> Figure:
     """With ten times as many, over the cost before. A longer stream has datasets of one size."""
     return row.of("once") / row.of("tenfold") / (1 if row.name.startswith("datasets") else 10)
@@ -98,6 +108,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _senders(),
         _python(),
         _loaders(),
+        _gpu(),
         _scaling(results),
     ):
         for target in group:

@@ -24,7 +24,8 @@ std::shared_ptr<Allocator> heap_allocator();
 /// Buffers that are taken on one thread, dropped on any, and used again. They outlive the pool.
 class BufferPool : boost::noncopyable {
  public:
-  /// What becomes of buffers that have not been taken for two seconds.
+  /// What becomes of buffers that have not been taken for two seconds. A pool that keeps them is
+  /// one for which freeing is costly. So if it ever needs a size that it has freed, it keeps more.
   enum class Idle { kept, freed };
 
   explicit BufferPool(std::shared_ptr<Allocator> allocator, Idle idle = Idle::kept);
@@ -44,6 +45,7 @@ class BufferPool : boost::noncopyable {
 
   void raise_allowance(std::size_t bytes) noexcept;
   StorageRef allocate(std::size_t size);
+  void regret_freeing(std::size_t size) noexcept;
   bool free_stale() noexcept;
   void collect(Buffer* returned) noexcept;
   void free_idle_over(std::size_t bytes, std::size_t buffers) noexcept;

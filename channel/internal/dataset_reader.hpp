@@ -17,6 +17,13 @@ struct FullEntry;
 
 inline constexpr std::size_t max_receivers = 16;
 
+/// What has been copied from a seat to a device.
+struct DeviceTotals {
+  std::uint64_t bytes = 0;
+  std::uint64_t copies = 0;
+  std::uint64_t refused_pins = 0;
+};
+
 /// Nothing stands for any lane.
 using LaneChoice = std::optional<std::uint32_t>;
 
@@ -71,8 +78,8 @@ class DatasetReader {
 
   // For stats() and inspect-ring.
   void count_host_copy(std::size_t bytes) noexcept;
-  void count_device_copy(std::size_t bytes) noexcept;
-  std::pair<std::uint64_t, std::uint64_t> device_bytes_and_copies() const noexcept;
+  void set_device_totals(const DeviceTotals& totals) noexcept;
+  DeviceTotals device_totals() const noexcept;
   void describe_drain(std::string_view device, std::optional<int> cpu) noexcept;
 
  private:

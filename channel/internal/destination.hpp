@@ -13,6 +13,9 @@ class DatasetReader;
 /// The memory of a block that a Destination was given.
 const std::shared_ptr<Mapping>& mapping_of(const StorageRef& block);
 
+/// The block behind the bytes of a tensor that was received on the host, if it still lies in one.
+std::optional<HeldBytes> hold_block_of(Bytes bytes);
+
 /// One buffer for all the small tensors of a dataset, and the host memory to write them in.
 struct Packing {
   StorageRef buffer;

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <atomic>
+#include <bit>
 
 #include "bytes.hpp"
 #include "heap.hpp"
@@ -40,6 +42,8 @@ struct BufferPool::Returns {
   std::atomic<std::size_t> bytes{0};
   std::atomic<std::size_t> allowance{0};
   std::atomic<std::size_t> allocated{0};
+  std::array<std::atomic<std::size_t>, 65>
+      freed{};  // How many buffers, by the bit width of their size.
 
   /// The top of the stack once the pool has gone.
   Buffer* closed() { return reinterpret_cast<Buffer*>(this); }
@@ -53,6 +57,7 @@ class BufferPool::Buffer final : public Storage {
   }
   ~Buffer() override {
     returns_->allocated.fetch_sub(size, std::memory_order_relaxed);
+    returns_->freed[std::bit_width(size)].fetch_add(1, std::memory_order_relaxed);
     returns_->allocator->free(address(), size);
   }
 
@@ -123,12 +128,20 @@ StorageRef BufferPool::take(std::size_t size) {
     }
   }
   StorageRef buffer = allocate(size);
+  if (idle_policy_ == Idle::kept) regret_freeing(static_cast<Buffer*>(buffer.get())->size);
   if (idle_policy_ == Idle::freed &&
       returns_->allocated.load(std::memory_order_relaxed) > always_kept_bytes) {
     has_chore_ = true;
     chore_.schedule();
   }
   return buffer;
+}
+
+void BufferPool::regret_freeing(std::size_t size) noexcept {
+  std::atomic<std::size_t>& freed = returns_->freed[std::bit_width(size)];
+  if (freed.load(std::memory_order_relaxed) == 0) return;
+  freed.fetch_sub(1, std::memory_order_relaxed);
+  raise_allowance(allowance_ + size);
 }
 
 // The chore.

@@ -245,13 +245,16 @@ void DatasetReader::count_host_copy(std::size_t bytes) noexcept {
   count(seat_->seat().deliveries.copied_bytes, bytes);
 }
 
-void DatasetReader::count_device_copy(std::size_t bytes) noexcept {
-  count(seat_->seat().deliveries.device_bytes, bytes);
-  count(seat_->seat().deliveries.device_copies, 1);
+void DatasetReader::set_device_totals(const DeviceTotals& totals) noexcept {
+  Deliveries& shown = seat_->seat().deliveries;
+  shown.device_bytes.store(totals.bytes, std::memory_order_relaxed);
+  shown.device_copies.store(totals.copies, std::memory_order_relaxed);
+  shown.refused_pins.store(totals.refused_pins, std::memory_order_relaxed);
 }
 
-std::pair<std::uint64_t, std::uint64_t> DatasetReader::device_bytes_and_copies() const noexcept {
-  return {seat_->seat().deliveries.device_bytes, seat_->seat().deliveries.device_copies};
+DeviceTotals DatasetReader::device_totals() const noexcept {
+  const Deliveries& shown = seat_->seat().deliveries;
+  return {shown.device_bytes, shown.device_copies, shown.refused_pins};
 }
 
 void DatasetReader::describe_drain(std::string_view device, std::optional<int> cpu) noexcept {

@@ -9,6 +9,8 @@ const std::shared_ptr<Mapping>& mapping_of(const StorageRef& block) {
   return static_cast<const LentBlock*>(block.get())->mapping();
 }
 
+std::optional<HeldBytes> hold_block_of(Bytes bytes) { return Window::hold_behind(bytes); }
+
 StorageRef HostDestination::place(const Item& item, const StorageRef& block, bool keepable) {
   if (keepable) return LentBlock::window(block, true);
   StorageRef copy = allocate(item.tensor_bytes);

@@ -7,7 +7,7 @@
 #include <ringfeed/drain.hpp>
 
 #include "dataset_reader.hpp"
-#include "registrations.hpp"
+#include "staging.hpp"
 #include "trace.hpp"
 
 namespace ringfeed::detail {
@@ -15,14 +15,15 @@ namespace ringfeed::detail {
 /// Keeps chunks in flight to a device, and holds both ends of each until it has arrived.
 class Copier : boost::noncopyable {
  public:
-  Copier(Device& device, const DrainOptions& options, DatasetReader& reader)
+  Copier(Device& device, const DrainOptions& options)
       : registrations_(device),
-        reader_(reader),
+        staging_(std::make_shared<StagingAllocator>(registrations_)),
         chunk_bytes_(options.chunk),
         in_flight_(options.in_flight),
         queue_(device.make_queue(options.in_flight)) {}
 
   CopyQueue& queue() { return *queue_; }
+  BufferPool& staging() { return staging_; }
 
   /// Starts copying `bytes`, which lie in `source`. Waits while too many chunks are in flight.
   void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source) {
@@ -32,16 +33,18 @@ class Copier : boost::noncopyable {
       // Listed first: a start that fails may have queued the copy all the same.
       in_flight_.push_back({buffer, source, trace::begin()});
       queue_->start(buffer.address(), offset + done, chunk);
-      reader_.count_device_copy(chunk.size());
+      bytes_ += chunk.size();
     }
   }
 
-  /// The same from a lease. Its block is registered with the device the first time.
+  /// The same from a block, which is registered with the device the first time.
   void copy_block(const StorageRef& buffer, std::size_t offset, Bytes bytes,
-                  const StorageRef& lease) {
-    registrations_.ensure(mapping_of(lease));
+                  const StorageRef& lease, const std::shared_ptr<Mapping>& block) {
+    registrations_.ensure(block);
     copy(buffer, offset, bytes, lease);
   }
+
+  DeviceTotals totals() const { return {bytes_, started(), registrations_.refusals()}; }
 
   /// Counts of chunks.
   std::uint64_t started() const { return finished_ + in_flight_.size(); }
@@ -55,6 +58,9 @@ class Copier : boost::noncopyable {
   }
 
   void wait_for_oldest() { finish_oldest(true); }
+  void wait_for_all() {
+    while (!idle()) wait_for_oldest();
+  }
 
  private:
   struct Chunk {
@@ -77,10 +83,11 @@ class Copier : boost::noncopyable {
   }
 
   Registrations registrations_;
-  DatasetReader& reader_;
+  BufferPool staging_;
   std::size_t chunk_bytes_;
   boost::circular_buffer<Chunk> in_flight_;
   std::uint64_t finished_ = 0;
+  std::uint64_t bytes_ = 0;
   Nanoseconds last_finished_at_{0};   // For the trace.
   std::unique_ptr<CopyQueue> queue_;  // Last: it waits for the chunks before their memory goes.
 };

@@ -53,6 +53,7 @@ using Pointer = unsigned long long;
   X(context_release,       cuDevicePrimaryCtxRelease_v2,      int)                       \
   X(context_push,          cuCtxPushCurrent_v2,               Context)                   \
   X(context_pop,           cuCtxPopCurrent_v2,                Context*)                  \
+  X(context_synchronize,   cuCtxSynchronize,                  void)                      \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)              \
   X(allocate,              cuMemAlloc_v2,                     Pointer*, std::size_t)     \
   X(free,                  cuMemFree_v2,                      Pointer)                   \

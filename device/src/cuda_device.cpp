@@ -62,9 +62,15 @@ class CudaFence final : public Fence, boost::noncopyable {
     if (const Scope scope(context_); scope.entered()) api_.event_destroy(event_);
   }
 
-  cuda::Event event() const { return event_; }
+  /// Null if it stands behind all the work in the context, which only the host can wait for.
+  cuda::Event event() const { return is_behind_all_ ? nullptr : event_; }
+
+  // CUDA cannot keep a stream alive, nor tell whether a handle still is one.
+  void outlast(std::uintptr_t handle) override { may_be_gone_ = handle > cuda::per_thread_stream; }
 
   bool place(std::uintptr_t handle) override {
+    is_behind_all_ = std::exchange(may_be_gone_, false);
+    if (is_behind_all_) return true;
     // This may not be the thread whose own stream is meant, but the legacy one waits for them all.
     if (handle <= cuda::per_thread_stream) handle = cuda::legacy_stream;
     auto* const stream = std::bit_cast<cuda::Stream>(handle);
@@ -80,13 +86,16 @@ class CudaFence final : public Fence, boost::noncopyable {
 
   void wait() override {
     const CheckedScope scope(context_);
-    context_.check(api_.event_synchronize(event_), "wait for the application's stream");
+    context_.check(is_behind_all_ ? api_.context_synchronize() : api_.event_synchronize(event_),
+                   "wait for the application's stream");
   }
 
  private:
   const CudaContext& context_;
   const cuda::Api& api_;
   cuda::Event event_ = nullptr;
+  bool may_be_gone_ = false;
+  bool is_behind_all_ = false;
 };
 
 class CudaQueue final : public CopyQueue, boost::noncopyable {
@@ -119,7 +128,9 @@ class CudaQueue final : public CopyQueue, boost::noncopyable {
   }
 
   void await(Fence& fence) override {
-    context_.check(api_.stream_wait_event(stream_.get(), static_cast<CudaFence&>(fence).event(), 0),
+    cuda::Event event = static_cast<CudaFence&>(fence).event();
+    if (event == nullptr) return fence.wait();
+    context_.check(api_.stream_wait_event(stream_.get(), event, 0),
                    "wait for the application's stream");
   }
 
@@ -174,6 +185,8 @@ class CudaDevice final : public Device {
   void free(void* buffer) noexcept override {
     if (const Scope scope(context_); scope.entered()) api_.free(pointer_to(buffer));
   }
+
+  bool needs_pinning() const override { return true; }
 
   bool register_host(Bytes pages, bool read_only) override {
     if (!can_register_ || (read_only && !can_register_read_only_)) return false;

@@ -59,18 +59,21 @@ DeviceBuffer::~DeviceBuffer() {
   device_->free(address());
 }
 
-void DeviceBuffer::add_stream(std::uintptr_t stream) {
+void DeviceBuffer::add_stream(std::uintptr_t stream, bool may_be_destroyed) {
   origin_.require("device tensor");
   if (address() == nullptr) return;
   const std::lock_guard lock(mutex_);
-  const std::span<const Use> used(uses_.data(), used_);
-  if (std::ranges::find(used, stream, &Use::stream) != used.end()) return;
-  if (used_ == uses_.size()) {
+  const std::span<Use> used(uses_.data(), used_);
+  const auto nth =
+      static_cast<std::size_t>(std::ranges::find(used, stream, &Use::stream) - used.begin());
+  if (nth == uses_.size()) {
     std::unique_ptr<Fence> fence = device_->make_fence();
     if (!fence) return;
     uses_.push_back({std::move(fence)});
   }
-  uses_[used_++].stream = stream;
+  if (may_be_destroyed) uses_[nth].fence->outlast(stream);
+  uses_[nth].stream = stream;
+  if (nth == used_) ++used_;
 }
 
 bool DeviceBuffer::place_fences() {

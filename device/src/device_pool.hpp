@@ -11,6 +11,8 @@
 
 namespace ringfeed::detail {
 
+inline constexpr std::size_t device_alignment = 256;  // What DLPack asks for.
+
 /// Device memory, and the streams whose work must have run before it is written again or freed.
 class DeviceBuffer final : public Storage {
  public:
@@ -23,7 +25,7 @@ class DeviceBuffer final : public Storage {
   }
 
   const std::shared_ptr<Device>& device() const noexcept { return device_; }
-  void add_stream(std::uintptr_t stream);
+  void add_stream(std::uintptr_t stream, bool may_be_destroyed);
 
  private:
   friend class DevicePool;

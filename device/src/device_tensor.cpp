@@ -18,7 +18,11 @@ std::optional<DLPackDevice> DeviceTensor::dlpack_device() const {
 }
 
 void DeviceTensor::record_stream(std::uintptr_t stream) const {
-  if (on_device_) detail::DeviceBuffer::of(buffer_).add_stream(stream);
+  if (on_device_) detail::DeviceBuffer::of(buffer_).add_stream(stream, false);
+}
+
+void detail::record_passing_stream(const DeviceTensor& tensor, std::uintptr_t stream) {
+  if (tensor.on_device_) DeviceBuffer::of(tensor.buffer_).add_stream(stream, true);
 }
 
 void DeviceTensor::read(std::span<std::byte> destination) const {

@@ -118,8 +118,8 @@ Device& Drain::device() const noexcept { return *state_->device; }
 std::optional<int> Drain::cpu() const noexcept { return state_->cpu; }
 
 DrainStats Drain::stats() const noexcept {
-  const auto [bytes, copies] = state_->reader.device_bytes_and_copies();
-  return {state_->reader.stats(), bytes, copies};
+  const detail::DeviceTotals totals = state_->reader.device_totals();
+  return {state_->reader.stats(), totals.bytes, totals.copies, totals.refused_pins};
 }
 
 std::vector<Drain> broadcast(std::string_view name,

@@ -16,7 +16,7 @@ class DrainLoop {
             const DrainOptions& options)
       : reader_(reader),
         handoff_(handoff),
-        copier_(*device, options, reader),
+        copier_(*device, options),
         destination_(device, copier_, reader, options),
         pending_(options.prefetch) {}
 
@@ -85,6 +85,7 @@ class DrainLoop {
   }
 
   void publish_finished() {
+    reader_.set_device_totals(copier_.totals());
     for (; !pending_.empty() && pending_.front().chunks <= copier_.finished();
          pending_.pop_front()) {
       handoff_.publish(*pending_.front().delivery);
@@ -92,7 +93,7 @@ class DrainLoop {
   }
 
   void await_demand() {
-    while (!copier_.idle()) copier_.wait_for_oldest();
+    copier_.wait_for_all();
     publish_finished();
     handoff_.await_demand(issued_ + 1);
   }

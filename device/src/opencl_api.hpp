@@ -48,6 +48,7 @@ using Notify = void (*)(const char*, const void*, std::size_t, void*);
                                                      Notify, void*, Int*)                         \
   X(Int,     context_release, clReleaseContext,      Context)                                     \
   X(Queue,   queue_create,    clCreateCommandQueue,  Context, DeviceId, Bits, Int*)               \
+  X(Int,     queue_retain,    clRetainCommandQueue,  Queue)                                       \
   X(Int,     queue_release,   clReleaseCommandQueue, Queue)                                       \
   X(Int,     flush,           clFlush,               Queue)                                       \
   X(Int,     finish,          clFinish,              Queue)                                       \

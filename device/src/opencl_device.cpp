@@ -88,6 +88,12 @@ class Marker final : public Fence {
 
   Event event() const { return event_.get(); }
 
+  void outlast(std::uintptr_t stream) override {
+    auto* const queue = std::bit_cast<Queue>(stream);
+    session_.check(session_.api().queue_retain(queue), "keep the application's queue");
+    kept_ = session_.own(queue);
+  }
+
   bool place(std::uintptr_t stream) override {
     auto* const queue = std::bit_cast<Queue>(stream);
     Event marker = nullptr;
@@ -96,6 +102,7 @@ class Marker final : public Fence {
     event_ = session_.own(marker);
     // Another queue may wait for an event only once that has been flushed.
     session_.check(session_.api().flush(queue), "flush the application's queue");
+    kept_.reset();
     return true;
   }
 
@@ -107,6 +114,7 @@ class Marker final : public Fence {
  private:
   const Session& session_;
   Owned<Event> event_;
+  Owned<Queue> kept_;
 };
 
 class WriteQueue final : public CopyQueue, boost::noncopyable {

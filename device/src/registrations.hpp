@@ -10,7 +10,8 @@
 
 namespace ringfeed::detail {
 
-/// The blocks that one drain or outfeed has readied for DMA.
+/// The host memory that one drain, uploader or outfeed has readied for DMA. All of it is mapped
+/// shared: a private page is copied when it is written after a fork, and the DMA keeps the old one.
 class Registrations : boost::noncopyable {
  public:
   explicit Registrations(Device& device) : device_(device) {}
@@ -22,6 +23,16 @@ class Registrations : boost::noncopyable {
   void ensure(const std::shared_ptr<Mapping>& block) {
     if (!blocks_.contains(block.get())) add(block);
   }
+
+  /// For other pages, which the caller unregisters if this returns true.
+  bool pin(Bytes pages, bool read_only) {
+    const bool accepted = device_.register_host(pages, read_only);
+    if (!accepted && device_.needs_pinning()) ++refusals_;
+    return accepted;
+  }
+
+  Device& device() const { return device_; }
+  std::uint64_t refusals() const { return refusals_; }
 
  private:
   struct Block {
@@ -40,7 +51,7 @@ class Registrations : boost::noncopyable {
     }
     Block& added = blocks_[block.get()];
     added.mapping = block;
-    added.accepted = device_.register_host(block->bytes(), block->access() == Access::read_only);
+    added.accepted = pin(block->bytes(), block->access() == Access::read_only);
     trace::end("register", start);
   }
 
@@ -50,6 +61,7 @@ class Registrations : boost::noncopyable {
 
   Device& device_;
   std::unordered_map<const Mapping*, Block> blocks_;
+  std::uint64_t refusals_ = 0;
 };
 
 }  // namespace ringfeed::detail

@@ -5,6 +5,7 @@
 #include "endpoint.hpp"
 #include "receiving.hpp"
 #include "stacker.hpp"
+#include "uploading.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -32,11 +33,12 @@ class PyReceiver {
 
   // For a loop that expects to time out: appends the lane and the value to `inbox`, where an
   // interruption cannot lose them, or returns false. No dataset is ever dropped.
-  // `lane` is only a preference, as a drain gives whatever comes next.
+  // With no timeout it is on a thread of its own, which copies nothing while it has the GIL.
   bool receive_into(nb::handle inbox, Seconds timeout, LaneChoice lane) {
     detail::Deadline deadline(timeout_of(timeout));
     const Turn turn(endpoint_, deadline);
-    const Status status = await(turn, turn->drain() != nullptr ? std::nullopt : lane, deadline);
+    const Status status = timeout ? await(turn, lane, deadline)
+                                  : turn.without_gil([&] { return turn->receive(lane, forever); });
     if (status == Status::empty) return false;
     require(status);
     const nb::object value = unpack(*turn, nullptr);
@@ -81,6 +83,12 @@ class PyReceiver {
     if (Receiving* const receiving = endpoint_.peek()) receiving->stop();
   }
 
+  void show_uploader(const PyUploader& uploader) const {
+    if (Receiving* const receiving = endpoint_.peek()) {
+      uploader.get().show_on(receiving->on_host("an uploader").reader());
+    }
+  }
+
   void close(bool failed) {
     if (failed && endpoint_.peek() != nullptr) endpoint_.peek()->leave_to_successor();
     final_stats_ = stats();
@@ -98,6 +106,7 @@ class PyReceiver {
     if (const Drain* const drain = receiving->drain()) {
       result["device_bytes"] = drain->stats().device_bytes;
       result["device_copies"] = drain->stats().device_copies;
+      result["refused_pins"] = drain->stats().refused_pins;
     }
     return result;
   }
@@ -270,6 +279,7 @@ void bind_receiver(nb::module_& module) {
       .def_prop_ro("last_name", &PyReceiver::last_name, "The name that it was sent with, if any.")
       .def("_receive_into", &PyReceiver::receive_into, "inbox"_a, "timeout"_a.none(),
            "lane"_a.none())
+      .def("_show_uploader", &PyReceiver::show_uploader, "uploader"_a)
       .def("_stats", &PyReceiver::stats)
       .def_prop_ro("_has_ended", &PyReceiver::has_ended)
       .def("_close", &PyReceiver::close, "failed"_a);

@@ -46,7 +46,7 @@ nb::object ValueBuilder::make(const DeviceTensor& tensor, bool as_torch) const {
     return make({tensor.dtype(), tensor.shape(), bytes}, nb::cast(tensor, nb::rv_policy::copy),
                 as_torch);
   }
-  return restorer_.attr("restore_device")(nb::cast(tensor, nb::rv_policy::copy), as_torch);
+  return restorer_.attr("restore_device")(nb::cast(tensor, nb::rv_policy::copy));
 }
 
 nb::object ValueBuilder::restore(std::string_view tag, nb::handle inner) const {

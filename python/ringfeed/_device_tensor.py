@@ -1,5 +1,6 @@
 """A tensor that has passed through a drain."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -79,12 +80,27 @@ class DeviceTensor:
         if dl_device == _HOST != here or (copy and here == _HOST):
             if copy is False:
                 raise BufferError("a tensor on a device reaches the host only by a copy")
-            return np.asarray(self).__dlpack__()
+            exporter = self._memory.export_dlpack(as_host_copy=True)
+            return _native.flag_as_copy(exporter.__dlpack__(max_version=max_version))
         # The copy to the device has finished, so the stream need not wait for anything.
-        if stream != _NO_STREAM and (stream is not None or here[0] == CUDA):
-            self.record_stream(LEGACY_STREAM if stream is None else stream)
-        exporter = self._memory.export_dlpack()
+        if stream is None and here[0] == CUDA:
+            stream = LEGACY_STREAM
+        if stream is not None and stream != _NO_STREAM:
+            if here[0] == CUDA and _is_torchs_own(stream, here[1]):
+                self._memory.record_stream(stream)
+            else:
+                self._memory.record_passing_stream(stream)
+        exporter = self._memory.export_dlpack(as_host_copy=False)
         return exporter.__dlpack__(max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __repr__(self) -> str:
         return f"DeviceTensor(shape={self.shape}, dtype={self.dtype!r}, device={self.device!r})"
+
+
+def _is_torchs_own(stream: int, ordinal: int) -> bool:
+    """torch never destroys those. One that it only wraps has its handle for an id."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return False
+    current = torch.cuda.current_stream(ordinal)
+    return bool(current.cuda_stream == stream != current.stream_id)

@@ -1,6 +1,7 @@
 """Values as the stock loader's queue carries them: one pickle, with its layouts and aliases."""
 
 import pickle
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +14,44 @@ Layout = tuple[Any, ...]
 """A function, the buffer that it makes an array from, and its further arguments."""
 
 
-def reduce(value: Any, allocate: Allocate | None) -> tuple[bytes, list[Any], bytes]:
-    """The pickle, the dense buffers that its arrays lie in, and their layouts."""
-    data, arrays = _pickling.dumps(value, exact=True)
+Reduced = tuple[bytes, list[Any], bytes | None, int]
+"""The fields of a Pickled."""
+Reduce = Callable[[Any, Allocate | None], Reduced]
+
+
+@dataclass(slots=True)
+class ForDevice:
+    """A batch, and what reduces it so that the buffers which are to go to a device come first."""
+
+    batch: Any
+    reduce: Reduce
+
+
+def reduce(value: Any, allocate: Allocate | None) -> Reduced:
+    if type(value) is ForDevice:
+        return value.reduce(value.batch, allocate)
+    return lay_out(*_pickling.dumps(value, exact=True), allocate)
+
+
+def lay_out(
+    data: bytes, arrays: list[Any], allocate: Allocate | None, going: Container[int] = ()
+) -> Reduced:
+    """Puts the arrays of a pickle in dense buffers. `going` numbers those for a device."""
     buffers: list[Any] = []
+    first = {nth: each for nth, each in enumerate(arrays) if nth in going}
+    layouts = _describe(first, buffers, allocate, for_device=True)
+    count = len(buffers)
+    rest = {nth: each for nth, each in enumerate(arrays) if nth not in first}
+    layouts |= _describe(rest, buffers, allocate, for_device=False)
+    return data, buffers, pickle.dumps([layouts[nth] for nth in range(len(arrays))]), count
+
+
+def _describe(
+    arrays: dict[int, Any], buffers: list[Any], allocate: Allocate | None, for_device: bool
+) -> dict[int, Layout]:
     layouts: dict[int, Layout] = {}
     tensors = {}
-    for nth, array in enumerate(arrays):
+    for nth, array in arrays.items():
         if not isinstance(array, np.ndarray | _native.RawTensor):
             tensors[nth] = array
             continue
@@ -30,17 +62,19 @@ def reduce(value: Any, allocate: Allocate | None) -> tuple[bytes, list[Any], byt
     if tensors:
         from . import _torch_layouts
 
-        layouts |= _torch_layouts.describe(tensors, buffers, allocate)
-    return data, buffers, pickle.dumps([layouts[nth] for nth in range(len(arrays))])
+        layouts |= _torch_layouts.describe(tensors, buffers, allocate, for_device)
+    return layouts
 
 
 @dataclass(slots=True)
 class Pickled:
-    """What reduce() gave, on arrival. Without `layouts`, the buffers are the arrays."""
+    """A pickle, and the buffers of its arrays. Without `layouts`, the buffers are the arrays."""
 
     data: bytes
     buffers: list[Any]
     layouts: bytes | None = None
+    going: int = 0
+    """How many buffers, from the first, have yet to go to a device."""
 
     def open(self) -> Any:
         if self.layouts is None:

@@ -11,6 +11,7 @@ import numpy as np
 from ._errors import BadType, BadValue
 from ._loading import stats
 from ._loading.epochs import Crew, Epochs, Running
+from ._loading.moving import PoolRoute
 from ._loading.numpy_job import NumpyJob
 from ._loading.options import Options, SnapshotInterval
 from ._loading.randomness import GlobalRandomness, Randomness
@@ -51,6 +52,7 @@ class Loader:
         num_workers: int = 1,
         collate_fn: Callable[[Any], Any] | None = None,
         device: str | None = None,
+        device_prefetch: int = 2,
         shard: tuple[int, int] = (0, 1),
         prefetch_factor: int = 2,
         persistent_workers: bool = False,
@@ -104,7 +106,7 @@ class Loader:
             snapshot_every_n_steps=snapshot_every_n_steps,
             rank=shard[0],
             device=device or None,
-            keeps_layouts=not device,
+            device_prefetch=device_prefetch,
             capacity=capacity,
         )
         self._shuffle = shuffle
@@ -204,7 +206,11 @@ class Loader:
         job = dataclasses.replace(self._job, first_epoch=epoch)
         if not self._options.workers:
             job.start(0)
-        return Crew(job, self._options, stats.of(self))
+        options = self._options
+        if options.device is not None:
+            route = PoolRoute(str(options.device), options.device_prefetch)
+            options = dataclasses.replace(options, route=route)
+        return Crew(job, options, stats.of(self))
 
     def _order_of(self, epoch: int) -> Order:
         job = self._job

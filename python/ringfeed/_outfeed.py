@@ -1,5 +1,6 @@
 """From a device to another process."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -58,10 +59,11 @@ class _DeviceReducer(Reducer):
                 f"a tensor is on cuda:{ordinal}, and this outfeed reads {self._device}; make one "
                 "for that device"
             )
-        if is_torch:
-            value = value.detach().resolve_conj().resolve_neg().contiguous()
-        # The library makes that stream wait for its own.
-        capsule = value.__dlpack__(stream=self._stream or LEGACY_STREAM)
+        with _made_current(value, ordinal):
+            if is_torch:
+                value = value.detach().resolve_conj().resolve_neg().contiguous()
+            # The library makes that stream wait for its own.
+            capsule = value.__dlpack__(stream=self._stream or LEGACY_STREAM)
         try:
             return "torch" if is_torch else "", _native.hold_foreign(capsule)
         except TypeError:
@@ -69,3 +71,13 @@ class _DeviceReducer(Reducer):
                 f"a {type(value).__name__} on a device must be contiguous, and of a dtype that the "
                 "wire format has; make such a copy first"
             ) from None
+
+
+def _made_current(array: Any, ordinal: int) -> Any:
+    """torch and CuPy export with the current GPU's stream, whichever GPU the array is on."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return torch.cuda.device(ordinal)
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        return cupy.cuda.Device(ordinal)
+    return contextlib.nullcontext()

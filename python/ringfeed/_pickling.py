@@ -5,6 +5,7 @@ import operator
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from multiprocessing import reduction
 from typing import Any
 
@@ -25,7 +26,7 @@ def has_reducer_of_users(kind: type) -> bool:
     return reducer is not None and getattr(reducer, "__module__", "") != _TORCHS_REDUCERS
 
 
-class _Pickler(reduction.ForkingPickler):
+class Pickler(reduction.ForkingPickler):
     """multiprocessing's, so that what was registered with it is used."""
 
     def __init__(self, file: io.BytesIO, exact: bool) -> None:
@@ -82,9 +83,11 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def dumps(value: Any, exact: bool = False) -> tuple[bytes, list[Any]]:
+def dumps(
+    value: Any, exact: bool = False, make: Callable[[io.BytesIO, bool], Pickler] = Pickler
+) -> tuple[bytes, list[Any]]:
     file = io.BytesIO()
-    pickler = _Pickler(file, exact)
+    pickler = make(file, exact)
     try:
         pickler.dump(value)
     except Exception as error:

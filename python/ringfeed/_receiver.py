@@ -39,7 +39,6 @@ class Receiver(_native.Receiver):
         device_memory: The most of the device's memory that its tensors may hold.
     """
 
-    _restorer_class = Restorer
     _expects_successor = False
 
     def __init__(
@@ -85,7 +84,7 @@ class Receiver(_native.Receiver):
         if not isinstance(cpu, bool):
             drain.cpu = count_option("cpu", cpu, 31)
 
-        self._restorer = self._restorer_class(allow_pickle=allow_pickle)
+        self._restorer = Restorer(allow_pickle=allow_pickle)
         self._readable: Readable | None = None
         super().__init__(name or "", options, device and str(device), drain, self._restorer)
         self._expects_successor = bool(take_over)
@@ -117,7 +116,7 @@ class Receiver(_native.Receiver):
 
     def stats(self) -> dict[str, int]:
         """Totals: `datasets`; `ring_bytes` of tensors, of which `copied_bytes` were copied here;
-        `pickled_bytes`; and with a device, `device_bytes` and `device_copies`."""
+        `pickled_bytes`; and with a device, `device_bytes`, `device_copies` and `refused_pins`."""
         return self._stats() | {"pickled_bytes": self._restorer.pickled_bytes}
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """Strides and shared storage, kept across a channel that carries only dense tensors.
 
 Tensors that overlap in memory travel as one run of bytes, and are made views of it again. A run
-that is mostly gaps, like a column of a large matrix, travels without them and is spread out again.
+that is mostly gaps, like a column of a large matrix, travels without them and is spread out again;
+but not on a device, where `.to()` would close the gaps too.
 """
 
 import collections
@@ -41,7 +42,10 @@ class _View:
 
 
 def describe(
-    tensors: dict[int, torch.Tensor], buffers: list[Any], allocate: Allocate | None
+    tensors: dict[int, torch.Tensor],
+    buffers: list[Any],
+    allocate: Allocate | None,
+    for_device: bool,
 ) -> dict[int, Layout]:
     """The layout of each. What they are to be made from is added to `buffers`."""
     by_storage = collections.defaultdict(list)
@@ -53,20 +57,44 @@ def describe(
             )
         by_storage[tensor.untyped_storage()._cdata].append(_View.of(number, tensor))
 
-    layouts = {}
+    layouts: dict[int, Layout] = {}
     for views in by_storage.values():
         for start, end, run in _runs(views):
-            if _is_compact(end - start, run):
+            is_compact = _is_compact(end - start, run)
+            if for_device and (not is_compact or (len(run) == 1 and _is_plain(run[0].tensor))):
+                for each in run:
+                    layouts[each.number] = _describe_alone(each.tensor, buffers, allocate)
+                continue
+            if is_compact:
                 buffers.append(_bytes_of(run[0].tensor)[start:end])
                 make: Any = _view_of_run
             else:
                 buffers.append([_gathered(each.tensor, allocate) for each in run])
                 make = _Spreader(end - start, [_placing(each, start) for each in run])
             for each in run:
-                tensor = each.tensor
-                flags = tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
-                layouts[each.number] = (make, len(buffers) - 1, _placing(each, start), *flags)
+                placing = _placing(each, start)
+                layouts[each.number] = (make, len(buffers) - 1, placing, *_flags(each.tensor))
     return layouts
+
+
+def _flags(tensor: torch.Tensor) -> tuple[bool, bool, bool]:
+    return tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and _torch_values.is_carried(tensor) and not any(_flags(tensor))
+
+
+def _describe_alone(tensor: torch.Tensor, buffers: list[Any], allocate: Allocate | None) -> Layout:
+    if _is_plain(tensor):
+        buffers.append(tensor)
+        return None, len(buffers) - 1
+    buffers.append(_gathered(tensor, allocate))
+    size = tensor.element_size()
+    steps = zip(buffers[-1].stride(), tensor.stride(), strict=False)
+    strides = tuple(dense // size if before else 0 for dense, before in steps)
+    placing = tensor.dtype, tuple(tensor.shape), strides, 0
+    return _view_of_run, len(buffers) - 1, placing, *_flags(tensor)
 
 
 def _runs(views: list[_View]) -> Iterator[tuple[int, int, list[_View]]]:
@@ -133,6 +161,7 @@ def _view_of_run(
 ) -> torch.Tensor:
     dtype, shape, strides, offset = placing
     tensor = torch.empty(0, dtype=dtype, device=run.device)
+    offset += int(run.storage_offset()) // dtype.itemsize  # If it has not been through a channel.
     tensor.set_(run.untyped_storage(), offset, shape, strides)
     torch._C._set_conj(tensor, conj)
     torch._C._set_neg(tensor, neg)

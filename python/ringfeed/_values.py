@@ -23,9 +23,8 @@ Reduced = tuple[str, Any]
 class Reducer:
     """Whatever is an array goes as a plain one, which a program in C++ can read too."""
 
-    def __init__(self, *, allocate: Allocate | None = None, keeps_layouts: bool = True) -> None:
+    def __init__(self, *, allocate: Allocate | None = None) -> None:
         self.allocate = allocate
-        self.keeps_layouts = keeps_layouts
 
     def reduce(self, value: Any) -> Reduced:
         reduced = self.reduce_array(value) or self._reduce_other(value)
@@ -33,8 +32,6 @@ class Reducer:
 
     def reduce_whole(self, value: Any) -> Reduced:
         """For a loader, in which all arrives as it would through multiprocessing's queue."""
-        if not self.keeps_layouts:
-            return "pickle", _pickling.dumps(value, exact=True)
         return "exact", _exact.reduce(value, self.allocate)
 
     def reduce_array(self, value: Any) -> Reduced | None:
@@ -118,7 +115,7 @@ class Restorer:
                 return tensor
         return _arrays.from_raw(dtype, shape, data)
 
-    def restore_device(self, memory: _native.DeviceMemory, as_torch: bool) -> Any:
+    def restore_device(self, memory: _native.DeviceMemory) -> Any:
         return DeviceTensor(memory)
 
     def _admit_pickle(self, data: bytes) -> None:

@@ -5,6 +5,7 @@ The feeder fetches, deserialises and collates. The trainer only takes whole batc
 
 import collections
 import contextlib
+import functools
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +23,9 @@ from ._errors import (
     WorkerFailed,
     make_error,
 )
+from ._exact import ForDevice, Reduce
+from ._loading.moving import Box, Mover, Route
+from ._loading.options import Options
 from ._loading.protocol import ExactSender
 from ._options import count_option, size_option
 from ._receiver import Receiver
@@ -54,7 +58,7 @@ def iter_batches(
         capacity: The most shared memory, like "1GiB".
         start_timeout: Seconds that Ray may take to start the feeder.
     """
-    channel = _channel_opener(Receiver, device, depth, capacity)
+    channel = _channel_opener(functools.partial(Receiver, device=device), depth, capacity)
     return Batches(shard, "iter_batches", options, channel, start_timeout)
 
 
@@ -69,32 +73,66 @@ def iter_torch_batches(
 ) -> "Batches":
     """As `shard.iter_torch_batches(**options)`, with the other arguments of `iter_batches`.
 
-    `device="auto"` is torch's current CUDA device, which Ray Train sets, or else the CPU.
+    `device="auto"` is torch's current accelerator, which Ray Train sets, or else the CPU.
     """
     from .torch import _devices
 
     _devices.check_device(device)
-    device = _devices.drain_device(device)
-    # A drain copies from pinned pages already.
-    if options.pop("pin_memory", False) and device is None:
+    route = _devices.route_to(device, ())
+    if options.pop("pin_memory", False) and route is None:
         raise BadValue('memory pinned in the feeder is not pinned here; give device="cuda" instead')
-    channel = _channel_opener(_devices.TorchReceiver, device, depth, capacity)
-    return Batches(shard, "iter_torch_batches", options | {"device": "cpu"}, channel, start_timeout)
+    kind = Receiver if route is None else functools.partial(_MovingReceiver, route)
+    channel = _channel_opener(kind, depth, capacity)
+    options |= {"device": "cpu"}
+    return Batches(
+        shard,
+        "iter_torch_batches",
+        options,
+        channel,
+        start_timeout,
+        route.reduce if route else None,
+    )
 
 
 def _channel_opener(
-    kind: type[Receiver], device: str | None, depth: int, capacity: int | str | None
+    kind: Callable[..., Receiver], depth: int, capacity: int | str | None
 ) -> Callable[[], Receiver]:
     count_option("depth", depth)
     size_option("capacity", capacity)
     return lambda: kind(
-        senders=1,
-        depth=depth,
-        capacity=capacity,
-        device=device,
-        max_dataset=2**62,
-        allow_pickle=True,
+        senders=1, depth=depth, capacity=capacity, max_dataset=2**62, allow_pickle=True
     )
+
+
+class _MovingReceiver(Receiver):
+    """Takes batches to a device as a loader does."""
+
+    def __init__(self, route: Route, **options: Any) -> None:
+        super().__init__(**options)
+        self._restorer.opens_pickles = False
+        self._mover = Mover(route, Options.device_prefetch, self)
+        self._boxes: list[Box] = []
+        self._ending: Error | None = None  # It comes after those.
+
+    def receive(self) -> Any:  # type: ignore[override]
+        with contextlib.suppress(TimeoutError):
+            while len(self._boxes) <= self._mover.ahead and self._ending is None:
+                try:
+                    self._boxes.append([super().receive(0 if self._boxes else None)])
+                except Error as error:
+                    self._ending = error
+        if self._ending is not None and not self._boxes:
+            raise self._ending
+        self._mover.bring(self._boxes[0], self._boxes[1:])
+        return self._boxes.pop(0)[0].open()
+
+    def stats(self) -> dict[str, int]:
+        return super().stats() | self._mover.totals
+
+    def close(self) -> None:
+        self._mover.close()
+        self._boxes.clear()
+        super().close()
 
 
 class Batches:
@@ -110,13 +148,14 @@ class Batches:
         options: dict[str, Any],
         open_channel: Callable[[], Receiver],
         start_timeout: float | None,
+        _reduce_for_device: Reduce | None = None,
     ) -> None:
         if not hasattr(shard, method):
             raise BadType(
                 f"a {type(shard).__name__} has no {method}(); give a Dataset of Ray's, or what "
                 "get_dataset_shard() returns for a name in the trainer's `datasets`"
             )
-        self._source = shard, method, options
+        self._source = shard, method, options, _reduce_for_device
         self._open_channel = open_channel
         self._start_timeout = start_timeout
         self._totals = collections.Counter(dict.fromkeys(_COUNTERS, 0))
@@ -204,12 +243,12 @@ def _retire(receiver: Receiver, totals: collections.Counter[str]) -> None:
 class _FeederHandle:
     """The trainer's side of a feeder. Ray ends the actor when this is dropped."""
 
-    def __init__(self, shard: Any, method: str, options: dict[str, Any]) -> None:
+    def __init__(self, *source: Any) -> None:
         self._node = ray.get_runtime_context().get_node_id()
         # It asks for no CPU, as it would wait for ever on a node whose trainers hold them all.
         here = NodeAffinitySchedulingStrategy(self._node, soft=False)
         actor_class = ray.remote(num_cpus=0, scheduling_strategy=here)(_Feeder)
-        self._actor = actor_class.remote(shard, method, options)
+        self._actor = actor_class.remote(*source)
         self._started = self._actor.ping.remote()
         self.alive = True
 
@@ -260,8 +299,11 @@ class _FeederHandle:
 class _Feeder:
     """The actor."""
 
-    def __init__(self, shard: Any, method: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, shard: Any, method: str, options: dict[str, Any], reduce: Reduce | None
+    ) -> None:
         self._shard, self._method, self._options = shard, method, options
+        self._reduce = reduce
 
     def ping(self) -> None:
         pass
@@ -273,4 +315,4 @@ class _Feeder:
         # ReceiverGone: the trainer has left this epoch early.
         with contextlib.suppress(ReceiverGone), self._sender as sender:
             for batch in getattr(self._shard, self._method)(**self._options):
-                sender.send(batch)
+                sender.send(batch if self._reduce is None else ForDevice(batch, self._reduce))

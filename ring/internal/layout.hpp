@@ -102,6 +102,7 @@ struct Deliveries {
   Atomic64 copied_bytes;
   Atomic64 device_bytes;
   Atomic64 device_copies;
+  Atomic64 refused_pins;
   Atomic64 drain_cpu;  // One more than the CPU, or zero.
   std::array<char, 32> device_name;
 };

@@ -6,7 +6,6 @@
 
 #include "block_pool.hpp"
 #include "fail.hpp"
-#include "window.hpp"
 
 namespace ringfeed::detail {
 

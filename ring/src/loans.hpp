@@ -9,7 +9,7 @@
 #include "bell.hpp"
 #include "byte_locks.hpp"
 #include "chore.hpp"
-#include "segment.hpp"
+#include "window.hpp"
 
 namespace ringfeed::detail {
 

@@ -1,5 +1,6 @@
 #include "window.hpp"
 
+#include <bit>
 #include <vector>
 
 #include "fork.hpp"
@@ -53,6 +54,21 @@ void Window::recycle() noexcept {
   (previous_ != nullptr ? previous_->next_ : open_windows) = next_;
   if (next_ != nullptr) next_->previous_ = previous_;
   next_ = std::exchange(spare_windows, this);
+}
+
+std::optional<HeldBytes> Window::hold_behind(Bytes bytes) {
+  const auto lock = lock_process_tables();
+  for (Window* each = open_windows; each != nullptr; each = each->next_) {
+    Mapping& mapping = *each->mapping_;
+    const std::size_t offset =
+        std::bit_cast<std::uintptr_t>(bytes.data()) - std::bit_cast<std::uintptr_t>(mapping.data());
+    if (offset >= mapping.bytes().size() || bytes.size() > mapping.bytes().size() - offset)
+      continue;
+    if (!each->lease_ || mapping.is_private() || mapping.access() == Access::copy_on_write) break;
+    const std::shared_ptr<Mapping>& twin = mapping.twin(each->segment_->file());
+    return HeldBytes{twin->bytes().subspan(offset, bytes.size()), twin, each->lease_};
+  }
+  return std::nullopt;
 }
 
 void Window::make_private(const StorageRef& window) noexcept {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include <ringfeed/detail/storage.hpp>
 
@@ -20,6 +21,10 @@ class Window final : public Storage {
   /// `lease`, if any, is kept until the window is dropped or becomes private.
   static StorageRef open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
                          StorageRef lease);
+
+  /// For a DMA, which must not read through a window: at a fork that gets other pages, and gives
+  /// its block back. Nothing unless `bytes` are in a receiver's window that shows the block itself.
+  static std::optional<HeldBytes> hold_behind(Bytes bytes);
 
   static void make_private(const StorageRef& window) noexcept;
   /// Those of one segment, or of all.

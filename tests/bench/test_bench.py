@@ -108,3 +108,21 @@ def test_an_unknown_suite_is_refused():
     )
     assert done.returncode == 2
     assert "choose from throughput" in done.stderr
+
+
+def test_the_training_benchmark_runs_without_a_gpu():
+    # In a process of its own, as its trials fork, and torch's threads may be running in this one.
+    code = """if True:
+        import functools, torch, ringfeed.torch
+        from bench.loaders import contenders, training, workloads
+        torch.set_num_threads(1)
+        samples = [(torch.rand(3, 32, 32), n) for n in range(8)]
+        work = workloads.Workload(samples, 2, 2, length=8)
+        ours = functools.partial(contenders._data_loader, ringfeed.torch.DataLoader, device="host")
+        for contender in (ours, functools.partial(training.resident, "cpu")):
+            assert training.time_training(contender, work, 1, "cpu")["rate"] > 0
+        with torch.device("meta"):
+            print(sum(each.numel() for each in training.resnet50().parameters()))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert int(printed) == 25_557_032  # As ResNet-50 has.

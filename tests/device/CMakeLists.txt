@@ -1,5 +1,5 @@
 # The stand-in has the driver's file name, in a folder of its own.
-add_library(fake_cuda SHARED fake_cuda/driver.cpp fake_cuda/entry_points.cpp)
+add_library(fake_cuda SHARED fake_cuda/c_control.cpp fake_cuda/driver.cpp fake_cuda/entry_points.cpp)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_cuda)
 ringfeed_set_options(fake_cuda)

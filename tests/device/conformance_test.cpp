@@ -111,6 +111,7 @@ TEST_CASE("eager senders never overwrite what is being copied or kept") {
     REQUIRE((dataset.empty() || is_intact(dataset)));
   }
   CHECK(received == count * lanes);
+  CHECK(drain.stats().refused_pins == 0);
   for (Child& sender : senders) CHECK(sender.join() == 0);
 }
 

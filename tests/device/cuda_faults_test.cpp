@@ -54,6 +54,37 @@ TEST_CASE_FIXTURE(FreshDriver, "freed blocks are unpinned, and device memory sta
   CHECK(fake_cuda::tally().registrations > 40);
 }
 
+TEST_CASE_FIXTURE(FreshDriver, "a steady stream frees nothing, however many are dropped at once") {
+  constexpr std::size_t size = 12 * mib;
+  Drain drain("", open_device("cuda"));
+  Sender sender(drain.handle());
+  const Buffer bytes(size);
+  const auto keep_and_drop = [&] {
+    std::vector<DeviceDataset> kept;
+    while (kept.size() < 10) {
+      sender.send({bytes_view(bytes)});
+      kept.push_back(receive(drain));
+    }
+    kept.clear();
+    return fake_cuda::tally().frees;
+  };
+  const std::size_t at_first = keep_and_drop();
+  CHECK(at_first > 0);  // Until they are needed again, it may have been a hoard.
+  CHECK(keep_and_drop() == at_first);
+  CHECK(keep_and_drop() == at_first);
+}
+
+TEST_CASE_FIXTURE(FreshDriver, "no page that a fork would move is pinned") {
+  Drain drain("", open_device("cuda"));
+  Sender sender(drain.handle());
+  for (const std::size_t size : {mib, std::size_t{100}}) {
+    send_pattern(sender, size, 1);
+    CHECK(got(drain, size, 1));
+  }
+  CHECK(fake_cuda::tally().registrations == 2);
+  CHECK(fake_cuda::tally().private_registrations == 0);
+}
+
 TEST_CASE_FIXTURE(FreshDriver, "where memory cannot be pinned, copies still work") {
   for (const unsigned error : {2U, 801U}) {
     fake_cuda::reset();
@@ -65,6 +96,7 @@ TEST_CASE_FIXTURE(FreshDriver, "where memory cannot be pinned, copies still work
       CHECK(got(drain, size, 1));
     }
     CHECK(fake_cuda::tally().pageable_copies == 2);
+    CHECK(drain.stats().refused_pins == 2);
   }
 }
 

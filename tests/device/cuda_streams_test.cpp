@@ -35,6 +35,25 @@ TEST_CASE_FIXTURE(FreshDriver, "a buffer is not refilled under a kernel on a rec
   }
 }
 
+TEST_CASE_FIXTURE(FreshDriver, "a stream from DLPack may be destroyed before its kernel has run") {
+  for (const bool drain_goes_first : {false, true}) {
+    std::optional<Drain> drain(std::in_place, "", open_device("cuda"));
+    Sender sender(drain->handle());
+    send_pattern(sender, mib, 1);
+    DeviceDataset kept = receive(*drain);
+    const std::uintptr_t stream = fake_cuda::make_stream();
+    detail::record_passing_stream(kept[0], stream);
+    Buffer seen(mib);
+    fake_cuda::launch_read(stream, seen.data(), kept[0].data(), mib);
+    fake_cuda::destroy_stream(stream);
+    if (drain_goes_first) drain.reset();
+    kept.clear();
+    if (drain) send_pattern(sender, mib, 2);
+    if (drain) CHECK(got(*drain, mib, 2));
+    CHECK(is_pattern(seen, mib, 1));
+  }
+}
+
 TEST_CASE_FIXTURE(FreshDriver, "a buffer is not freed under kernels on several streams") {
   std::optional<Drain> drain(std::in_place, "", open_device("cuda"));
   Sender sender(drain->handle());

@@ -79,6 +79,30 @@ TEST_CASE("a kernel that runs late still reads its batch, and an outfeed carries
   device->free(result);
 }
 
+TEST_CASE("a queue from DLPack is kept for as long as its tensor") {
+  const auto device = opencl_or_skip();
+  Kernels kernels(*device, scale_source);
+  const auto references = [queue = std::bit_cast<cl_command_queue>(kernels.stream())] {
+    cl_uint count = 0;
+    clGetCommandQueueInfo(queue, CL_QUEUE_REFERENCE_COUNT, sizeof count, &count, nullptr);
+    return count;
+  };
+  const cl_uint before = references();
+  {
+    Drain drain("", device);
+    Sender sender(drain.handle());
+    send_pattern(sender, mib, 1);
+    const DeviceDataset batch = receive(drain);
+    for (int times = 0; times < 2; ++times)
+      detail::record_passing_stream(batch[0], kernels.stream());
+    CHECK(references() == before + 1);
+  }
+  // The marker has a reference too, until the driver has finished with it.
+  for (int tries = 0; tries < 5000 && references() != before; ++tries)
+    std::this_thread::sleep_for(1ms);
+  CHECK(references() == before);
+}
+
 TEST_CASE("a buffer that OpenCL cannot give is no failure of the device") {
   const auto device = opencl_or_skip();
   CHECK_FAILS(out_of_device_memory, "opencl:0 has no memory", device->allocate(mib * mib * kib));

@@ -1,5 +1,7 @@
 """Drains, DLPack, broadcast and outfeed."""
 
+import contextlib
+import ctypes
 import gc
 import os
 import signal
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BUILD, FORK, PATIENCE, eventually, round_trip, run_python
+from simulated_gpu import Driver, in_its_own_process
 from torch_helpers import assert_same
 
 import ringfeed
@@ -92,6 +95,65 @@ def test_to_a_device_and_back_by_outfeed(device, extra, dlpack):
     if printed == "absent\n" and device == "opencl:0":
         pytest.skip("there is no OpenCL device; install pocl-opencl-icd")
     assert printed == f"{dlpack} True\n"
+
+
+def flags_of(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return ctypes.c_uint64.from_address(address + 24).value
+
+
+@in_its_own_process
+def test_an_exported_copy_says_that_it_is_one():
+    Driver()
+    sent, is_copied = torch.arange(6).bfloat16(), 2
+    for device, asking in (("host", {"copy": True}), ("cuda", {"dl_device": (1, 0)})):
+        tensor = round_trip(sent, device=device)
+        assert flags_of(tensor.__dlpack__(max_version=(1, 0))) == 0
+        assert flags_of(tensor.__dlpack__(max_version=(1, 0), **asking)) == is_copied
+        torch.from_dlpack(tensor.__dlpack__(**asking)).zero_()
+        assert_same(torch.from_dlpack(tensor.__dlpack__(**asking)), sent)
+
+
+@in_its_own_process
+def test_a_stream_given_to_dlpack_may_be_destroyed_first():
+    driver = Driver()
+    stream = driver.make_stream()
+    with ringfeed.Receiver(device="cuda") as rx, ringfeed.Sender(rx.handle) as tx:
+        tx.send(np.zeros(100_000))
+        capsule = rx.receive(PATIENCE).__dlpack__(stream=stream)
+        driver.destroy_stream(stream)  # The stand-in aborts if it is named after this.
+        del capsule
+        tx.send(np.ones(100_000))
+        assert rx.receive(PATIENCE).numpy().min() == 1
+
+
+@in_its_own_process
+def test_an_outfeed_reads_a_gpu_that_is_not_the_current_one():
+    Driver()
+    there, current = round_trip(np.arange(9), device="cuda:1"), [0]
+
+    @contextlib.contextmanager
+    def make_current(ordinal):
+        current.append(ordinal)
+        yield
+        current.pop()
+
+    class OnSecondGpu(torch.Tensor):
+        is_cuda = True
+
+        def __dlpack_device__(self):
+            return there.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            if current[-1] != 1:  # As torch does.
+                raise BufferError("Can't export tensors on a different CUDA device index")
+            return there.__dlpack__(**options)
+
+    torch.cuda.device = make_current
+    with ringfeed.Receiver() as rx, ringfeed.Outfeed(rx.handle, "cuda:1") as out:
+        out.send(torch.zeros(9).as_subclass(OnSecondGpu))
+        assert (rx.receive(PATIENCE).tolist(), current) == (list(range(9)), [0])
 
 
 def test_an_outfeed_slices_and_aborts():

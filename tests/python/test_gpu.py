@@ -5,11 +5,12 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import PATIENCE
+from helpers import FORK, PATIENCE
 from torch_helpers import Samples, image
 
 import ringfeed
-from ringfeed.torch import DataLoader
+from ringfeed.torch import DataLoader, _devices
+from ringfeed.torch._devices import TorchRoute
 
 pytestmark = [
     pytest.mark.gpu,
@@ -51,6 +52,86 @@ def test_the_loader_delivers_to_the_gpu_with_no_staging_copy(workers):
     assert all(tensor.is_cuda for batch in batches for tensor in batch)
     assert torch.cat([pixels.mean((1, 2, 3)) for pixels, _ in batches]).tolist() == list(range(64))
     assert loader.stats()["copied_bytes"] <= 64 * 8
+    assert loader.stats()["refused_pins"] == 0
+
+
+def filled(index):
+    return torch.full((4 * SIZE,), float(index))
+
+
+def numbered(count, **options):
+    return DataLoader(Samples(count, filled), 1, **{"num_workers": 8, "device": "cuda"} | options)
+
+
+def assert_numbered(extremes, count):
+    assert [[each.item() for each in pair] for pair in extremes] == [[n, n] for n in range(count)]
+
+
+@pytest.mark.parametrize("by_torch", [False, True])
+def test_a_side_stream_prefetcher_under_load_sees_every_batch(by_torch, monkeypatch):
+    if by_torch:  # As on an accelerator that has no back end.
+        monkeypatch.setattr(_devices, "_DmaRoute", lambda to, names, _: TorchRoute(to, names))
+    side, main, extremes = torch.cuda.Stream(), torch.cuda.current_stream(), []
+    batches = iter(numbered(200))
+
+    def prefetch():
+        with torch.cuda.stream(side):
+            return next(batches, None)
+
+    ahead = prefetch()
+    while (batch := ahead) is not None:
+        main.wait_stream(side)
+        batch.record_stream(main)
+        ahead = prefetch()
+        torch.cuda._sleep(20_000_000)
+        extremes.append(batch.aminmax())
+    assert_numbered(extremes, 200)
+
+
+def test_torch_sees_the_batches_and_frees_nothing():
+    before, extremes = torch.cuda.memory_allocated(), []
+    frees = torch.cuda.memory_stats().get("segment.all.freed", 0)
+    for batch in numbered(280):
+        torch.cuda._sleep(5_000_000)
+        extremes.append(batch.aminmax())
+        assert 1 <= (torch.cuda.memory_allocated() - before) / batch.nbytes < 4
+    assert torch.cuda.memory_stats()["segment.all.freed"] == frees
+    assert_numbered(extremes, 280)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_running_out_of_memory_loses_no_batch(workers):
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 10 * 16 * SIZE
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        batches, kept = iter(numbered(64, num_workers=workers)), []
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            while True:
+                kept.append(next(batches))
+        extremes = [each.cpu().aminmax() for each in kept]
+        kept.clear()
+        assert_numbered(extremes + [each.cpu().aminmax() for each in batches], 64)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_fork_in_mid_copy_spoils_no_batch():
+    extremes = []
+    for batch in numbered(24, num_workers=2, prefetch_factor=4):
+        (child := FORK.Process()).start()  # The copies ahead are still behind the last kernel.
+        child.join()
+        extremes.append(batch.aminmax())
+        torch.cuda._sleep(500_000_000)
+    assert_numbered(extremes, 24)
+
+
+def test_a_packed_sequence_can_be_used():
+    def pack(lengths):
+        return torch.nn.utils.rnn.pack_sequence([torch.ones(n, 2) for n in lengths], False)
+
+    (packed,) = DataLoader([2, 3], 2, num_workers=1, collate_fn=pack, device="cuda")
+    assert torch.nn.LSTM(2, 4).cuda()(packed)[0].data.shape == (5, 4)
 
 
 def test_pinned_batches_survive_a_late_copy():

@@ -72,6 +72,7 @@ CASES = {
     ),
     "stream": lambda: DataLoader(Rewinding(), 5, **KEPT),
     "numpy": lambda: ringfeed.Loader(Samples(12, with_a_draw), 2, shuffle=True, **KEPT),
+    "device": lambda: DataLoader(range(12), 2, True, device="host", **KEPT),
     "no workers, sampler": lambda: DataLoader(range(12), 3, sampler=Shuffler()),
     "no workers, stream": lambda: DataLoader(Rewinding(), 3),
     "no workers, stateless stream": lambda: DataLoader(Stateless(), 2),

@@ -98,6 +98,8 @@ TEST_CASE("a file size limit is an error, not SIGXFSZ") {
 TEST_CASE("running out of descriptors is an error that names the remedy") {
   CHECK(Child([] {
           const Reader reader("");
+          // A sanitizer needs descriptors the first time that it checks an Error's type.
+          expect(caught<Error>([] { Writer("/"); }).code() == Errc::bad_name, "it is not a name");
           set_limit(RLIMIT_NOFILE, 32);
           std::vector<Writer> writers;
           std::optional<Error> error;

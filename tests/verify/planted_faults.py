@@ -24,8 +24,8 @@ FAULTS = [
     Fault(
         "a batch counts as taken before next() returns it",
         "python/ringfeed/_loading/scheduler.py",
-        "return self, plan.past(task, 1), task.box, None",
-        "self.state = plan.past(task, 1); return self, self.state, task.box, None",
+        "return self, plan.past(task, 1), box, None",
+        "self.state = plan.past(task, 1); return self, self.state, box, None",
         "tests/python/test_loader_interrupts.py -k shuffled",
     ),
     Fault(

@@ -56,6 +56,7 @@ Json seat_json(const SeatReport& seat, std::ptrdiff_t index) {
   drain["cpu"] = or_null(seat.drain_cpu);
   drain["bytes"] = seat.device_bytes;
   drain["bytes_per_second"] = seat.device_bytes_per_second;
+  drain["refused_pins"] = seat.refused_pins;
   return json;
 }
 

@@ -50,8 +50,10 @@ void add_seat(Metrics& metrics, const SeatReport& seat, const std::string& label
   metrics.add("receiver_wait_seconds_total", "Time spent waiting for datasets.", labels,
               seat.receiver.waited);
   if (seat.device.empty()) return;
-  metrics.add("drain_bytes_total", "Bytes copied to the device.",
-              labels + "," + label("device", seat.device), seat.device_bytes);
+  const std::string drain = labels + "," + label("device", seat.device);
+  metrics.add("drain_bytes_total", "Bytes copied to the device.", drain, seat.device_bytes);
+  metrics.add("drain_refused_pins_total", "Times that the driver would not pin host memory.", drain,
+              seat.refused_pins);
 }
 
 void add_lane(Metrics& metrics, const LaneReport& lane, const std::string& labels) {

@@ -30,6 +30,7 @@ SeatReading read_seat(const Channel& channel, const Header& header, std::uint32_
                       .bytes = totals.payload_bytes,
                       .copied_bytes = totals.copied_bytes,
                       .device_bytes = totals.device_bytes,
+                      .refused_pins = totals.refused_pins,
                       .device = std::string(device.substr(0, device.find('\0'))),
                       .drain_cpu = std::nullopt};
   if (totals.drain_cpu != 0) reading.drain_cpu = totals.drain_cpu - 1;

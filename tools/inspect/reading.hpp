@@ -28,6 +28,7 @@ struct SeatReading {
   std::uint64_t bytes = 0;
   std::uint64_t copied_bytes = 0;
   std::uint64_t device_bytes = 0;
+  std::uint64_t refused_pins = 0;
   std::string device;  // Empty without a drain.
   std::optional<std::uint64_t> drain_cpu;
 };

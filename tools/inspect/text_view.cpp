@@ -113,6 +113,7 @@ class ChannelText {
       if (!drain.empty() && measured_) {
         drain += format(", {}/s", format_bytes(seat.device_bytes_per_second));
       }
+      if (seat.refused_pins != 0) drain += format(", {} pins refused", seat.refused_pins);
       const double copied = static_cast<double>(seat.copied_bytes) /
                             static_cast<double>(std::max({seat.bytes, seat.copied_bytes, 1UL}));
       table.add({{report_.seats.size() > 1 ? std::to_string(&seat - report_.seats.data()) : ""},

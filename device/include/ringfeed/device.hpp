@@ -29,6 +29,8 @@ class Fence {
  public:
   virtual ~Fence() = default;
 
+  /// Lets the next place() name `stream` even if the application has destroyed it by then.
+  virtual void outlast(std::uintptr_t /*stream*/) {}
   /// Moves it behind all that is queued on `stream` now. Returns false if the stream cannot be
   /// marked just now, as while it captures a graph.
   virtual bool place(std::uintptr_t stream) = 0;
@@ -71,6 +73,8 @@ class Device {
   virtual void* allocate(std::size_t size) = 0;
   virtual void free(void* buffer) noexcept = 0;
 
+  /// Whether its copies are slower from pages that register_host() has refused.
+  virtual bool needs_pinning() const { return false; }
   /// Readies whole pages for DMA. If it returns false, copies from them still work, more slowly.
   /// Drains that share a block each register it, and each unregister it.
   virtual bool register_host(std::span<const std::byte> /*pages*/, bool /*read_only*/) {

@@ -18,6 +18,13 @@
 
 namespace ringfeed {
 
+class DeviceTensor;
+
+namespace detail {
+/// As record_stream(), for a stream that may be destroyed before the tensor is.
+void record_passing_stream(const DeviceTensor& tensor, std::uintptr_t stream);
+}  // namespace detail
+
 /// A tensor that has arrived on a device. Copies share its memory, which outlives the drain, and is
 /// used again as soon as the last of them is destroyed, unless record_stream() holds it back.
 class DeviceTensor {
@@ -77,6 +84,8 @@ class DeviceTensor {
   }
 
  private:
+  friend void detail::record_passing_stream(const DeviceTensor& tensor, std::uintptr_t stream);
+
   DType dtype_;
   Shape shape_;
   std::size_t size_;

@@ -35,6 +35,8 @@ struct DrainOptions {
 struct DrainStats : ReceiverStats {
   std::uint64_t device_bytes = 0;
   std::uint64_t device_copies = 0;
+  /// How often the driver would not pin host memory. Copies from such memory are not by DMA.
+  std::uint64_t refused_pins = 0;
 };
 
 /// The receiving end of a channel, with a thread that moves its datasets to a device. Use it on one

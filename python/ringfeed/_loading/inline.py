@@ -4,6 +4,8 @@ import contextlib
 from typing import Any
 
 from .._errors import WorkerFailed
+from .._exact import Pickled
+from .moving import Mover
 from .options import Options
 from .position import Position
 from .protocol import (
@@ -13,39 +15,12 @@ from .protocol import (
     EXHAUSTED,
     FAILED,
     FETCH,
-    ExactSender,
     Failure,
     Job,
     Task,
     WorkerLost,
 )
 from .source import Source
-
-
-class Mover:
-    """Takes batches to a device when there are no workers, the same way as when there are."""
-
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._ends: Any = self._open()
-
-    def __call__(self, batch: Any) -> Any:
-        # A call that fails may leave its batch in the channel, so it loses the channel.
-        ends, self._ends = self._ends or self._open(), None
-        receiver, sender = ends
-        sender.send(batch)
-        batch = receiver.receive()
-        self._ends = ends
-        return batch
-
-    def _open(self) -> tuple[Any, ExactSender]:
-        options = self._options
-        receiver = options.receiver_class(
-            senders=1, device=options.device, max_dataset=2**62, allow_pickle=True
-        )
-        sender = ExactSender(receiver.handle)
-        sender._reducer.keeps_layouts = options.keeps_layouts
-        return receiver, sender
 
 
 class Inline:
@@ -55,7 +30,7 @@ class Inline:
         self.closed = False
         self._job = job
         self._options = options
-        self._finish = options.finish if options.device is None else Mover(options)
+        self.mover = Mover(options.route, 0) if options.route else None
         self._source: Source | None = None
         self._is_sound = True  # False in the middle of a task, and after one that was interrupted.
 
@@ -77,6 +52,9 @@ class Inline:
     def ask(self, task: Task) -> None:
         pass
 
+    def has_answered(self, task: Task) -> bool:
+        return task.outcome is not None
+
     def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
         task, source = tasks[0], self._source
         if not self._is_sound or source is None:
@@ -96,13 +74,20 @@ class Inline:
         return position.after(FETCH, None, source.snapshot(), position.exhausted)
 
     def close(self, busy: bool = True) -> None:
-        """There is nothing to end, and an iterator may go on."""
+        """An iterator may go on all the same."""
+        if self.mover:
+            self.mover.close()
+
+    def _finish(self, batch: Any) -> Any:
+        if self.mover:
+            return Pickled(*self.mover.route.reduce(batch, None))
+        return batch if self._options.finish is None else self._options.finish(batch)
 
     def _fetch(self, task: Task, source: Source) -> None:
         try:
             batch = source.fetch(task.argument)
             note = source.note(batch)
-            task.answer(BATCH, note, batch if self._finish is None else self._finish(batch))
+            task.answer(BATCH, note, self._finish(batch))
         except Exception as error:
             outcome = EXHAUSTED if source.exhausted else FAILED
             failure = None if source.exhausted else Failure(type(error), "", error)

@@ -1,13 +1,13 @@
 """What both loaders let their users choose."""
 
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._errors import BadValue
+from .._errors import BadType, BadValue
 from .._options import count_option, size_option
-from .._receiver import Receiver
+from .moving import Route
 
 SnapshotInterval = int | Literal["auto"] | None
 Finisher = Callable[[Any], Any]
@@ -20,6 +20,8 @@ class Options:
     snapshot_every_n_steps: SnapshotInterval = None
     capacity: int | str | None = None
     device: Any = None
+    device_prefetch: int = 2
+    keep_on_cpu: Iterable[str | int] = ()
 
     title: str = "DataLoader"
     """What messages call the loader."""
@@ -30,9 +32,8 @@ class Options:
     persistent: bool = False
     timeout: float = 0
     rank: int = 0
-    receiver_class: type[Receiver] = Receiver
-    keeps_layouts: bool = True
-    """False if arrays arrive as DeviceTensor, which has no strides."""
+    route: Route | None = None
+    """To `device`, once that has been opened."""
     finish: Finisher | None = None
     """What is done to each batch in the trainer, off its thread if there are workers."""
 
@@ -42,9 +43,19 @@ class Options:
         if self.snapshot_every_n_steps != "auto":
             count_option("snapshot_every_n_steps", self.snapshot_every_n_steps)
         count_option("restart_workers", self.restart_workers)
+        if count_option("device_prefetch", self.device_prefetch, 10) is None:
+            raise BadType("device_prefetch is None; give a whole number")
         size_option("capacity", self.capacity)
 
     @property
     def window(self) -> int:
         """How many batches are asked for ahead of the trainer."""
         return self.prefetch * self.workers
+
+
+def names_in(keep_on_cpu: Any) -> tuple[str | int, ...]:
+    is_several = isinstance(keep_on_cpu, Iterable) and not isinstance(keep_on_cpu, str | bytes)
+    names = tuple(keep_on_cpu) if is_several else (keep_on_cpu,)
+    if not all(type(each) in (str, int) for each in names):
+        raise BadType(f'keep_on_cpu is {keep_on_cpu!r}; give keys or places, like ["lengths", 2]')
+    return names

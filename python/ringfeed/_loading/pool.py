@@ -10,6 +10,7 @@ from typing import Any
 from .._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
 from .._receiver import Receiver
 from . import protocol, worker
+from .moving import Mover
 from .options import Options
 from .pin_thread import PinThread
 from .position import Position
@@ -40,17 +41,18 @@ class Pool:
             )
         # Out of order, or once the others have ended, one worker may have every task.
         most_tasks = min(options.window + 3, 65536)
-        self._receiver = options.receiver_class(
+        self._receiver = Receiver(
             max_senders=options.workers,
             depth=most_tasks,
             capacity=options.capacity,
-            device=options.device,
             max_dataset=2**62,
             allow_pickle=True,
         )
         # Unpickling can be interrupted, so it is left to the scheduler, which can try again.
         self._receiver._restorer.opens_pickles = False
         self._inlet: Receiver | PinThread | None = None if options.finish else self._receiver
+        route = options.route
+        self.mover = Mover(route, options.device_prefetch, self._receiver) if route else None
         self._job = job
         self._options = options
         self._owner = os.getpid()
@@ -60,7 +62,7 @@ class Pool:
             options.prefetch,
             most_tasks,
             options.snapshot_every_n_steps,
-            options.keeps_layouts,
+            route.reduce if route else None,
         )
         self._inbox: collections.deque[tuple[int, Any]] = collections.deque()
         self._unanswered: dict[int, Task] = {}
@@ -95,6 +97,11 @@ class Pool:
     def forget_tasks(self) -> None:
         """Those of an epoch that was left. Their replies are dropped as they come."""
         self._unanswered.clear()
+
+    def has_answered(self, task: Task) -> bool:
+        while task.outcome is None and self._collect(task.worker, 0):
+            pass
+        return task.outcome is not None
 
     def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
         first = tasks[0]
@@ -132,7 +139,8 @@ class Pool:
         return position
 
     def totals(self) -> dict[str, Any]:
-        return self._receiver.stats() | dataclasses.asdict(self.counters)
+        moved = self.mover.totals if self.mover else {}
+        return self._receiver.stats() | moved | dataclasses.asdict(self.counters)
 
     def close(self, busy: bool = True) -> None:
         """It may be called again, to finish what an interruption left undone."""
@@ -151,6 +159,8 @@ class Pool:
             for each in self.processes.values():
                 each.reap(0)
             raise
+        if self.mover:
+            self.mover.close()
         self._inbox.clear()
         self._unanswered.clear()
         self._receiver.close()

@@ -17,6 +17,7 @@ from .._sender import Sender
 from .randomness import Randomness
 
 if TYPE_CHECKING:
+    from .moving import Mover
     from .position import Note
 
 # Requests.
@@ -86,12 +87,16 @@ class Workers(Protocol):
     """Who serves a scheduler's tasks: processes, or the trainer itself."""
 
     closed: bool
+    mover: "Mover | None"
 
     def start(self, number: int, position: Any) -> None:
         """Puts a new worker at `position`, in place of any other of that number."""
 
     def ask(self, task: Task) -> None:
         """Never waits. It may be called again for the same task."""
+
+    def has_answered(self, task: Task) -> bool:
+        """Never waits."""
 
     def await_any(self, tasks: tuple[Task, ...], lane: int | None) -> Task:
         """One of `tasks` that has its answer: with `lane`, the first. Raises WorkerLost."""

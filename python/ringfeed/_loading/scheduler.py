@@ -142,6 +142,8 @@ class Scheduler:
                 break
             task = self._await(self._options.in_order)
             box = task.box
+            if self._options.route is not None:
+                self._bring_to_device(task)
             if box and type(box[0]) is Pickled:
                 _open(box)
             if box and type(box[0]) is Failure:
@@ -158,6 +160,17 @@ class Scheduler:
         if not self._options.persistent:
             self.workers.close(busy=False)
         return self, self.state._replace(finished=True), [None], StopIteration()
+
+    def _bring_to_device(self, task: Task) -> None:
+        mover, has_answered = self.workers.mover, self.workers.has_answered
+        assert mover is not None
+        later = [each for each in self.state.tasks if each.kind == FETCH and each is not task]
+        ready = (
+            itertools.takewhile(has_answered, later[: mover.ahead])
+            if self._options.in_order
+            else filter(has_answered, later)
+        )
+        mover.bring(task.box, [each.box for each in ready])
 
     def _has_more(self) -> bool:
         plan = self.state

@@ -25,7 +25,14 @@ class Counted(Protocol):
     def totals(self) -> dict[str, Any]: ...
 
 
-_KEYS = ("ring_bytes", "copied_bytes", "pickled_bytes", "device_bytes", *Counters.__annotations__)
+_KEYS = (
+    "ring_bytes",
+    "copied_bytes",
+    "pickled_bytes",
+    "device_bytes",
+    "refused_pins",
+    *Counters.__annotations__,
+)
 
 
 class Stats:

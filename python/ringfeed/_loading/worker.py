@@ -14,6 +14,7 @@ from typing import Any
 from .. import _native
 from .._arrays import Array
 from .._errors import BadType, BadValue, ReceiverGone, SenderAborted, SenderDied, Stopped
+from .._exact import ForDevice, Reduce
 from .._receiver import Receiver
 from .._sender import Sender
 from . import protocol
@@ -47,7 +48,7 @@ class Setup:
     prefetch: int
     most_requests: int
     snapshot_interval: SnapshotInterval
-    keeps_layouts: bool
+    reduce_for_device: Reduce | None
 
 
 def run(
@@ -83,7 +84,6 @@ def run(
             ) as inbox,
             contextlib.closing(ExactSender(path_of(replies), lane=number)) as lane,
         ):
-            lane._reducer.keeps_layouts = setup.keeps_layouts
             use_lane(lane)
             lane._give((os.getpid(), protocol.HELLO, None, 0.0), [None])
             _Worker(setup, number, job, position, lane, log).serve(inbox)
@@ -111,6 +111,7 @@ class _Worker:
         self._ahead = max(setup.prefetch - 1, 1)
         self._where = f"in {setup.title} worker process {number}"
         self._iterable = job.iterable
+        self._reduce_for_device = setup.reduce_for_device
         self._source = Source(job, setup.snapshot_interval, owns_random=True)
         self._start_failure: Failure | None = None
         try:
@@ -176,5 +177,8 @@ class _Worker:
                 return protocol.EXHAUSTED, source.note(None)
             box[0] = Failure.of(error, self._where)
             return protocol.FAILED, source.note(None)
-        box[0] = _Whole(batch) if self._pickles_all else batch
+        if self._reduce_for_device is not None:
+            box[0] = ForDevice(batch, self._reduce_for_device)
+        else:
+            box[0] = _Whole(batch) if self._pickles_all else batch
         return protocol.BATCH, source.note(batch)

@@ -23,13 +23,13 @@ from torch.utils.data._utils import pin_memory
 from .._errors import BadValue
 from .._loading import stats
 from .._loading.epochs import Crew, Epochs, Running
-from .._loading.options import Options
+from .._loading.options import Options, names_in
 from .._loading.sampling import Order, Sampling, samplers_in
 from .._loading.scheduler import Scheduler
 from .._loading.source import attribute
 from .._loading.state import State
 from .._loading.step import Step, atomic_method
-from . import _devices
+from . import _devices, _pinning
 from ._job import TorchJob
 from ._random import TorchRandomness
 
@@ -137,11 +137,9 @@ class _Iterator(dataloader._BaseDataLoaderIter):
         if seeds is not None:
             order.randomness.set_own(own)
             self._base_seed, self._shared_seed = seeds["base_seed"], seeds["shared_seed"]
-        device = _devices.drain_device(self._given.device)
-        self._pin_memory = self._pin_memory and device is None
-        options = dataclasses.replace(
-            self._given, device=device, rank=self._rank, receiver_class=_devices.TorchReceiver
-        )
+        route = _devices.route_to(self._given.device, names_in(self._given.keep_on_cpu))
+        self._pin_memory = self._pin_memory and route is None
+        options = dataclasses.replace(self._given, route=route, rank=self._rank)
         self._crew = self._make_crew(loader, options)
         weakref.finalize(self, self._crew.close)
         return self._crew
@@ -192,7 +190,7 @@ class WorkersIterator(_Iterator, dataloader._MultiProcessingDataLoaderIter):
             in_order=getattr(loader, "in_order", True),
             persistent=self._persistent_workers,
             timeout=self._timeout,
-            finish=_devices.pinner(self._pin_memory_device) if self._pin_memory else None,
+            finish=_pinning.pinner(self._pin_memory_device) if self._pin_memory else None,
         )
         return Crew(self._job(init), options, stats.of(loader))
 

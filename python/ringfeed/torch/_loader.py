@@ -10,7 +10,7 @@ import torch.utils.data
 
 from .._loading import stats
 from .._loading.epochs import Epochs
-from .._loading.options import Options, SnapshotInterval
+from .._loading.options import Options, SnapshotInterval, names_in
 from .._loading.state import State
 from .._loading.step import Step, atomic_method
 from . import _devices
@@ -25,8 +25,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """torch's DataLoader, with the same arguments and the same batches, over shared memory.
 
     Args:
-        device: Delivers tensors on this device, like "cuda", copied there straight from the
-            workers' memory and ready for the current stream.
+        device: Delivers tensors on this device, like "cuda" or "auto", as `.to()` would make them.
+        device_prefetch: How many batches may be on the device before they are asked for.
+        keep_on_cpu: The keys and attributes whose tensors do not go to the device, and the places
+            of such in a batch that is a list or a tuple.
         warn_after: Seconds of waiting for a batch before a warning shows where its worker is.
         restart_workers: How many workers that die or time out may be replaced in each epoch.
         snapshot_every_n_steps: How often a worker notes its state for `state_dict()`, in its own
@@ -58,6 +60,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         pin_memory_device: str = "",
         in_order: bool = True,
         device: str | torch.device | None = None,
+        device_prefetch: int = 2,
+        keep_on_cpu: Iterable[str | int] = (),
         warn_after: float | None = 60.0,
         restart_workers: int = 0,
         snapshot_every_n_steps: SnapshotInterval = "auto",
@@ -66,6 +70,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     ) -> None:
         given: dict[str, Any] = {
             "device": device,
+            "device_prefetch": device_prefetch,
+            "keep_on_cpu": names_in(keep_on_cpu),
             "warn_after": warn_after,
             "restart_workers": restart_workers,
             "snapshot_every_n_steps": snapshot_every_n_steps,

@@ -1,6 +1,7 @@
 // How a test watches and troubles the stand-in for libcuda.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <set>
@@ -11,8 +12,10 @@ namespace fake_cuda {
 struct Tally {
   std::size_t allocations = 0;
   std::size_t allocated_bytes = 0;  // Now.
+  std::size_t frees = 0;
   std::size_t registrations = 0;
-  std::size_t registered_bytes = 0;  // Now.
+  std::size_t private_registrations = 0;  // Of pages that a fork would move.
+  std::size_t registered_bytes = 0;       // Now.
   std::size_t pinned_copies = 0;
   std::size_t pageable_copies = 0;
   std::size_t pinned_bytes_read = 0;  // From the device.
@@ -35,12 +38,19 @@ void set_memory_limit(std::size_t bytes);
 void set_capturing(bool capturing);
 /// One of the application's streams, on GPU 0. It lasts until reset().
 std::uintptr_t make_stream();
+/// Its work goes on, and naming it is an error.
+void destroy_stream(std::uintptr_t stream);
 void set_stream_capturing(std::uintptr_t stream, bool capturing);
 /// Queues a kernel that copies from or to device memory. It runs only once something waits for it.
 /// The stream may be 1, the legacy one.
 void launch_read(std::uintptr_t stream, std::byte* to, const void* device_from, std::size_t size);
 void launch_write(std::uintptr_t stream, void* device_to, const std::byte* from, std::size_t size);
+/// A kernel that ends no sooner than this from now.
+void launch_pause(std::uintptr_t stream, std::chrono::milliseconds length);
 void synchronize(std::uintptr_t stream);
+
+/// Makes this host memory count as a GPU's, for an allocator of the application's own.
+void adopt(std::byte* start, std::size_t size);
 
 /// Whether the calling thread has no context, and the default capture mode.
 bool thread_is_untouched();

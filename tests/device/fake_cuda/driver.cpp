@@ -102,6 +102,7 @@ Result Driver::free(Pointer pointer) {
   require(!is_pending(found->second.data(), found->second.size()),
           "no memory is freed under a copy");
   tally.allocated_bytes -= found->second.size();
+  ++tally.frees;
   memory.erase(found);
   return success;
 }
@@ -109,10 +110,14 @@ Result Driver::free(Pointer pointer) {
 Result Driver::register_host(const std::byte* start, std::size_t size, unsigned flags) {
   require((flags & register_portable) != 0, "registrations are portable");
   if (size == 0 || !is_mapped(start, size)) return invalid_value;
-  for (const auto& [other, other_size] : registered) {
-    if (overlap(start, size, other, other_size)) return already_registered;
+  for (const auto& [other, registration] : registered) {
+    if (overlap(start, size, other, registration.size)) return already_registered;
   }
-  registered[start] = size;
+  // With no old size, this maps shared pages a second time, and refuses private ones.
+  auto* const address = const_cast<std::byte*>(start);
+  void* const again = mremap(address, 0, size, MREMAP_MAYMOVE);
+  tally.private_registrations += again == MAP_FAILED ? 1 : 0;
+  registered[start] = {size, again == MAP_FAILED ? address : static_cast<std::byte*>(again)};
   ++tally.registrations;
   tally.registered_bytes += size;
   return success;
@@ -121,14 +126,20 @@ Result Driver::register_host(const std::byte* start, std::size_t size, unsigned 
 Result Driver::unregister_host(const std::byte* start) {
   const auto found = registered.find(start);
   require(found != registered.end(), "a range is unregistered once, by its base");
-  require(is_mapped(start, found->second), "a range is unregistered before it is unmapped");
-  require(!is_pending(start, found->second), "no range is unregistered under a copy");
-  tally.registered_bytes -= found->second;
+  const auto [size, pages] = found->second;
+  require(is_mapped(start, size), "a range is unregistered before it is unmapped");
+  require(!is_pending(pages, size), "no range is unregistered under a copy");
+  if (pages != start) munmap(pages, size);
+  tally.registered_bytes -= size;
   registered.erase(found);
   return success;
 }
 
 std::byte* Driver::on_device(Pointer pointer, std::size_t size) {
+  for (const auto& [start, length] : adopted) {
+    if (pointer >= start && pointer + size <= start + length)
+      return std::bit_cast<std::byte*>(pointer);
+  }
   auto found = memory.upper_bound(pointer);
   if (found == memory.begin()) return nullptr;
   --found;
@@ -140,14 +151,18 @@ Result Driver::copy(std::byte* to, const std::byte* from, const std::byte* host,
                     Stream stream) {
   require(streams.contains(stream), "copies use a live stream, and not the default one");
   if (to == nullptr || from == nullptr || !is_mapped(host, size)) return invalid_value;
+  const bool is_to_device = host == from;
   bool pinned = false;
-  for (const auto& [start, length] : registered) {
-    if (!overlap(host, size, start, length)) continue;
-    if (host < start || host + size > start + length) return invalid_value;
+  for (const auto& [start, registration] : registered) {
+    if (!overlap(host, size, start, registration.size)) continue;
+    if (host < start || host + size > start + registration.size) return invalid_value;
     pinned = true;
+    std::byte* const pages = registration.pages + (host - start);
+    from = is_to_device ? pages : from;
+    to = is_to_device ? to : pages;
   }
   stream->pending.push_back({to, from, size, std::chrono::steady_clock::now() + copy_delay});
-  if (host == from) {
+  if (is_to_device) {
     ++(pinned ? tally.pinned_copies : tally.pageable_copies);
     tally.most_copies_pending = std::max(tally.most_copies_pending, stream->pending.size());
     tally.copying_cpu = sched_getcpu();
@@ -167,7 +182,7 @@ void Driver::run(Stream stream, std::size_t copies) {
     std::this_thread::sleep_until(copy.due);
     if (copy.awaited != nullptr) {
       run(copy.awaited, copy.awaited_copies);
-    } else {
+    } else if (copy.size != 0) {
       std::memcpy(copy.to, copy.from, copy.size);
     }
   }
@@ -188,7 +203,7 @@ Stream Driver::find_stream(Stream handle) {
   if (streams.contains(handle)) return handle;
   if (std::bit_cast<std::uintptr_t>(handle) == legacy_stream) return &application_streams.front();
   for (OpaqueStream& stream : application_streams) {
-    if (&stream == handle) return handle;
+    if (&stream == handle && !stream.destroyed) return handle;
   }
   return nullptr;
 }
@@ -198,6 +213,16 @@ std::uintptr_t make_stream() {
   OpaqueStream& stream = driver().application_streams.emplace_back();
   stream.context = driver().contexts.data();
   return std::bit_cast<std::uintptr_t>(&stream);
+}
+
+void destroy_stream(std::uintptr_t stream) {
+  const std::lock_guard lock(driver().mutex);
+  application_stream(stream).destroyed = true;
+}
+
+void adopt(std::byte* start, std::size_t size) {
+  const std::lock_guard lock(driver().mutex);
+  driver().adopted[std::bit_cast<Pointer>(start)] = size;
 }
 
 void set_stream_capturing(std::uintptr_t stream, bool capturing) {
@@ -215,6 +240,12 @@ void launch_write(std::uintptr_t stream, void* device_to, const std::byte* from,
   const std::lock_guard lock(driver().mutex);
   std::byte* const to = driver().on_device(std::bit_cast<Pointer>(device_to), size);
   application_stream(stream).pending.push_back({to, from, size, {}});
+}
+
+void launch_pause(std::uintptr_t stream, std::chrono::milliseconds length) {
+  const std::lock_guard lock(driver().mutex);
+  application_stream(stream).pending.push_back(
+      {nullptr, nullptr, 0, std::chrono::steady_clock::now() + length});
 }
 
 void synchronize(std::uintptr_t stream) {
@@ -238,6 +269,7 @@ void reset() {
   state.tally = {};
   state.contexts = {};
   state.memory.clear();
+  state.adopted.clear();
   state.registered.clear();
   state.events.clear();
   state.streams.clear();

@@ -36,6 +36,7 @@ struct OpaqueStream {
   std::deque<Copy> pending;
   std::size_t finished = 0;
   bool capturing = false;
+  bool destroyed = false;
 };
 
 struct OpaqueEvent {
@@ -76,6 +77,11 @@ struct Driver {
     std::size_t grace;
   };
 
+  struct Registration {
+    std::size_t size;
+    std::byte* pages;  // A DMA goes to the pages that were there, whatever is at the address now.
+  };
+
   ~Driver();
 
   Result admit(const char* function, Needs needs);
@@ -107,7 +113,8 @@ struct Driver {
   std::array<OpaqueContext, gpus> contexts;
   Pointer next_pointer = 0xfa00'0000'0000'0000;
   std::map<Pointer, std::vector<std::byte>> memory;
-  std::map<const std::byte*, std::size_t> registered;
+  std::map<Pointer, std::size_t> adopted;
+  std::map<const std::byte*, Registration> registered;
   std::map<Stream, std::unique_ptr<OpaqueStream>> streams;
   std::deque<OpaqueStream> application_streams{1};  // The legacy stream first.
   std::map<Event, std::unique_ptr<OpaqueEvent>> events;

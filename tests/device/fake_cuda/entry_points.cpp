@@ -122,6 +122,15 @@ Result cuCtxPopCurrent_v2(Context* context) {
   });
 }
 
+Result cuCtxSynchronize() {
+  return call(__func__, Needs::no_capture, [&](Driver& driver) {
+    for (OpaqueStream& stream : driver.application_streams) {
+      Driver::run(&stream, stream.finished + stream.pending.size());
+    }
+    return success;
+  });
+}
+
 Result cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
   return call(__func__, Needs::init, [&](Driver&) {
     std::swap(*mode, this_thread().capture_mode);

@@ -1,0 +1,209 @@
+"""Takes batches to a device a few ahead of the trainer, in the order that it will want them.
+
+A batch waits in a box, a list of one value. The box holds a Pickled with buffers that have yet to
+go, then a Transfer, and then a Pickled with none. Each change is one assignment; see step.py.
+"""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from .. import _native, _pickling
+from .._arrays import Allocate
+from .._device_tensor import DeviceTensor
+from .._errors import BadType, WorkerFailed
+from .._exact import Pickled, Reduce, Reduced
+from .._receiver import Receiver
+from .._values import Reducer
+
+Box = list[Any]
+_CLOSE_SECONDS = 5.0  # A copy may be waiting for a kernel that is stuck.
+
+
+class Copy(Protocol):
+    """Of one batch's buffers to a device."""
+
+    size: int
+
+    def run(self, uploader: Any) -> list[Any]:
+        """On the mover's thread. Returns the buffers on the device, once they are complete."""
+
+    def hand_over(self) -> None:
+        """On the trainer's thread, as it takes the batch."""
+
+
+class Route(Protocol):
+    """How a loader's batches reach its device."""
+
+    device: _native.OpenDevice | None
+    """What the copies need an Uploader for, if they do."""
+
+    @property
+    def reduce(self) -> Reduce:
+        """For a ForDevice. It goes to the workers."""
+
+    def plan(self, buffers: list[Any]) -> Copy:
+        """On the trainer's thread."""
+
+
+class Transfer:
+    def __init__(
+        self, source: Pickled, copy: Copy, is_wanted: bool, thread: threading.Thread
+    ) -> None:
+        self.is_wanted = is_wanted
+        self.pickled = source
+        self.thread = thread
+        self.copy = copy
+        self.error: BaseException | None = None
+        self.is_done = False
+        self.bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+
+class Mover:
+    """With a `receiver`, inspect-ring shows it as that channel's drain."""
+
+    def __init__(self, route: Route, ahead: int, receiver: Receiver | None = None) -> None:
+        self.route = route
+        self.ahead = ahead
+        self.totals = {"device_bytes": 0, "refused_pins": 0}
+        self._receiver = receiver
+        self._running: tuple[threading.Thread, queue.SimpleQueue[Transfer | None]] | None = None
+
+    def bring(self, box: Box, later: Iterable[Box]) -> None:
+        """Returns once the batch in `box` is on the device, and starts some of those in `later`. If
+        it raises, as when the device is full, the box still has its batch."""
+        started_ahead = _is_under_way(box)
+        self._start(box, is_wanted=True)
+        # Whatever goes wrong for those will be raised in their turn.
+        with contextlib.suppress(Exception):
+            for each in sorted(later, key=_is_under_way, reverse=True)[: self.ahead]:
+                self._start(each, is_wanted=False)
+        error = _finish(box)
+        if error is not None and started_ahead:  # The trainer may have let go of memory since.
+            self._start(box, is_wanted=True)
+            error = _finish(box)
+        if error is not None:
+            raise error
+
+    def close(self) -> None:
+        """Ends the thread. The next batch starts another."""
+        if self._running is None:
+            return
+        (thread, transfers), self._running = self._running, None
+        transfers.put(None)
+        # The garbage collector may call this on any thread.
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(_CLOSE_SECONDS)
+
+    def _start(self, box: Box, is_wanted: bool) -> None:
+        if _is_under_way(box) and box[0].error is not None:
+            _finish(box)
+        source = box[0] if box else None
+        if type(source) is not Pickled or not source.going:
+            return
+        copy = self.route.plan(source.buffers[: source.going])
+        running = self._running
+        if running is None or not running[0].is_alive():
+            transfers: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
+            thread = threading.Thread(
+                target=self._serve, args=(transfers,), name="ringfeed-drain", daemon=True
+            )
+            self._running = running = thread, transfers
+            thread.start()
+        transfer = Transfer(source, copy, is_wanted, running[0])
+        running[1].put(transfer)
+        box[0] = transfer
+
+    def _serve(self, transfers: queue.SimpleQueue[Transfer | None]) -> None:
+        uploader = failure = None
+        while (transfer := transfers.get()) is not None:
+            try:
+                if uploader is None and self.route.device is not None:
+                    uploader = _native.Uploader(self.route.device)
+                # A later batch must not take the memory that an earlier one is waiting for.
+                if failure is None or transfer.is_wanted:
+                    self._run(transfer, uploader)
+                    failure = None
+            except BaseException as error:
+                if uploader is not None and getattr(error, "code", "") != "out_of_device_memory":
+                    uploader.close()  # It waits for the copies that did start.
+                    uploader = None
+                failure = error.with_traceback(None)
+            transfer.error = failure
+            transfer.is_done = True
+            transfer.bell.put(None)
+            del transfer
+        if uploader is not None:
+            uploader.close()
+
+    def _run(self, transfer: Transfer, uploader: _native.Uploader | None) -> None:
+        source, copy = transfer.pickled, transfer.copy
+        buffers = copy.run(uploader) + source.buffers[source.going :]
+        transfer.pickled = Pickled(source.data, buffers, source.layouts)  # The blocks go back now.
+        self.totals["device_bytes"] += copy.size
+        if uploader is not None:
+            self.totals["refused_pins"] = uploader.refused_pins
+            if self._receiver is not None:
+                self._receiver._show_uploader(uploader)
+
+
+def _is_under_way(box: Box) -> bool:
+    return bool(box) and type(box[0]) is Transfer
+
+
+def _finish(box: Box) -> BaseException | None:
+    if not _is_under_way(box):
+        return None
+    transfer: Transfer = box[0]
+    while not transfer.is_done and transfer.thread.is_alive():
+        with contextlib.suppress(queue.Empty):
+            transfer.bell.get(timeout=0.1)
+    if not transfer.is_done:
+        transfer.error = WorkerFailed("the loader was closed; iterate over it again")
+    elif transfer.error is None:
+        transfer.copy.hand_over()
+    box[0] = transfer.pickled
+    del transfer.pickled, transfer.copy  # The thread may not have let go of it yet.
+    return transfer.error
+
+
+class PoolRoute:
+    """Every array arrives as a DeviceTensor, in ringfeed's own pool."""
+
+    def __init__(self, device: str, ahead: int) -> None:
+        self.device: _native.OpenDevice | None = _native.open_device(device)
+        self._held = ahead + 2  # With the batch that is being taken, and the one before it.
+
+    @staticmethod
+    def reduce(batch: Any, allocate: Allocate | None) -> Reduced:
+        data, arrays = _pickling.dumps(batch, exact=True)
+        return data, arrays, None, len(arrays)
+
+    def plan(self, buffers: list[Any]) -> Copy:
+        return _PoolCopy(buffers, self._held)
+
+
+class _PoolCopy:
+    def __init__(self, arrays: list[Any], held: int) -> None:
+        self._tensors = [_dense(each) for each in arrays]
+        self._held = held
+        self.size = 0
+
+    def run(self, uploader: _native.Uploader) -> list[Any]:
+        tensors, self._tensors = self._tensors, []
+        moved = list(map(DeviceTensor, uploader.upload(tensors, self._held)))
+        self.size = sum(each.nbytes for each in moved)
+        return moved
+
+    def hand_over(self) -> None:
+        pass
+
+
+def _dense(array: Any) -> _native.RawTensor:
+    reduced = Reducer().reduce_array(array)
+    if reduced is None:
+        raise BadType("a tensor has a dtype that cannot go to a device; convert it in the dataset")
+    raw: _native.RawTensor = reduced[1]
+    return raw
