@@ -26,12 +26,13 @@ class Copier : boost::noncopyable {
   BufferPool& staging() { return staging_; }
 
   /// Starts copying `bytes`, which lie in `source`. Waits while too many chunks are in flight.
-  void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source) {
+  void copy(const StorageRef& buffer, std::size_t offset, Bytes bytes, const StorageRef& source,
+            const std::shared_ptr<Mapping>& block = nullptr) {
     for (std::size_t done = 0; done < bytes.size(); done += chunk_bytes_) {
       const Bytes chunk = bytes.subspan(done, std::min(chunk_bytes_, bytes.size() - done));
       if (in_flight_.full()) wait_for_oldest();
       // Listed first: a start that fails may have queued the copy all the same.
-      in_flight_.push_back({buffer, source, trace::begin()});
+      in_flight_.push_back({buffer, source, block, trace::begin()});
       queue_->start(buffer.address(), offset + done, chunk);
       bytes_ += chunk.size();
     }
@@ -41,7 +42,7 @@ class Copier : boost::noncopyable {
   void copy_block(const StorageRef& buffer, std::size_t offset, Bytes bytes,
                   const StorageRef& lease, const std::shared_ptr<Mapping>& block) {
     registrations_.ensure(block);
-    copy(buffer, offset, bytes, lease);
+    copy(buffer, offset, bytes, lease, block);
   }
 
   DeviceTotals totals() const { return {bytes_, started(), registrations_.refusals()}; }
@@ -66,7 +67,8 @@ class Copier : boost::noncopyable {
   struct Chunk {
     StorageRef buffer;
     StorageRef source;
-    Nanoseconds started_at;  // For the trace.
+    std::shared_ptr<Mapping> block;  // Or a fork could make it look freed.
+    Nanoseconds started_at;          // For the trace.
   };
 
   bool finish_oldest(bool wait) {

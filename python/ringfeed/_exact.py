@@ -1,7 +1,7 @@
 """Values as the stock loader's queue carries them: one pickle, with its layouts and aliases."""
 
 import pickle
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,25 +30,20 @@ class ForDevice:
 def reduce(value: Any, allocate: Allocate | None) -> Reduced:
     if type(value) is ForDevice:
         return value.reduce(value.batch, allocate)
-    return lay_out(*_pickling.dumps(value, exact=True), allocate)
-
-
-def lay_out(
-    data: bytes, arrays: list[Any], allocate: Allocate | None, going: Container[int] = ()
-) -> Reduced:
-    """Puts the arrays of a pickle in dense buffers. `going` numbers those for a device."""
+    data, arrays = _pickling.dumps(value, exact=True)
     buffers: list[Any] = []
-    first = {nth: each for nth, each in enumerate(arrays) if nth in going}
-    layouts = _describe(first, buffers, allocate, for_device=True)
-    count = len(buffers)
-    rest = {nth: each for nth, each in enumerate(arrays) if nth not in first}
-    layouts |= _describe(rest, buffers, allocate, for_device=False)
-    return data, buffers, pickle.dumps([layouts[nth] for nth in range(len(arrays))]), count
+    layouts = describe(dict(enumerate(arrays)), buffers, allocate)
+    return data, buffers, pickle_layouts(layouts), 0
 
 
-def _describe(
-    arrays: dict[int, Any], buffers: list[Any], allocate: Allocate | None, for_device: bool
+def pickle_layouts(layouts: dict[int, Layout]) -> bytes:
+    return pickle.dumps([layouts[nth] for nth in range(len(layouts))])
+
+
+def describe(
+    arrays: dict[int, Any], buffers: list[Any], allocate: Allocate | None
 ) -> dict[int, Layout]:
+    """The layout of each. The dense buffers that they lie in are added to `buffers`."""
     layouts: dict[int, Layout] = {}
     tensors = {}
     for nth, array in arrays.items():
@@ -62,7 +57,7 @@ def _describe(
     if tensors:
         from . import _torch_layouts
 
-        layouts |= _torch_layouts.describe(tensors, buffers, allocate, for_device)
+        layouts |= _torch_layouts.describe(tensors, buffers, allocate)
     return layouts
 
 

@@ -1,5 +1,6 @@
 """A loader that needs only NumPy."""
 
+import copy
 import dataclasses
 import multiprocessing
 import weakref
@@ -96,7 +97,7 @@ class Loader:
         self._options = Options(
             title="Loader",
             workers=num_workers,
-            context=multiprocessing_context or multiprocessing,
+            context=multiprocessing_context,
             prefetch=prefetch_factor,
             in_order=in_order,
             persistent=persistent_workers,
@@ -155,6 +156,9 @@ class Loader:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
         self._epochs.close()
         self._kept = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_epochs": copy.copy(self._epochs), "_kept": None}
 
     def __enter__(self: _Self) -> _Self:
         return self

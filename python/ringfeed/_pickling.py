@@ -48,6 +48,8 @@ class Pickler(reduction.ForkingPickler):
 
             if kind is not torch.Tensor:
                 return _torch_values.reduce_subclass(value, self._protocol)
+            if value.is_cpu and "sparse" in str(value.layout):
+                return _torch_values.reduce_sparse(value)
             if not _torch_values.is_carried(value, any_dtype=self._exact):
                 return value.__reduce_ex__(self._protocol)
         elif (
@@ -76,6 +78,9 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes, arrays: list[Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._arrays = arrays
+
+    def persistent_load(self, index: int) -> Any:
+        return self._arrays[index]
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _array_at.__name__):

@@ -1,8 +1,8 @@
 """Strides and shared storage, kept across a channel that carries only dense tensors.
 
 Tensors that overlap in memory travel as one run of bytes, and are made views of it again. A run
-that is mostly gaps, like a column of a large matrix, travels without them and is spread out again;
-but not on a device, where `.to()` would close the gaps too.
+that is mostly gaps, like a column of a large matrix, travels without them and is spread out again.
+A tensor for a device travels alone, in the layout that `.to()` would give it.
 """
 
 import collections
@@ -42,59 +42,56 @@ class _View:
 
 
 def describe(
-    tensors: dict[int, torch.Tensor],
-    buffers: list[Any],
-    allocate: Allocate | None,
-    for_device: bool,
+    tensors: dict[int, torch.Tensor], buffers: list[Any], allocate: Allocate | None
 ) -> dict[int, Layout]:
     """The layout of each. What they are to be made from is added to `buffers`."""
     by_storage = collections.defaultdict(list)
     for number, tensor in tensors.items():
-        if tensor.requires_grad and not tensor.is_leaf:
-            raise BadType(
-                "a tensor that is part of an autograd graph cannot go to another process; call "
-                "detach() on it first"
-            )
+        _refuse_graph(tensor)
         by_storage[tensor.untyped_storage()._cdata].append(_View.of(number, tensor))
 
     layouts: dict[int, Layout] = {}
     for views in by_storage.values():
         for start, end, run in _runs(views):
-            is_compact = _is_compact(end - start, run)
-            if for_device and (not is_compact or (len(run) == 1 and _is_plain(run[0].tensor))):
-                for each in run:
-                    layouts[each.number] = _describe_alone(each.tensor, buffers, allocate)
-                continue
-            if is_compact:
+            if _is_compact(end - start, run):
                 buffers.append(_bytes_of(run[0].tensor)[start:end])
                 make: Any = _view_of_run
             else:
                 buffers.append([_gathered(each.tensor, allocate) for each in run])
                 make = _Spreader(end - start, [_placing(each, start) for each in run])
             for each in run:
-                placing = _placing(each, start)
-                layouts[each.number] = (make, len(buffers) - 1, placing, *_flags(each.tensor))
+                tensor = each.tensor
+                flags = tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
+                layouts[each.number] = (make, len(buffers) - 1, _placing(each, start), *flags)
     return layouts
 
 
-def _flags(tensor: torch.Tensor) -> tuple[bool, bool, bool]:
-    return tensor.is_conj(), tensor.is_neg(), tensor.requires_grad
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() and _torch_values.is_carried(tensor) and not any(_flags(tensor))
-
-
-def _describe_alone(tensor: torch.Tensor, buffers: list[Any], allocate: Allocate | None) -> Layout:
-    if _is_plain(tensor):
+def describe_for_device(
+    tensor: torch.Tensor, buffers: list[Any], allocate: Allocate | None
+) -> Layout:
+    is_lazy = tensor.is_conj() or tensor.is_neg()
+    is_plain = tensor.is_contiguous() and _torch_values.is_carried(tensor)
+    if is_plain and not is_lazy and not tensor.requires_grad:
         buffers.append(tensor)
         return None, len(buffers) - 1
-    buffers.append(_gathered(tensor, allocate))
-    size = tensor.element_size()
-    steps = zip(buffers[-1].stride(), tensor.stride(), strict=False)
-    strides = tuple(dense // size if before else 0 for dense, before in steps)
+    _refuse_graph(tensor)
+    strides = torch.empty_like(tensor, device="meta").stride()
     placing = tensor.dtype, tuple(tensor.shape), strides, 0
-    return _view_of_run, len(buffers) - 1, placing, *_flags(tensor)
+    if strides == tensor.stride() and not is_lazy:
+        view = _View.of(0, tensor)
+        buffers.append(_bytes_of(tensor)[view.start : view.end])
+    else:
+        buffers.append(_torch_values.empty((tensor.nbytes,), torch.uint8, allocate))
+        _view_of_run(buffers[-1], placing, False, False, False).copy_(tensor.detach())
+    return _view_of_run, len(buffers) - 1, placing, False, False, tensor.requires_grad
+
+
+def _refuse_graph(tensor: torch.Tensor) -> None:
+    if tensor.requires_grad and not tensor.is_leaf:
+        raise BadType(
+            "a tensor that is part of an autograd graph cannot go to another process; call "
+            "detach() on it first"
+        )
 
 
 def _runs(views: list[_View]) -> Iterator[tuple[int, int, list[_View]]]:

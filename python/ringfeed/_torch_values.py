@@ -61,6 +61,26 @@ def _as_subclass(plain: torch.Tensor, subclass: type[torch.Tensor], state: Any) 
     return torch._tensor._rebuild_from_type_v2(make, subclass, (), state)
 
 
+def reduce_sparse(tensor: torch.Tensor) -> Any:
+    """For pickle. torch's own way keeps each such tensor alive until the next torch.load()."""
+    tensor = tensor.detach()
+    if tensor.layout is torch.sparse_coo:
+        options: dict[str, Any] = {"is_coalesced": tensor.is_coalesced()}
+        return _as_sparse, (tensor._values(), (tensor._indices(),), tensor.shape, options)
+    by_rows = tensor.layout in (torch.sparse_csr, torch.sparse_bsr)
+    indices = (
+        (tensor.crow_indices(), tensor.col_indices())
+        if by_rows
+        else (tensor.ccol_indices(), tensor.row_indices())
+    )
+    return _as_sparse, (tensor.values(), indices, tensor.shape, {"layout": tensor.layout})
+
+
+def _as_sparse(values: torch.Tensor, indices: Any, shape: Shape, options: dict[str, Any]) -> Any:
+    make: Any = torch.sparse_compressed_tensor if "layout" in options else torch.sparse_coo_tensor
+    return make(*indices, values, shape, device=values.device, check_invariants=False, **options)
+
+
 def empty(shape: Shape, dtype: torch.dtype, allocate: Allocate | None) -> torch.Tensor:
     """In the lane if there is room, and otherwise on the heap."""
     memory = allocate(math.prod(shape) * dtype.itemsize) if allocate else None

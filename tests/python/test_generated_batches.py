@@ -177,7 +177,6 @@ def test_every_dtype_arrives_alone_too():
     assert [each.dtype for each in batches_of(DataLoader, dataset)] == DTYPES
 
 
-@pytest.mark.parametrize("device", [None, "host"])
 @pytest.mark.parametrize(
     ("view", "elements"),
     [
@@ -189,12 +188,11 @@ def test_every_dtype_arrives_alone_too():
     ],
     ids=["expand", "unfold", "column", "row", "channels last"],
 )
-def test_a_view_keeps_its_strides_and_only_its_own_memory_is_sent(view, elements, device):
+def test_a_view_keeps_its_strides_and_only_its_own_memory_is_sent(view, elements):
     tensor = view()
-    loader = batches_of(DataLoader, [tensor], device=device)
+    loader = batches_of(DataLoader, [tensor])
     (got,) = loader
-    strides = (1,) if device and tensor.stride() == (1000,) else tensor.stride()  # As .to() gives.
-    assert (got.stride(), loader.stats()["ring_bytes"]) == (strides, 4 * elements)
+    assert (got.stride(), loader.stats()["ring_bytes"]) == (tensor.stride(), 4 * elements)
     assert torch.equal(got, tensor)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from torch_helpers import Samples, assert_same
 
 import ringfeed
 from ringfeed.torch import DataLoader
+from ringfeed.torch._devices import TorchRoute
 
 SIZE = 1 << 16
 BYTES = 4 * SIZE
@@ -245,6 +247,85 @@ def test_names_apply_to_what_default_collate_makes():
         assert list(map(gpu.holds, (*parts.values(), labels))) == expected
 
 
+def views(_):
+    text, complex_numbers = torch.arange(4 * 1025).view(4, 1025), torch.tensor([1 + 2j, 3j])
+    return [
+        *(text, text, text[:, :-1], text[:, 1:], text.T, text[1], text[:, 7], text[:0], text[0, 0]),
+        text[0].expand(3, 1025),
+        text[0].unfold(0, 500, 100),
+        torch.arange(96.0).view(2, 3, 4, 4).to(memory_format=torch.channels_last)[1:],
+        torch.ones(3, requires_grad=True),
+        complex_numbers.conj(),
+        complex_numbers.conj().imag,
+    ]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_tensors_arrive_as_to_would_make_each(workers):
+    (got,) = DataLoader([0], num_workers=workers, device="host", collate_fn=views)
+    expected = [each.to("cpu", copy=True) for each in views(0)]
+    assert_same(got, expected)
+    assert [each.stride() for each in got] == [each.stride() for each in expected]
+    assert len({each.untyped_storage()._cdata for each in got}) == len(got)
+    assert not any(each.storage_offset() for each in got)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("device", [None, "host"])
+def test_a_sparse_batch_is_freed_when_it_is_dropped(device):
+    eye = torch.eye(4)
+    sent = [eye.to_sparse(), eye.to_sparse_csr(), eye.to_sparse_csc(), eye.to_sparse_bsr((2, 2))]
+    (got,) = DataLoader([sent], None, num_workers=1, device=device)
+    assert_same(got, sent)
+    references = list(map(weakref.ref, got))
+    got.clear()
+    assert not any(each() is not None for each in references)
+
+
+def test_with_no_workers_a_tensor_that_is_on_a_device_is_not_carried():
+    resident = torch.empty(1 << 40, device="meta")[:4]
+    assert next(iter(DataLoader([resident], None, device="meta"))) is resident
+
+
+def test_with_no_workers_a_tensor_stays_in_its_graph():
+    weight = torch.ones(3, requires_grad=True)
+    (got,) = DataLoader([2], device="host", collate_fn=lambda samples: weight * samples[0])
+    got.sum().backward()
+    assert weight.grad.tolist() == [2, 2, 2]
+
+
+def test_a_name_that_keeps_nothing_is_warned_of():
+    batch = collections.UserDict(data=torch.ones(1), label=torch.ones(2))
+    loader = DataLoader([batch], None, device="host", keep_on_cpu=["data", "lable"])
+    with pytest.warns(RuntimeWarning, match="keep_on_cpu has {'lable'}"):
+        assert_same(list(loader), [batch])
+    assert loader.stats()["device_bytes"] == 8
+
+
+def test_ctrl_c_as_the_drain_starts_leaves_none_behind(monkeypatch):
+    def interrupted(thread):
+        monkeypatch.undo()
+        thread.start()
+        raise KeyboardInterrupt
+
+    batches = iter(numbered(3, num_workers=0, device="host"))
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert list(map(number_in, batches)) == [0, 1, 2]
+    eventually(lambda: not has_drain())
+
+
+def test_closing_in_the_middle_of_next_leaves_no_drain(monkeypatch):
+    eventually(lambda: not has_drain())
+    loader = numbered(9, device="host")
+    batches, plan = iter(loader), TorchRoute.plan
+    monkeypatch.setattr(TorchRoute, "plan", lambda *given: loader.close() or plan(*given))
+    with pytest.raises(RuntimeError, match="was closed"):
+        next(batches)
+    assert not has_drain()
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 def test_a_device_with_no_streams_and_no_back_end():
     nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
@@ -279,8 +360,8 @@ def test_auto_never_raises():
     [
         ({"device": "npu:0"}, "import the extension"),
         ({"device": "opencl:0"}, "a device of torch's"),
-        ({"device_prefetch": -1}, "positive"),
-        ({"device_prefetch": None}, "whole number"),
+        ({"device_prefetch": -1}, "0 to 1,023"),
+        ({"device_prefetch": None}, "0 to 1,023"),
         ({"keep_on_cpu": [1.5]}, "keys or places"),
     ],
 )

@@ -158,7 +158,7 @@ def test_a_device_gets_the_tensors_through_a_drain(workers):
     torch.manual_seed(0)
     loader = DataLoader(**options, device="host")
     assert_same([batch["image"] for batch in loader], expected)
-    assert workers == 0 or loader.stats()["device_bytes"] >= 22 * IMAGE_BYTES
+    assert loader.stats()["device_bytes"] >= 22 * IMAGE_BYTES
 
 
 def test_pinning_is_torchs_own_and_off_the_trainers_thread(monkeypatch):

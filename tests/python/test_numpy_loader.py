@@ -170,3 +170,12 @@ def test_it_needs_no_torch_even_under_spawn():
         print([batch.tolist() for batch in loader], "torch" in sys.modules)
     """
     assert run_python(code) == "[[0, 1], [2, 3], [4]] False\n"
+
+
+def test_it_can_be_copied_in_the_middle_of_an_epoch():
+    with ringfeed.Loader(range(6), 2, persistent_workers=True) as loader:
+        batches = iter(loader)
+        next(batches)
+        with pickle.loads(pickle.dumps(loader)) as twin:
+            assert [batch.tolist() for batch in twin] == [[0, 1], [2, 3], [4, 5]]
+        assert len(list(batches)) == 2

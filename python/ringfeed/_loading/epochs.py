@@ -27,7 +27,7 @@ class Crew:
 
     def __init__(self, job: Job, options: Options, stats: Stats) -> None:
         self.pool = Pool(job, options, stats) if options.workers else None
-        self.workers = self.pool or Inline(job, options)
+        self.workers = self.pool or Inline(job, options, stats)
         self.scheduler: Scheduler | None = None
         self._job = job
         self._options = options

@@ -21,16 +21,19 @@ from .protocol import (
     WorkerLost,
 )
 from .source import Source
+from .stats import Stats
 
 
 class Inline:
     """Serves each task when it is awaited."""
 
-    def __init__(self, job: Job, options: Options) -> None:
+    def __init__(self, job: Job, options: Options, stats: Stats) -> None:
         self.closed = False
         self._job = job
         self._options = options
         self.mover = Mover(options.route, 0) if options.route else None
+        self._stats = stats
+        stats.add(self)
         self._source: Source | None = None
         self._is_sound = True  # False in the middle of a task, and after one that was interrupted.
 
@@ -77,6 +80,10 @@ class Inline:
         """An iterator may go on all the same."""
         if self.mover:
             self.mover.close()
+        self._stats.retire(self)
+
+    def totals(self) -> dict[str, Any]:
+        return self.mover.totals if self.mover else {}
 
     def _finish(self, batch: Any) -> Any:
         if self.mover:

@@ -5,9 +5,10 @@ go, then a Transfer, and then a Pickled with none. Each change is one assignment
 """
 
 import contextlib
+import os
 import queue
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from .. import _native, _pickling
@@ -48,13 +49,25 @@ class Route(Protocol):
         """On the trainer's thread."""
 
 
+class _Line:
+    """What one thread serves. Thread.is_alive() will not do, as Ctrl-C can make it wrong."""
+
+    def __init__(self, serve: Callable[["_Line"], None]) -> None:
+        self.transfers: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
+        self.served_in: int | None = os.getpid()
+        self.thread = threading.Thread(
+            target=serve, args=(self,), name="ringfeed-drain", daemon=True
+        )
+
+    def is_served(self) -> bool:
+        return self.served_in == os.getpid()
+
+
 class Transfer:
-    def __init__(
-        self, source: Pickled, copy: Copy, is_wanted: bool, thread: threading.Thread
-    ) -> None:
+    def __init__(self, source: Pickled, copy: Copy, is_wanted: bool, line: _Line) -> None:
         self.is_wanted = is_wanted
         self.pickled = source
-        self.thread = thread
+        self.line = line
         self.copy = copy
         self.error: BaseException | None = None
         self.is_done = False
@@ -69,7 +82,7 @@ class Mover:
         self.ahead = ahead
         self.totals = {"device_bytes": 0, "refused_pins": 0}
         self._receiver = receiver
-        self._running: tuple[threading.Thread, queue.SimpleQueue[Transfer | None]] | None = None
+        self._line: _Line | None = None
 
     def bring(self, box: Box, later: Iterable[Box]) -> None:
         """Returns once the batch in `box` is on the device, and starts some of those in `later`. If
@@ -89,13 +102,12 @@ class Mover:
 
     def close(self) -> None:
         """Ends the thread. The next batch starts another."""
-        if self._running is None:
+        if (line := self._line) is None:
             return
-        (thread, transfers), self._running = self._running, None
-        transfers.put(None)
-        # The garbage collector may call this on any thread.
-        if thread.is_alive() and thread is not threading.current_thread():
-            thread.join(_CLOSE_SECONDS)
+        line.transfers.put(None)
+        self._line = None
+        if line.thread is not threading.current_thread():  # The garbage collector runs on any.
+            line.thread.join(_CLOSE_SECONDS)
 
     def _start(self, box: Box, is_wanted: bool) -> None:
         if _is_under_way(box) and box[0].error is not None:
@@ -104,21 +116,25 @@ class Mover:
         if type(source) is not Pickled or not source.going:
             return
         copy = self.route.plan(source.buffers[: source.going])
-        running = self._running
-        if running is None or not running[0].is_alive():
-            transfers: queue.SimpleQueue[Transfer | None] = queue.SimpleQueue()
-            thread = threading.Thread(
-                target=self._serve, args=(transfers,), name="ringfeed-drain", daemon=True
-            )
-            self._running = running = thread, transfers
-            thread.start()
-        transfer = Transfer(source, copy, is_wanted, running[0])
-        running[1].put(transfer)
+        line = self._line if self._line and self._line.is_served() else self._open_line()
+        transfer = Transfer(source, copy, is_wanted, line)
+        line.transfers.put(transfer)
         box[0] = transfer
 
-    def _serve(self, transfers: queue.SimpleQueue[Transfer | None]) -> None:
+    def _open_line(self) -> _Line:
+        line = _Line(self._serve)
+        try:
+            line.thread.start()
+            self._line = line
+        except BaseException:
+            line.transfers.put(None)
+            self._line = None
+            raise
+        return line
+
+    def _serve(self, line: _Line) -> None:
         uploader = failure = None
-        while (transfer := transfers.get()) is not None:
+        while (transfer := line.transfers.get()) is not None:
             try:
                 if uploader is None and self.route.device is not None:
                     uploader = _native.Uploader(self.route.device)
@@ -135,6 +151,7 @@ class Mover:
             transfer.is_done = True
             transfer.bell.put(None)
             del transfer
+        line.served_in = None
         if uploader is not None:
             uploader.close()
 
@@ -157,7 +174,7 @@ def _finish(box: Box) -> BaseException | None:
     if not _is_under_way(box):
         return None
     transfer: Transfer = box[0]
-    while not transfer.is_done and transfer.thread.is_alive():
+    while not transfer.is_done and transfer.line.is_served():
         with contextlib.suppress(queue.Empty):
             transfer.bell.get(timeout=0.1)
     if not transfer.is_done:

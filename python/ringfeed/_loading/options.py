@@ -1,6 +1,5 @@
 """What both loaders let their users choose."""
 
-import multiprocessing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -26,7 +25,8 @@ class Options:
     title: str = "DataLoader"
     """What messages call the loader."""
     workers: int = 0
-    context: Any = multiprocessing
+    context: Any = None
+    """Of multiprocessing. None for its default."""
     prefetch: int = 2
     in_order: bool = True
     persistent: bool = False
@@ -43,8 +43,10 @@ class Options:
         if self.snapshot_every_n_steps != "auto":
             count_option("snapshot_every_n_steps", self.snapshot_every_n_steps)
         count_option("restart_workers", self.restart_workers)
-        if count_option("device_prefetch", self.device_prefetch, 10) is None:
-            raise BadType("device_prefetch is None; give a whole number")
+        if self.device_prefetch not in range(1024) or not hasattr(
+            self.device_prefetch, "__index__"
+        ):
+            raise BadValue(f"device_prefetch is {self.device_prefetch!r}; make it 0 to 1,023")
         size_option("capacity", self.capacity)
 
     @property

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import multiprocessing
 import os
 import time
 import warnings
@@ -79,7 +80,8 @@ class Pool:
             old.dismiss()
             old.reap(0)
         self.processes[number] = new = WorkerProcess(self._setup, number)
-        new.start(self._options.context, self._job, position, descriptor_of(self._receiver))
+        context = self._options.context or multiprocessing
+        new.start(context, self._job, position, descriptor_of(self._receiver))
 
     def await_start(self) -> None:
         self._second_starts.clear()

@@ -144,6 +144,9 @@ class Scheduler:
             box = task.box
             if self._options.route is not None:
                 self._bring_to_device(task)
+                if self.workers.closed:  # By a signal's handler. The mover may have started again.
+                    self.close()
+                    continue
             if box and type(box[0]) is Pickled:
                 _open(box)
             if box and type(box[0]) is Failure:

@@ -14,7 +14,7 @@ import torch
 from .. import _native
 from .._errors import BadValue, make_error
 from . import _staying
-from ._staying import Names
+from ._staying import Names, needs_torch
 
 _OF_OURS = ("auto", "host")
 
@@ -126,22 +126,26 @@ class _DmaRoute(TorchRoute):
         uploader.fill([(to.data_ptr(), each.data_ptr(), each.nbytes) for to, each in pairs], mark)
 
 
+def _target_for(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+    if needs_torch(source):
+        return source.to(device)
+    return torch.empty(source.shape, dtype=source.dtype, device=device)
+
+
 class _TorchCopy:
     def __init__(self, route: TorchRoute, sources: list[torch.Tensor]) -> None:
         self._route = route
-        self._sources = sources
         self._stream = route.current_stream()
         # The batch may be taken outside the mode that it is fetched ahead in.
         with torch.inference_mode(False):
-            self._targets = [
-                torch.empty(each.shape, dtype=each.dtype, device=route.target) for each in sources
-            ]
+            self._targets = [_target_for(each, route.target) for each in sources]
         self._mark = route.mark(self._stream)
-        self.size = sum(each.nbytes for each in sources)
+        pairs = zip(self._targets, sources, strict=True)
+        self._pairs = [(target, source) for target, source in pairs if not needs_torch(source)]
+        self.size = sum(source.nbytes for _, source in self._pairs)
 
     def run(self, uploader: Any) -> list[Any]:
-        pairs = list(zip(self._targets, self._sources, strict=True))
-        self._sources = []
+        pairs, self._pairs = self._pairs, []
         self._route.copy(pairs, self._mark, uploader)
         return self._targets
 

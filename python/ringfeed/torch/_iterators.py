@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import multiprocessing
 import warnings
 import weakref
 from typing import Any
@@ -185,7 +184,7 @@ class WorkersIterator(_Iterator, dataloader._MultiProcessingDataLoaderIter):
         options = dataclasses.replace(
             options,
             workers=self._num_workers,
-            context=loader.multiprocessing_context or multiprocessing,
+            context=loader.multiprocessing_context,
             prefetch=loader.prefetch_factor,
             in_order=getattr(loader, "in_order", True),
             persistent=self._persistent_workers,

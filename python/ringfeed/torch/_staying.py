@@ -1,6 +1,8 @@
 """Which of a batch's tensors go to a device, and which stay on the CPU."""
 
+import collections
 import io
+import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -8,57 +10,85 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from .. import _exact, _pickling
+from .. import _exact, _pickling, _torch_layouts
 from .._arrays import Allocate
+from .._errors import BadType
+from .._torch_values import is_carried
 
 Names = tuple[str | int, ...]
+Staying = list[tuple[str | int | None, Any]]
+"""Parts of a batch, each with the name that keeps it on the CPU."""
+_ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
+
+
+def needs_torch(tensor: torch.Tensor) -> bool:
+    """Whether moving it is more than copying bytes from the host."""
+    return not tensor.is_cpu or tensor.requires_grad
 
 
 def reduce(batch: Any, allocate: Allocate | None, names: Names) -> _exact.Reduced:
-    """`names` are keys or attributes anywhere in the batch, or places in the batch itself."""
+    """`names` are keys or attributes anywhere in the batch, or places in the batch itself. With no
+    `allocate`, the batch is not leaving this process."""
     places = range(-len(batch), len(batch)) if isinstance(batch, list | tuple) else ()
-    staying = [batch[name] for name in names if name in places]
-    finder = _NameFinder if names else _Finder
-    data, arrays = _pickling.dumps(batch, True, lambda file, _: finder(file, names, staying))
+    staying: Staying = [(name, batch[name]) for name in names if name in places]
+    try:
+        data, arrays = _pickling.dumps(batch, True, lambda file, _: _Finder(file, names, staying))
+    except BadType as error:
+        raise BadType(f"device= finds tensors by pickling the batch, and {error}") from error
+    if missing := set(names).difference(name for name, _ in staying):
+        warnings.warn(f"keep_on_cpu has {missing}, but a batch does not", RuntimeWarning, 1)
     kept = set(map(_identity, _pickling.dumps(staying, exact=True)[1] if staying else ()))
-    going = {
-        nth
-        for nth, each in enumerate(arrays)
-        if not isinstance(each, np.ndarray) and not (kept and _identity(each) in kept)
-    }
-    return _exact.lay_out(data, arrays, allocate, going)
+    buffers: list[Any] = []
+    layouts: dict[int, _exact.Layout] = {}
+    rest = {}
+    for nth, each in enumerate(arrays):
+        if isinstance(each, np.ndarray) or (kept and _identity(each) in kept):
+            rest[nth] = each
+        elif not isinstance(each, torch.Tensor) or (allocate is None and needs_torch(each)):
+            layouts[nth] = None, len(buffers)
+            buffers.append(each)
+        else:
+            layouts[nth] = _torch_layouts.describe_for_device(each.cpu(), buffers, allocate)
+    going = len(buffers)
+    layouts |= _exact.describe(rest, buffers, allocate)
+    return data, buffers, _exact.pickle_layouts(layouts), going
 
 
 class _Finder(_pickling.Pickler):
-    """Adds to `staying` the parts that torch needs on the CPU. Only pickle can tell what is in an
-    object of any class, so it is asked."""
+    """Only pickle can tell what is in an object of any class, and most give it their attributes as
+    a dict. This adds to `staying` what the user names, and what torch needs on the CPU."""
 
-    def __init__(self, file: io.BytesIO, names: Names, staying: list[Any]) -> None:
+    def __init__(self, file: io.BytesIO, names: Names, staying: Staying) -> None:
         super().__init__(file, exact=True)
         self._names = names
         self._staying = staying
+        self._insides: set[int] = set()
 
-    def reducer_override(self, value: Any) -> Any:
+    def persistent_id(self, value: Any) -> int | None:
+        if type(value) in _ATOMS:
+            return None
+        if isinstance(value, torch.Tensor):
+            return self._take_out(value)
         if isinstance(value, PackedSequence):
-            self._staying.append(value.batch_sizes)
-        elif isinstance(value, torch.Tensor) and value.is_nested and value.layout is torch.strided:
-            nested: Any = value
-            self._staying += (
-                nested._nested_tensor_size(),
-                nested._nested_tensor_strides(),
-                nested._nested_tensor_storage_offsets(),
-            )
-        return super().reducer_override(value)
+            self._staying.append((None, value.batch_sizes))
+        elif isinstance(value, collections.UserDict):
+            self._insides.add(id(value.data))  # A key "data" is not that attribute.
+        for name in self._names:
+            if isinstance(value, dict) and name in value and id(value[name]) not in self._insides:
+                self._staying.append((name, value[name]))
+            elif isinstance(name, str) and name in _fields_of(type(value)):
+                self._staying.append((name, getattr(value, name, None)))
+        return None
 
-
-class _NameFinder(_Finder):
-    """And those that the user names. Most objects give pickle their attributes as a dict."""
-
-    def persistent_id(self, value: Any) -> None:
-        if isinstance(value, dict):
-            self._staying += (dict.get(value, name) for name in self._names)
-        elif fields := _fields_of(type(value)):
-            self._staying += (getattr(value, each, None) for each in fields if each in self._names)
+    def _take_out(self, tensor: Any) -> int | None:
+        """Each time that it is met, as `.to()` on each would make tensors that share nothing."""
+        if tensor.is_nested and tensor.layout is torch.strided:
+            shapes = tensor._nested_tensor_size(), tensor._nested_tensor_strides()
+            self._staying.append((None, (*shapes, tensor._nested_tensor_storage_offsets())))
+        if tensor.is_cpu and not (type(tensor) is torch.Tensor and is_carried(tensor, True)):
+            return None
+        self.arrays.append(tensor)
+        return len(self.arrays) - 1
 
 
 def _fields_of(kind: type) -> Iterable[str]:
