@@ -23,7 +23,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_collate(module);
   bind_steps(module);
   bind_torch(module);
-  bind_watchdog(module);
+  bind_workers(module);
   module.attr("version") = RINGFEED_VERSION;
   module.def("parse_size", &ringfeed::parse_size, "text"_a);
   module.def("list_devices", &ringfeed::list_devices,

@@ -38,6 +38,6 @@ void bind_sender(nb::module_& module);
 void bind_steps(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_uploading(nb::module_& module);
-void bind_watchdog(nb::module_& module);
+void bind_workers(nb::module_& module);
 
 }  // namespace ringfeed::python

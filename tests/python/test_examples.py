@@ -7,6 +7,7 @@ import sys
 import pytest
 from helpers import FORK, ROOT
 
+pytestmark = pytest.mark.unsanitized
 BLOCKS = {
     f"{page.name}:{number}": code
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

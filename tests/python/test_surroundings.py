@@ -26,6 +26,12 @@ LOAD = """
 """
 
 
+def test_it_loads_in_a_python_built_on_an_old_glibc(monkeypatch):
+    for name in ("memfd_create", "pidfd_open", "eventfd", "gettid"):  # As conda's may lack them.
+        monkeypatch.delattr(os, name, raising=False)
+    assert list(DataLoader(range(3), None, num_workers=1)) == [0, 1, 2]
+
+
 def test_a_process_that_is_not_dumpable_can_load():
     # Root may look into any /proc, until it gives up its capabilities.
     prefix = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []

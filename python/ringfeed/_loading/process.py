@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from .. import _native
 from .._errors import ReceiverGone
 from . import protocol, worker
 from .position import Position
@@ -146,7 +147,7 @@ class WorkerProcess:
 
 
 def _memory_file(name: str) -> io.FileIO:
-    return io.FileIO(os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+")
+    return io.FileIO(_native.memory_file(name), "r+")
 
 
 class _PickledInside:

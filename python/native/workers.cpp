@@ -1,4 +1,6 @@
+// The system calls that a loader's workers need, and Python does not offer.
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -36,8 +38,18 @@ void exit_after(pid_t pid) {
   }).detach();
 }
 
+// Python has os.memfd_create only if it was built on a recent glibc, which conda's is not.
+int memory_file(const char* name) {
+  const int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (file < 0) detail::fail_system(errno, "start a worker");
+  return file;
+}
+
 }  // namespace
 
-void bind_watchdog(nb::module_& module) { module.def("exit_after", &exit_after, "pid"_a); }
+void bind_workers(nb::module_& module) {
+  module.def("exit_after", &exit_after, "pid"_a);
+  module.def("memory_file", &memory_file, "name"_a);
+}
 
 }  // namespace ringfeed::python

@@ -138,6 +138,7 @@ def test_running_out_of_memory_is_torchs_error_and_loses_no_batch(kind, workers)
     assert list(map(number_in, resumed)) == [9, 10, 11]
 
 
+@pytest.mark.unsanitized
 @in_its_own_process
 def test_a_fork_in_mid_copy_spoils_no_batch():
     gpu = Gpu()
