@@ -12,10 +12,15 @@ namespace {
 
 constexpr std::size_t buffers = 4;
 
-void* device_ones(ringfeed::Device& device, std::size_t size) {
-  void* const buffer = device.allocate(size);
+auto allocate_on(ringfeed::Device& device, std::size_t size) {
+  const auto free = [&device](void* buffer) { device.free(buffer); };
+  return std::unique_ptr<void, decltype(free)>(device.allocate(size), free);
+}
+
+auto device_ones(ringfeed::Device& device, std::size_t size) {
+  auto buffer = allocate_on(device, size);
   const std::vector ones(size, std::byte{1});
-  device.make_queue(1)->start(buffer, 0, ones);  // Destroying the queue waits.
+  device.make_queue(1)->start(buffer.get(), 0, ones);  // Destroying the queue waits.
   return buffer;
 }
 
@@ -57,12 +62,12 @@ Reading bare_write(const Trial& trial, const std::string& device_name) {
   const SharedMemory sources(buffers * trial.size);
   const bool registered = device->register_host(sources.bytes(), false);
   require(registered || !device->needs_pinning(), "the driver would not pin the source");
-  void* const destinations = device->allocate(buffers * trial.size);
+  const auto destinations = allocate_on(*device, buffers * trial.size);
   std::size_t number = 0;
   const double rate = warm_rate(trial, [&, queue = device->make_queue(buffers)] {
     const std::size_t offset = number % buffers * trial.size;
     if (number++ >= buffers) queue->finish_oldest(true);
-    queue->start(destinations, offset, sources.bytes().subspan(offset, trial.size));
+    queue->start(destinations.get(), offset, sources.bytes().subspan(offset, trial.size));
   });
   if (registered) device->unregister_host(sources.bytes());
   return {{"rate", rate}};
@@ -73,8 +78,9 @@ Reading outfeed(const Trial& trial, const std::string& device_name) {
   const auto device = ringfeed::open_device(device_name);
   ringfeed::Receiver receiver("");
   ringfeed::Outfeed outfeed(receiver.handle(), device);
+  const auto source = device_ones(*device, trial.size);
   const ringfeed::DeviceView tensor(ringfeed::DType::uint8, {static_cast<std::int64_t>(trial.size)},
-                                    device_ones(*device, trial.size));
+                                    source.get());
   ringfeed::Dataset dataset;
   return {{"rate", warm_rate(trial, [&] {
              outfeed.send({tensor});
@@ -88,13 +94,14 @@ Reading outfeed(const Trial& trial, const std::string& device_name) {
 // Into two buffers in turn, as the outfeed's receiver holds one block while the next is filled.
 Reading bare_read(const Trial& trial, const std::string& device_name) {
   const auto device = ringfeed::open_device(device_name);
-  const void* const source = device_ones(*device, trial.size);
+  const auto source = device_ones(*device, trial.size);
   const SharedMemory destinations(2 * trial.size);
   const bool registered = device->register_host(destinations.bytes(), false);
   require(registered || !device->needs_pinning(), "the driver would not pin the destination");
   std::size_t number = 0;
   const double rate = warm_rate(trial, [&] {
-    device->read(source, 0, destinations.bytes().subspan(number++ % 2 * trial.size, trial.size));
+    device->read(source.get(), 0,
+                 destinations.bytes().subspan(number++ % 2 * trial.size, trial.size));
   });
   if (registered) device->unregister_host(destinations.bytes());
   return {{"rate", rate}};

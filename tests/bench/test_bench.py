@@ -110,6 +110,13 @@ def test_an_unknown_suite_is_refused():
     assert "choose from throughput" in done.stderr
 
 
+@needs_trials
+@pytest.mark.parametrize("scenario", ["drain", "bare-write", "outfeed", "bare-read"])
+def test_the_trials_for_a_gpu_run_on_the_stand_in(scenario, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(program.BUILD / "tests/device/fake_cuda"))
+    assert program.run(scenario, "cuda:0", size=1 << 20, seconds=0.01)["rate"] > 0
+
+
 def test_the_training_benchmark_runs_without_a_gpu():
     # In a process of its own, as its trials fork, and torch's threads may be running in this one.
     code = """if True:

@@ -253,7 +253,7 @@ class TestRestart:
         with pytest.warns(RuntimeWarning, match="Starting another") as caught:
             got, restarts = two_epochs(self.failing_once(how, 3, 29))
         assert_same(got, expected)
-        assert len(caught) == restarts == 2
+        assert sum(each.category is RuntimeWarning for each in caught) == restarts == 2
 
     @pytest.mark.parametrize(("allowed", "words"), [(9, "has ended 3 workers"), (1, "had its 1")])
     def test_it_gives_up_on_a_batch_that_always_kills(self, allowed, words):

@@ -65,7 +65,7 @@ def copy_source():
 
 
 def check(tests):
-    for command in ("--preset asan", "--build --preset asan --target _native"):
+    for command in ("--preset asan", "--build --preset asan --target _native cpp_peer"):
         subprocess.run(["cmake", *command.split()], cwd=COPY, check=True, stdout=subprocess.DEVNULL)
     command = [COPY / "scripts/sanitized-pytest", "-q", "-x", *tests.split()]
     return subprocess.run(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
