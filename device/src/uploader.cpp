@@ -24,8 +24,8 @@ class Borrowed final : public Storage {
 }  // namespace
 
 struct Uploader::State {
-  explicit State(const std::shared_ptr<Device>& target)
-      : device(target),
+  explicit State(std::shared_ptr<Device> target)
+      : device(std::move(target)),
         pin(std::nullopt, device->nearby_cpus()),
         copier(*device, copy_options),
         pool(device, ~std::size_t{0}) {}

@@ -11,8 +11,8 @@ import numpy as np
 
 from ._errors import BadType, BadValue
 from ._loading import stats
+from ._loading.buffer_route import BufferRoute
 from ._loading.epochs import Crew, Epochs, Running
-from ._loading.moving import PoolRoute
 from ._loading.numpy_job import NumpyJob
 from ._loading.options import Options, SnapshotInterval
 from ._loading.randomness import GlobalRandomness, Randomness
@@ -212,7 +212,7 @@ class Loader:
             job.start(0)
         options = self._options
         if options.device is not None:
-            route = PoolRoute(str(options.device), options.device_prefetch)
+            route = BufferRoute(str(options.device), options.device_prefetch)
             options = dataclasses.replace(options, route=route)
         return Crew(job, options, stats.of(self))
 

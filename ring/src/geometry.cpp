@@ -102,7 +102,7 @@ Geometry fit_file(const Settings& settings, Geometry geometry, std::size_t limit
       !geometry.fixed_senders && geometry.lanes == ring::Options().max_senders;
   const std::uint32_t lanes = lanes_are_a_guess ? senders_given_blocks : geometry.lanes;
   while (lanes_are_a_guess && geometry.lanes > lanes &&
-         geometry.lanes * 2 * usual_ring > limit / 2) {
+         2 * usual_ring * geometry.lanes > limit / 2) {
     geometry.lanes /= 2;
   }
   while (true) {

@@ -11,13 +11,10 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from .. import _native, _pickling
-from .._arrays import Allocate
-from .._device_tensor import DeviceTensor
-from .._errors import BadType, WorkerFailed
-from .._exact import Pickled, Reduce, Reduced
+from .. import _native
+from .._errors import Error, WorkerFailed
+from .._exact import Pickled, Reduce
 from .._receiver import Receiver
-from .._values import Reducer
 
 Box = list[Any]
 _CLOSE_SECONDS = 5.0  # A copy may be waiting for a kernel that is stuck.
@@ -90,7 +87,7 @@ class Mover:
         started_ahead = _is_under_way(box)
         self._start(box, is_wanted=True)
         # Whatever goes wrong for those will be raised in their turn.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Error, RuntimeError):
             for each in sorted(later, key=_is_under_way, reverse=True)[: self.ahead]:
                 self._start(each, is_wanted=False)
         error = _finish(box)
@@ -133,21 +130,22 @@ class Mover:
         return line
 
     def _serve(self, line: _Line) -> None:
-        uploader = failure = None
+        uploader, has_failed = None, False
         while (transfer := line.transfers.get()) is not None:
             try:
                 if uploader is None and self.route.device is not None:
                     uploader = _native.Uploader(self.route.device)
                 # A later batch must not take the memory that an earlier one is waiting for.
-                if failure is None or transfer.is_wanted:
+                if has_failed and not transfer.is_wanted:
+                    transfer.error = Error("an earlier batch could not be copied")
+                else:
                     self._run(transfer, uploader)
-                    failure = None
             except BaseException as error:
                 if uploader is not None and getattr(error, "code", "") != "out_of_device_memory":
                     uploader.close()  # It waits for the copies that did start.
                     uploader = None
-                failure = error.with_traceback(None)
-            transfer.error = failure
+                transfer.error = error.with_traceback(None)
+            has_failed = transfer.error is not None
             transfer.is_done = True
             transfer.bell.put(None)
             del transfer
@@ -184,43 +182,3 @@ def _finish(box: Box) -> BaseException | None:
     box[0] = transfer.pickled
     del transfer.pickled, transfer.copy  # The thread may not have let go of it yet.
     return transfer.error
-
-
-class PoolRoute:
-    """Every array arrives as a DeviceTensor, in ringfeed's own pool."""
-
-    def __init__(self, device: str, ahead: int) -> None:
-        self.device: _native.OpenDevice | None = _native.open_device(device)
-        self._held = ahead + 2  # With the batch that is being taken, and the one before it.
-
-    @staticmethod
-    def reduce(batch: Any, allocate: Allocate | None) -> Reduced:
-        data, arrays = _pickling.dumps(batch, exact=True)
-        return data, arrays, None, len(arrays)
-
-    def plan(self, buffers: list[Any]) -> Copy:
-        return _PoolCopy(buffers, self._held)
-
-
-class _PoolCopy:
-    def __init__(self, arrays: list[Any], held: int) -> None:
-        self._tensors = [_dense(each) for each in arrays]
-        self._held = held
-        self.size = 0
-
-    def run(self, uploader: _native.Uploader) -> list[Any]:
-        tensors, self._tensors = self._tensors, []
-        moved = list(map(DeviceTensor, uploader.upload(tensors, self._held)))
-        self.size = sum(each.nbytes for each in moved)
-        return moved
-
-    def hand_over(self) -> None:
-        pass
-
-
-def _dense(array: Any) -> _native.RawTensor:
-    reduced = Reducer().reduce_array(array)
-    if reduced is None:
-        raise BadType("a tensor has a dtype that cannot go to a device; convert it in the dataset")
-    raw: _native.RawTensor = reduced[1]
-    return raw

@@ -1,0 +1,51 @@
+"""The way to a device for a loader with no framework."""
+
+from typing import Any
+
+from .. import _native, _pickling
+from .._arrays import Allocate
+from .._device_tensor import DeviceTensor
+from .._errors import BadType
+from .._exact import Reduced
+from .._values import Reducer
+from .moving import Copy
+
+
+class BufferRoute:
+    """Every array arrives as a DeviceTensor, in ringfeed's own pool."""
+
+    def __init__(self, device: str, ahead: int) -> None:
+        self.device: _native.OpenDevice | None = _native.open_device(device)
+        self._held = ahead + 2  # With the batch that is being taken, and the one before it.
+
+    @staticmethod
+    def reduce(batch: Any, allocate: Allocate | None) -> Reduced:
+        data, arrays = _pickling.dumps(batch, exact=True)
+        return data, arrays, None, len(arrays)
+
+    def plan(self, buffers: list[Any]) -> Copy:
+        return _BufferCopy(buffers, self._held)
+
+
+class _BufferCopy:
+    def __init__(self, arrays: list[Any], held: int) -> None:
+        self._tensors = [_dense(each) for each in arrays]
+        self._held = held
+        self.size = 0
+
+    def run(self, uploader: _native.Uploader) -> list[Any]:
+        tensors, self._tensors = self._tensors, []
+        moved = list(map(DeviceTensor, uploader.upload(tensors, self._held)))
+        self.size = sum(each.nbytes for each in moved)
+        return moved
+
+    def hand_over(self) -> None:
+        pass
+
+
+def _dense(array: Any) -> _native.RawTensor:
+    reduced = Reducer().reduce_array(array)
+    if reduced is None:
+        raise BadType("a tensor has a dtype that cannot go to a device; convert it in the dataset")
+    raw: _native.RawTensor = reduced[1]
+    return raw
