@@ -273,3 +273,11 @@ class TestReceiveMany:
             timer.join()
             tx.send(3)
             assert rx.receive_many(9, 0.05, at_least=2)[0].tolist() == [3]
+
+
+def test_the_last_name_outlasts_its_dataset_and_the_channel():
+    name = "long " * 100
+    with ringfeed.Receiver(senders=1) as rx, ringfeed.Sender(rx.handle) as tx:
+        tx.send(1, name=name)
+        assert rx.receive() == 1
+    assert rx.last_name == name

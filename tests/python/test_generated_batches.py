@@ -92,11 +92,13 @@ class Maker:
         tensors = [each for each in self.made if type(each) is torch.Tensor]
         if self.made and self.is_odd() and self.chance.random() < 0.3:
             return self.chance.choice(self.made)
+        if self.chance.random() < 0.25:
+            return self.array()
         if self.is_odd():
             tensor = self.view(self.chance.choice([*tensors, self.tensor()]))
             return self.view(tensor) if self.is_odd() else tensor
         plain = [lambda: 2**70, lambda: np.float32(2), lambda: {1, 2}] if self.is_odd() else []
-        return self.chance.choice([self.tensor] * 4 + [self.array, lambda: "text", *plain])()
+        return self.chance.choice([self.tensor] * 4 + [lambda: "text", *plain])()
 
     def value(self, depth):
         if depth == 0 or self.chance.random() < 0.2:
