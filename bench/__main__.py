@@ -43,7 +43,7 @@ def main() -> int:
 
     results = Results({})
     for name in options.suites or [
-        each for each in USUAL_SUITES if each != "ray" or not plan.quick
+        each for each in USUAL_SUITES if each not in ("cache", "share", "ray") or not plan.quick
     ]:
         results.suites[name] = run_suite(name, plan)
         results.save(options.json)

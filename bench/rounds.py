@@ -19,6 +19,8 @@ SUITES = {
     "devices": "bench.native.suite:devices",
     "arrays": "bench.arrays.suite:cases",
     "loaders": "bench.loaders.suite:cases",
+    "cache": "bench.tables.caching:cases",
+    "share": "bench.tables.sharing:cases",
     "ray": "bench.ray_ingest:cases",
     "gpu-loaders": "bench.loaders.gpu:cases",
 }

@@ -1,6 +1,6 @@
 # Fails if a file of the product includes another by a path that climbs, unless that goes from a
 # layer's internal/ to its own src/.
-foreach(folder base codec ring channel device dataflow capi tools python)
+foreach(folder base codec ring table channel device dataflow capi tools python)
   file(GLOB_RECURSE files ${folder}/*.cpp ${folder}/*.hpp)
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^ *# *include *[<\"](/|.*[.][.]/)")

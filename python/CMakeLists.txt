@@ -11,7 +11,7 @@ list(FILTER libraries INCLUDE REGEX "^nanobind")
 set_target_properties(${libraries} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 ringfeed_set_options(_native)
-ringfeed_use_internals(_native base codec channel device)
+ringfeed_use_internals(_native base codec table channel device)
 target_compile_definitions(_native PRIVATE RINGFEED_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE ringfeed::ringfeed Python::NumPy)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,4 +1,4 @@
 ringfeed_add_layer(ring USES base
   SOURCES address.cpp block_pool.cpp geometry.cpp lane_claim.cpp lane_reader.cpp lane_writer.cpp
-          loans.cpp memory_budget.cpp ring.cpp seat_claim.cpp seat_reader.cpp segment.cpp
+          loans.cpp ring.cpp seat_claim.cpp seat_reader.cpp segment.cpp
           segment_file.cpp window.cpp)

@@ -32,7 +32,7 @@ Mapping::Mapping(const Descriptor& file, std::size_t offset, std::size_t size, A
                                                    modes[static_cast<std::size_t>(access)],
                                                    static_cast<ipc::offset_t>(offset), size);
   } catch (const ipc::interprocess_exception& error) {
-    fail_system(error.get_native_error(), format("map {} of the channel", format_size(size)));
+    fail_system(error.get_native_error(), format("map {} of shared memory", format_size(size)));
   }
   bytes_ = {static_cast<std::byte*>(region_->get_address()), size};
   // A core dump would fill the holes of freed blocks, and be gigabytes of batches.

@@ -55,6 +55,9 @@ std::string escaped(std::string_view text) {
 }
 
 bool is_utf8(std::string_view text) {
+  unsigned char all_bits = 0;
+  for (const char byte : text) all_bits |= static_cast<unsigned char>(byte);
+  if (all_bits < 0x80) return true;
   while (!text.empty()) {
     const std::size_t length = first_character(text).length;
     if (length == 0) return false;

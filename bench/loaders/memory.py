@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import time
 from pathlib import Path
@@ -38,6 +39,22 @@ def peak_memory(
 
     isolated(train, watch=sample)
     return peak
+
+
+class Gauge:
+    """How much this process and its descendants have grown, with all the shared memory that the
+    machine has gained."""
+
+    def __init__(self) -> None:
+        self._before = self._read()
+
+    def added_mib(self) -> float:
+        return self._read() - self._before
+
+    @staticmethod
+    def _read() -> float:
+        pss, mapped = _pss_of_family(os.getpid())
+        return pss - mapped + psutil.virtual_memory().shared / 2**20
 
 
 def _pss_of_family(pid: int) -> tuple[float, float]:

@@ -162,6 +162,32 @@ def _python(results: Results) -> dict[str, str]:
     }
 
 
+def _tables(results: Results) -> dict[str, str]:
+    cache, share = results.table("cache"), results.table("share")
+    keys = {
+        "after one epoch": "first_mib",
+        "after three": "last_mib",
+        "by the workers": "workers_mib",
+    }
+    return {
+        "cache": by_contender(cache, "images a second, later epochs", figure_of("rate")),
+        "cache, first epoch": by_contender(cache, "in the first epoch", median_of("first_rate")),
+        "cache, memory": by_contender(cache, "MiB added", median_of("whole_mib")),
+        "share": markdown(
+            ["MiB added", *keys],
+            (
+                [name, *(share["memory"].of(name, key) for key in keys.values())]
+                for name in (share["memory"].figures if "memory" in share else ())
+            ),
+        ),
+        "share, reading": by_contender(
+            {name: row for name, row in share.items() if name == "reading"},
+            "µs a record",
+            figure_of("read_us"),
+        ),
+    }
+
+
 def all_tables(results: Results) -> dict[str, str]:
     """Those for which there are figures, by title."""
     scaling: dict[str, Cell] = {
@@ -182,6 +208,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "scaling": by_case(results.table("scaling"), "with 10× the", scaling),
         "devices": by_case(results.table("devices"), "", devices),
         **_python(results),
+        **_tables(results),
         "targets": _targets(results),
     }
     return {title: table for title, table in tables.items() if table}

@@ -81,6 +81,32 @@ def _loaders() -> Iterator[Target]:
         yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=most)
 
 
+def _tables() -> Iterator[Target]:
+    def ratio(other: str, key: str) -> Callable[[Row], Figure]:
+        return lambda row: row.of("cache", key) / row.of(other, key)
+
+    for row in ("training, PIL", "training, v2", "validation"):
+        what = f"cache, {row} ÷ "
+        other, least = ("stock", 15) if row == "validation" else ("perfect", 0.9)
+        yield Target("cache", row, f"{what}{other}", ratio(other, "rate"), least)
+        yield Target("cache", row, f"{what}stock, first epoch", ratio("stock", "first_rate"), 1)
+        yield Target("cache", row, f"{what}MONAI", ratio("MONAI", "rate"), 1)
+        yield Target("cache", row, f"{what}MONAI, memory", ratio("MONAI", "whole_mib"), most=1)
+    added, read = (
+        over("share", "stock", key="last_mib"),
+        over("share", "flat buffer", key="read_us"),
+    )
+    yield Target("share", "memory", "share, memory added ÷ stock", added, most=0.1)
+    yield Target("share", "reading", "share, time to read ÷ a flat buffer", read, most=1)
+    yield Target(
+        "share",
+        "reading",
+        "share, time to read ÷ 2 µs",
+        lambda row: row.of("share", "read_us") / 2,
+        most=1,
+    )
+
+
 def _gpu() -> Iterator[Target]:
     for size in ("4 MiB", "32 MiB"):
         what = f"drain to a GPU, {size} ÷ a pinned copy"
@@ -108,6 +134,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _senders(),
         _python(),
         _loaders(),
+        _tables(),
         _gpu(),
         _scaling(results),
     ):

@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include <ringfeed/dtype.hpp>
-#include <ringfeed/shape.hpp>
+#include <ringfeed/codec.hpp>
 
 #include "bytes.hpp"
 #include "item.hpp"
@@ -57,6 +56,10 @@ class ItemReader {
 /// The checks on a whole dataset that read payloads. These must be private copies by now.
 /// Returns the number of tensors.
 std::size_t check_contents(std::span<const Item> items, StructureChecker& structures);
+
+/// decode() for a dataset that another process could change meanwhile. Its name, structure and
+/// strings are put in `copies`, and checked there.
+Message decode_shared(Bytes message, std::vector<std::byte>& copies);
 
 /// The reason in a sender's abnormal marker, or what is wrong with that.
 std::string abort_reason(Bytes marker);

@@ -13,6 +13,7 @@ namespace ringfeed::detail {
 struct StructureAccess {
   /// `checked` has passed structure_fault().
   static Structure view(Bytes checked) noexcept { return Structure(checked.data()); }
+  static const std::byte* start_of(const Structure& value) noexcept { return value.start_; }
 };
 
 /// What is wrong with `encoded` as the structure around `tensors` tensors, if anything.

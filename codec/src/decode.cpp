@@ -72,6 +72,24 @@ std::optional<Message> Reassembler::add(Bytes message) {
   return std::nullopt;
 }
 
+Message detail::decode_shared(Bytes message, std::vector<std::byte>& copies) {
+  std::vector<Item> items = read_items(message);
+  if (items[0].kind != ItemKind::whole) {
+    refuse_item(items[0], "dataType", offsetof(ItemInfo, kind), "this is not a whole dataset");
+  }
+  std::size_t size = 0;
+  for (const Item& item : items) size += item.dtype == DType::string ? item.payload.size() : 0;
+  copies.resize(size);
+  std::byte* next = copies.data();
+  for (Item& item : items) {
+    if (item.dtype != DType::string) continue;
+    copy_bytes(next, item.payload);
+    item.payload = {next, item.payload.size()};
+    next += item.payload.size();
+  }
+  return dataset_of(items);
+}
+
 std::string detail::abort_reason(Bytes marker) {
   const std::vector<std::byte> copy(marker.begin(), marker.end());  // Out of the sender's reach.
   try {

@@ -4,6 +4,7 @@
 
 #include "arrays.hpp"
 #include "copy.hpp"
+#include "read_only.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -29,8 +30,8 @@ class Collator {
   // These give null for whatever is odd or wrong, as torch has the last word on that.
   nb::object collate_alike(const Samples& column) const {
     PyObject* const first = column[0].ptr();
-    if (PyTuple_CheckExact(first) || PyList_CheckExact(first)) return sequences(column);
-    if (PyDict_CheckExact(first)) return dicts(column);
+    if (PyTuple_CheckExact(first) || is_plain_list(first)) return sequences(column);
+    if (is_plain_dict(first)) return dicts(column);
     if (PyFloat_CheckExact(first)) return numbers<double>(column);
     if (PyLong_CheckExact(first)) return numbers<std::int64_t>(column);
     return arrays(column);

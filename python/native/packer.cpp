@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bytes.hpp"
+#include "read_only.hpp"
 
 namespace ringfeed::python {
 namespace {
@@ -21,7 +22,7 @@ void Packer::pack(nb::handle value, nb::handle reducer) {
   // A list of arrays and nothing else goes without a structure. The list and each array take a
   // kind and a count, so a tag or an inner container would make it longer.
   constexpr std::size_t value_bytes = 1 + sizeof(std::uint32_t);
-  plain_list_ = PyList_CheckExact(value.ptr()) &&
+  plain_list_ = is_plain_list(value.ptr()) &&
                 structure_.encoded().size() == (1 + tensors_.size()) * value_bytes;
 }
 
@@ -76,7 +77,7 @@ bool Packer::put(nb::handle value, std::size_t depth) {
          "the value is nested over 60 deep, or contains itself; flatten it");
   }
   PyObject* const object = value.ptr();
-  if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+  if (is_plain_dict(object) || is_plain_list(object) || PyTuple_CheckExact(object)) {
     return put_container(value, depth);
   }
   if (put_plain(value) || put_array(value)) return true;
@@ -115,8 +116,8 @@ bool Packer::put_plain(nb::handle value) {
 
 bool Packer::put_container(nb::handle value, std::size_t depth) {
   PyObject* const object = value.ptr();
-  const bool is_dict = PyDict_CheckExact(object);
-  const bool is_list = PyList_CheckExact(object);
+  const bool is_dict = is_plain_dict(object);
+  const bool is_list = is_plain_list(object);
   // Its parent and the caller each have a reference. With another, it may be met again.
   if (exact_ && (is_dict || is_list) && Py_REFCNT(object) > 2 &&
       !containers_.insert(object).second) {

@@ -36,6 +36,7 @@ void bind_outfeed(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
 void bind_steps(nb::module_& module);
+void bind_table(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_uploading(nb::module_& module);
 void bind_workers(nb::module_& module);

@@ -65,13 +65,16 @@ void ValueBuilder::require_hashable(nb::handle key) {
        Py_TYPE(key.ptr())->tp_name);
 }
 
-nb::object ValueBuilder::plain(const Structure& node) {
-  switch (node.kind()) {
-    case Structure::Kind::boolean: return nb::bool_(node.boolean());
-    case Structure::Kind::integer: return nb::int_(node.integer());
-    case Structure::Kind::real: return nb::float_(node.real());
-    case Structure::Kind::text: return to_str(node.text());
-    case Structure::Kind::bytes: return nb::bytes(node.bytes().data(), node.bytes().size());
+nb::object ValueBuilder::plain(Structure::Kind kind, detail::StructureCursor& cursor) {
+  switch (kind) {
+    case Structure::Kind::boolean: return nb::bool_(cursor.take<bool>());
+    case Structure::Kind::integer: return nb::int_(cursor.take<std::int64_t>());
+    case Structure::Kind::real: return nb::float_(cursor.take<double>());
+    case Structure::Kind::text: return to_str(cursor.take_string());
+    case Structure::Kind::bytes: {
+      const std::string_view bytes = cursor.take_string();
+      return nb::bytes(bytes.data(), bytes.size());
+    }
     default: return nb::none();
   }
 }

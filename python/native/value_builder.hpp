@@ -7,6 +7,8 @@
 #include <ringfeed/device_tensor.hpp>
 
 #include "packer.hpp"
+#include "read_only.hpp"
+#include "structure_cursor.hpp"
 
 namespace ringfeed::python {
 
@@ -14,7 +16,9 @@ namespace ringfeed::python {
 /// `restorer`, whose methods are those of ringfeed._values.Restorer.
 class ValueBuilder {
  public:
-  ValueBuilder(nb::handle restorer, bool writable) : restorer_(restorer), writable_(writable) {}
+  /// `writable` is for arrays. With `refuses_writes`, dicts, lists and torch tensors do so too.
+  ValueBuilder(nb::handle restorer, bool writable, bool refuses_writes = false)
+      : restorer_(restorer), writable_(writable), refuses_writes_(refuses_writes) {}
 
   /// `tensors` has size() and [].
   template <class Tensors>
@@ -27,6 +31,7 @@ class ValueBuilder {
       Made& made = made_[index];
       if (!made.value.is_valid() || made.as_torch != as_torch) {
         made = {make(tensors[index], as_torch), as_torch};
+        if (as_torch && refuses_writes_) made.value = restorer_.attr("guard")(made.value);
       }
       return made.value;
     };
@@ -40,40 +45,32 @@ class ValueBuilder {
   /// `tensor_at(index, as_torch)` gives the tensors in it.
   template <class TensorAt>
   nb::object value(const Structure& node, TensorAt&& tensor_at) {
-    const auto inner = [&](const Structure& child) { return value(child, tensor_at); };
-    switch (node.kind()) {
-      case Structure::Kind::tensor: return tensor_at(node.tensor(), false);
-      case Structure::Kind::tagged:
-        if (is_torch_tensor(node)) return tensor_at(node.tensor(), true);
-        return restore(node.tag(), inner(inside_tag(node)));
-      case Structure::Kind::list:
-      case Structure::Kind::tuple:
-      case Structure::Kind::dict: {
-        const std::vector<Structure> children = node.children();
-        return container(node.kind(), children.size(),
-                         [&](std::size_t nth) { return inner(children[nth]); });
-      }
-      default: return plain(node);
-    }
+    detail::StructureCursor cursor(node);
+    return next(cursor, tensor_at);
   }
 
   /// A list, a tuple or a dict of `count` values, or keys and values in turn, from `child(nth)`.
   template <class Child>
-  static nb::object container(Structure::Kind kind, std::size_t count, Child child) {
+  static nb::object container(Structure::Kind kind, std::size_t count, Child child,
+                              bool refuses_writes = false) {
     if (kind == Structure::Kind::dict) {
-      nb::dict dict;
+      nb::object dict = refuses_writes ? new_read_only(PyDict_Type, read_only_dict) : nb::dict();
       for (std::size_t nth = 0; nth < count; nth += 2) {
         const nb::object key = child(nth);
         require_hashable(key);
-        dict[key] = child(nth + 1);
+        if (PyDict_SetItem(dict.ptr(), key.ptr(), child(nth + 1).ptr()) != 0)
+          throw nb::python_error();
       }
       return dict;
     }
     // Filled through a list that is always whole, as making a value can run Python code.
-    nb::list list;
-    for (std::size_t nth = 0; nth < count; ++nth) list.append(child(nth));
-    return kind == Structure::Kind::list ? nb::object(std::move(list))
-                                         : checked(PyList_AsTuple(list.ptr()));
+    const bool is_list = kind == Structure::Kind::list;
+    nb::object list =
+        refuses_writes && is_list ? new_read_only(PyList_Type, read_only_list) : nb::list();
+    for (std::size_t nth = 0; nth < count; ++nth) {
+      if (PyList_Append(list.ptr(), child(nth).ptr()) != 0) throw nb::python_error();
+    }
+    return is_list ? list : checked(PyList_AsTuple(list.ptr()));
   }
 
   /// A tensor that `owner` keeps alive.
@@ -97,11 +94,37 @@ class ValueBuilder {
     bool as_torch = false;
   };
 
+  template <class TensorAt>
+  nb::object next(detail::StructureCursor& cursor, TensorAt& tensor_at) {
+    using Kind = Structure::Kind;
+    switch (const auto kind = cursor.take<Kind>()) {
+      case Kind::tensor: return tensor_at(cursor.take_count(), false);
+      case Kind::tagged: {
+        const std::string_view tag = cursor.take_string();
+        if (tag != torch_tag || cursor.peek() != Kind::tensor)
+          return restore(tag, next(cursor, tensor_at));
+        cursor.take<Kind>();
+        return tensor_at(cursor.take_count(), true);
+      }
+      case Kind::list:
+      case Kind::tuple:
+      case Kind::dict:
+        return container(
+            kind, cursor.take_count() * (kind == Kind::dict ? 2 : 1),
+            [&](std::size_t /*nth*/) { return next(cursor, tensor_at); }, refuses_writes_);
+      default: return plain(kind, cursor);
+    }
+  }
+
+  static nb::object new_read_only(const PyTypeObject& base, PyTypeObject* type) {
+    return checked(base.tp_new(type, nb::tuple().ptr(), nullptr));
+  }
   static void require_hashable(nb::handle key);
-  static nb::object plain(const Structure& node);
+  static nb::object plain(Structure::Kind kind, detail::StructureCursor& cursor);
 
   nb::handle restorer_;
   bool writable_;
+  bool refuses_writes_;
   std::vector<Made> made_;
 };
 

@@ -25,6 +25,8 @@ from ._native import version as __version__
 from ._outfeed import Outfeed
 from ._receiver import Receiver, broadcast
 from ._sender import Sender
+from ._tables.caching import cache
+from ._tables.sharing import share
 
 __all__ = [
     "DatasetLost",
@@ -45,10 +47,12 @@ __all__ = [
     "Stopped",
     "__version__",
     "broadcast",
+    "cache",
     "collate",
     "decode",
     "encode",
     "list_devices",
+    "share",
 ]
 
 # So that tracebacks and pickles use the public names.

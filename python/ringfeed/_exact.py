@@ -27,10 +27,12 @@ class ForDevice:
     reduce: Reduce
 
 
-def reduce(value: Any, allocate: Allocate | None) -> Reduced:
+def reduce(
+    value: Any, allocate: Allocate | None, make: _pickling.MakePickler = _pickling.Pickler
+) -> Reduced:
     if type(value) is ForDevice:
         return value.reduce(value.batch, allocate)
-    data, arrays = _pickling.dumps(value, exact=True)
+    data, arrays = _pickling.dumps(value, True, make)
     buffers: list[Any] = []
     layouts = describe(dict(enumerate(arrays)), buffers, allocate)
     return data, buffers, pickle_layouts(layouts), 0

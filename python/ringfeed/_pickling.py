@@ -30,7 +30,7 @@ class Pickler(reduction.ForkingPickler):
     """multiprocessing's, so that what was registered with it is used."""
 
     def __init__(self, file: io.BytesIO, exact: bool) -> None:
-        self._exact = exact
+        self._exact = self.passes_descriptors = exact
         # What the stock loader's queue uses decides, for one, the byte order of arrays.
         self._protocol = pickle.DEFAULT_PROTOCOL if exact else 5
         super().__init__(file, self._protocol)
@@ -38,7 +38,7 @@ class Pickler(reduction.ForkingPickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if not self._exact and kind.__module__ in _DESCRIPTOR_MODULES:
+        if not self.passes_descriptors and kind.__module__ in _DESCRIPTOR_MODULES:
             _refuse_descriptor(value)
         if kind in self.dispatch_table and has_reducer_of_users(kind):
             return NotImplemented
@@ -88,9 +88,10 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def dumps(
-    value: Any, exact: bool = False, make: Callable[[io.BytesIO, bool], Pickler] = Pickler
-) -> tuple[bytes, list[Any]]:
+MakePickler = Callable[[io.BytesIO, bool], Pickler]
+
+
+def dumps(value: Any, exact: bool = False, make: MakePickler = Pickler) -> tuple[bytes, list[Any]]:
     file = io.BytesIO()
     pickler = make(file, exact)
     try:

@@ -5,6 +5,7 @@ the rest.
 """
 
 import collections
+import copy
 import functools
 import sys
 from typing import Any
@@ -69,11 +70,13 @@ class Reducer:
 
     def _reduce_other(self, value: Any) -> Reduced | None:
         kind = type(value)
+        if kind.__module__ == "ringfeed._tables.containers":
+            return "", copy.copy(value)  # The list, tuple or dict that it stands for.
         if kind is int:
             return "int", hex(value)
         if kind is str:
             return "str", value.encode("utf-8", "surrogatepass")
-        if kind is collections.OrderedDict and not vars(value):
+        if value.__class__ is collections.OrderedDict and not vars(value):
             return "ordered_dict", dict(value)
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             return " ".join(("namedtuple", kind.__module__, kind.__name__, *kind._fields)), (

@@ -24,7 +24,7 @@ SeatReader::SeatReader(std::string_view name, const Settings& settings)
       claim_(claim_seat(address_, settings)),
       geometry_(claim_.segment->geometry()),
       header_(claim_.segment->header()),
-      handle_(address_.handle(*claim_.segment)),
+      handle_(address_.handle(claim_.segment->file())),
       keeps_bookmarks_(settings.succession != Succession::none &&
                        seat().succession.load(std::memory_order_relaxed) != Succession::none),
       sleeper_(seat().bell, seat().party),

@@ -10,6 +10,7 @@
 #include "fail.hpp"
 #include "fork.hpp"
 #include "geometry.hpp"
+#include "location.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail {
@@ -117,10 +118,7 @@ void Segment::populate(const Mapping& mapping, std::size_t offset, Pages pages) 
 }
 
 void Segment::allocate(std::size_t offset, std::size_t size) const {
-  while (fallocate(file_.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(size)) != 0) {
-    if (errno == ENOSPC || errno == ENOMEM || errno == EDQUOT) fail_no_space(size);
-    if (errno != EINTR) fail_system(errno, format("grow {}", label_));
-  }
+  if (!allocate_pages(file_, offset, size, label_)) fail_no_space(size);
 }
 
 void Segment::fail_no_space(std::size_t size) const {

@@ -14,3 +14,4 @@
 #include <ringfeed/sender.hpp>
 #include <ringfeed/size.hpp>
 #include <ringfeed/stacks.hpp>
+#include <ringfeed/table.hpp>

@@ -1,0 +1,1 @@
+"""`ringfeed.cache` and `ringfeed.share`, in whole jobs."""

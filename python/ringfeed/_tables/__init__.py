@@ -1,0 +1,1 @@
+"""`share` and `cache`, the two faces of the native table."""

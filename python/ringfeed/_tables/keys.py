@@ -1,0 +1,99 @@
+"""Values as bytes that are the same in every process just when the values are."""
+
+import enum
+import hashlib
+import types
+from typing import Any
+
+from .. import _native, _values
+from .._errors import BadType, BadValue
+from . import images
+
+_MOST_KEY_BYTES = 512
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
+
+
+def key_of(arguments: Any) -> bytes:
+    """By type and value. Refuses what has only its identity."""
+    try:
+        key = _native.key_of(arguments, _KEYS)
+    except BadValue as error:
+        raise BadValue(f"the arguments cannot be a key of the cache: {error}") from None
+    # No structure starts with this byte.
+    return key if len(key) <= _MOST_KEY_BYTES else b"#" + hashlib.blake2b(key).digest()
+
+
+def are_different(first: Any, second: Any) -> bool:
+    """Bit for bit. False if they cannot be compared, as when they contain themselves."""
+    try:
+        return _native.key_of(first, _STATES) != _native.key_of(second, _STATES)
+    except Exception:
+        return False
+
+
+def _name_of(code: Any) -> str:
+    # A spawned process runs the main script under another name.
+    return f"{code.__module__.replace('__mp_main__', '__main__')} {code.__qualname__}"
+
+
+class _StateReducer(_values.Reducer):
+    """Spells out what a pickle would hold, without the pickle's own accidents."""
+
+    def reduce(self, value: Any) -> _values.Reduced:
+        kind = value.__class__
+        if isinstance(value, (type, *_FUNCTIONS)):
+            return "code", _name_of(value)
+        if images.is_image(value):
+            return "image", images.parts(value)[:5]
+        if isinstance(value, enum.Enum):
+            return _name_of(kind), value.value
+        if isinstance(value, set | frozenset):
+            return _name_of(kind), sorted(_native.key_of(each, self) for each in value)
+        reduced = self.reduce_array(value) or self._reduce_other(value)
+        is_whole = reduced is not None and not getattr(value, "__dict__", None)
+        if is_whole and not isinstance(value, tuple):
+            return _name_of(kind), reduced
+        self.admit(value)
+        return _name_of(kind), _state_of(value)
+
+    def admit(self, value: Any) -> None:
+        pass
+
+
+def _state_of(value: Any) -> Any:
+    state = value.__reduce_ex__(4)
+    if isinstance(state, str):
+        return state
+    _, arguments, *rest = state  # The class has said what makes it.
+    return arguments, rest[:1], [list(each or ()) for each in rest[1:3]]
+
+
+class _KeyReducer(_StateReducer):
+    def reduce(self, value: Any) -> _values.Reduced:
+        is_local = "<locals>" in getattr(value, "__qualname__", "")
+        if isinstance(value, _FUNCTIONS) or (isinstance(value, type) and is_local):
+            raise _only_identity(value)
+        try:
+            return super().reduce(value)
+        except BadType:
+            raise
+        except TypeError as error:  # It cannot be pickled.
+            raise _only_identity(value) from error
+
+    def admit(self, value: Any) -> None:
+        is_by_identity = value.__class__.__eq__ is object.__eq__
+        # A constant, like torch.float32, pickles as its name.
+        if is_by_identity and not isinstance(value.__reduce_ex__(4), str):
+            raise _only_identity(value)
+
+
+def _only_identity(value: Any) -> BadType:
+    return BadType(
+        f"a {type(value).__name__} cannot be part of a cache's key, as it has only its identity, "
+        "which means nothing in another process; pass a path, a number or another value. For a "
+        "method, cache the bound one: self.load = ringfeed.cache(self.load)"
+    )
+
+
+_KEYS = _KeyReducer()
+_STATES = _StateReducer()

@@ -1,0 +1,95 @@
+"""What `share` and `cache` both need: values in and out of a table, and tables to other processes."""
+
+import contextlib
+import io
+import os
+import subprocess
+from multiprocessing import context, reduction
+from typing import Any
+
+from .. import _exact, _pickling, _values
+from .._errors import BadType, BadValue
+from .._loading.worker import path_of
+from .._native import Table
+from . import images
+
+MISSING: Any = object()
+# Waits until the table has no user, by the rule of table_name.hpp.
+_REMOVE_WHEN_UNUSED = 'exec 3<"$1"; (flock 3 && [ "$1" -ef /proc/self/fd/3 ] && rm -f "$1") &'
+
+
+class Reducer(_values.Reducer):
+    """A value comes back as through a pickle: with its types, layouts and aliases."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kinds: set[type] = set()
+        """Of the objects that it has pickled."""
+
+    def reduce_whole(self, value: Any) -> _values.Reduced:
+        return "exact", _exact.reduce(value, None, lambda file, _: _Pickler(file, self.kinds))
+
+
+class _Pickler(_pickling.Pickler):
+    def __init__(self, file: io.BytesIO, kinds: set[type]) -> None:
+        super().__init__(file, True)
+        self.passes_descriptors = False
+        self._kinds = kinds
+
+    def reducer_override(self, value: Any) -> Any:
+        self._kinds.add(type(value))
+        if images.is_image(value):
+            return images.restore, images.parts(value)
+        return super().reducer_override(value)
+
+
+RESTORER = _values.Restorer(allow_pickle=True)
+
+
+def name_option(name: Any, version: Any) -> tuple[str, str]:
+    """As the native table takes them."""
+    if name is None:
+        if version is not None:
+            raise BadValue("a version is what the users of a name agree on; give name= too")
+        return "", ""
+    if not isinstance(name, str) or not isinstance(version, str | int | float | tuple | None):
+        raise BadType(f"name is {name!r} and version is {version!r}; make each a string")
+    if not name or "/" in name or not name.isprintable():
+        raise BadValue(f"{name!r} cannot be a name; use printable characters, and no slash")
+    return name, "" if version is None else str(version)
+
+
+def remove_name_after_use(table: Table) -> None:
+    """The last user removes the name, unless it is killed. For that case, the creator leaves a
+    shell that waits on the file's lock. Without one, the next to open the name removes it."""
+    if path := table.created_path():
+        with contextlib.suppress(OSError):
+            subprocess.run(
+                ["/bin/sh", "-c", _REMOVE_WHEN_UNUSED, "ringfeed", path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+
+
+def is_spawning() -> bool:
+    """Whether what is being pickled is for a new process, which can be given a descriptor."""
+    return context.get_spawning_popen() is not None
+
+
+def _reduce_table(table: Table) -> tuple[Any, ...]:
+    return _open_inherited, (reduction.DupFd(table.fileno()),)
+
+
+def _open_inherited(descriptor: Any) -> Table:
+    number = descriptor.detach()
+    try:
+        return Table(path_of(number))
+    finally:
+        os.close(number)
+
+
+reduction.register(Table, _reduce_table)

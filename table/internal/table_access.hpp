@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ringfeed/table.hpp>
+
+#include "bytes.hpp"
+#include "descriptor.hpp"
+
+namespace ringfeed::detail {
+
+class Location;
+struct EntryKey;
+
+struct TableAccess {
+  static const Descriptor& file(const Table& table);
+  /// The file of a table that this process created under a name. Otherwise empty.
+  static std::string created_path(const Table& table);
+  /// Where these bytes of a value lie in the file.
+  static std::size_t offset_of(const Table& table, const std::byte* bytes);
+
+  // For the layer itself.
+  static EntryKey key_of(const Table::Key& key);
+  /// Nothing if no one has the name open.
+  static std::optional<Table> open_name(const Location& location, const TableOptions& options);
+  /// Copies `built` to the name, or opens what is there by then.
+  static Table publish(const Table& built, const Location& location, const TableOptions& options);
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,154 @@
+#include <ringfeed/table.hpp>
+
+#include "entries.hpp"
+#include "fail.hpp"
+#include "item_reader.hpp"
+#include "item_writer.hpp"
+#include "preamble.hpp"
+#include "table_access.hpp"
+#include "table_name.hpp"
+#include "text.hpp"
+
+namespace ringfeed {
+
+using namespace detail;
+
+struct Table::State {
+  State(const Location& where, Descriptor opened, const TablePreamble& checked)
+      : membership{where},
+        preamble(checked),
+        file(std::move(opened), where.label(), where.directory()),
+        entries(file, preamble) {}
+
+  /// Null if the name was taken meanwhile. `fill` writes the file's first `size` bytes.
+  static std::shared_ptr<State> create(const Location& location, const TablePreamble& preamble,
+                                       std::size_t size,
+                                       const std::function<void(std::byte*)>& fill) {
+    std::shared_ptr<State> state;
+    const bool is_ours = location.create(0600, [&](Descriptor file) {
+      become_user(file);
+      state = std::make_shared<State>(location, std::move(file), preamble);
+      state->is_creator = true;
+      state->file.grow_to(size);
+      fill(state->file.to_write(0, size));
+    });
+    return is_ours ? state : nullptr;
+  }
+
+  static std::shared_ptr<State> open(const Location& location, Descriptor file) {
+    const TablePreamble preamble = read_table_preamble(file, location.label());
+    return std::make_shared<State>(location, std::move(file), preamble);
+  }
+
+  // First, so that it leaves after the file is closed.
+  struct Membership {
+    Location location;
+    ~Membership() {
+      if (location.is_name()) leave_name(location);
+    }
+  } membership;
+  TablePreamble preamble;
+  GrowingFile file;
+  Entries entries;
+  bool is_creator = false;
+};
+
+// FNV-1a, as every build must agree on it. Its low bits are weak, and are the ones used first.
+void Table::Key::set_text(std::string_view text) {
+  if (text.size() > max_key_bytes) {
+    fail(Errc::too_large, "a key has {}, and the limit is {}; use a digest of it",
+         format_size(text.size()), format_size(max_key_bytes));
+  }
+  hash_ = 0xcbf2'9ce4'8422'2325;
+  for (const char byte : text) hash_ = (hash_ ^ static_cast<unsigned char>(byte)) * 0x100'0000'01b3;
+  hash_ ^= hash_ >> 32U;
+  text_ = text;
+}
+
+Table::Table(std::string_view address, const TableOptions& options) {
+  const Location location(address, table_naming);
+  if (location.is_handle()) {
+    Descriptor file = location.find();
+    if (!file) fail(Errc::no_channel, "the table with the handle {} is gone", quote(address));
+    become_user(file);
+    state_ = State::open(location, std::move(file));
+  }
+  while (!state_) {
+    if (std::optional<Table> there = TableAccess::open_name(location, options)) {
+      state_ = std::move(there->state_);
+      break;
+    }
+    const TablePreamble preamble = plan_table(options, location);
+    state_ = State::create(location, preamble, first_entry_offset(preamble), [&](std::byte* start) {
+      std::memcpy(start, &preamble, sizeof preamble);
+    });
+  }
+}
+
+Table::Put Table::put(const Key& key, const DatasetView& value) {
+  OutgoingItems outgoing;
+  outgoing.assign(value);
+  const std::span<const OutgoingItem> items = outgoing.all();
+  const bool is_message = items.size() > 1 || items[0].role != Role::structure;
+  const std::size_t size =
+      is_message ? message_bytes(items, Layout::aligned) : items[0].payload_bytes;
+  return state_->entries.put(TableAccess::key_of(key), size, is_message, [&](std::byte* room) {
+    if (!is_message) return copy_bytes(room, items[0].bytes());
+    write_items(items, Layout::aligned, room, copy_payload);
+  });
+}
+
+std::optional<Table::Value> Table::find(const Key& key) const {
+  const std::optional<EntryValue> found = state_->entries.find(TableAccess::key_of(key));
+  if (!found) return std::nullopt;
+  Value value;
+  if (found->is_message) {
+    static_cast<Message&>(value) = decode_shared(found->bytes, value.copies_);
+  } else {
+    value.copies_.assign(found->bytes.begin(), found->bytes.end());
+    value.structure = Structure::parse(value.copies_, 0);
+  }
+  return value;
+}
+
+TableStats Table::stats() const { return stats_of(state_->entries.header(), state_->preamble); }
+
+std::string Table::handle() const {
+  return state_->membership.location.handle(state_->file.file());
+}
+
+const Descriptor& TableAccess::file(const Table& table) { return table.state_->file.file(); }
+
+std::string TableAccess::created_path(const Table& table) {
+  return table.state_->is_creator ? table.state_->membership.location.path() : "";
+}
+
+std::size_t TableAccess::offset_of(const Table& table, const std::byte* bytes) {
+  return table.state_->file.offset_of(bytes);
+}
+
+EntryKey TableAccess::key_of(const Table::Key& key) { return {key.hash_, key.text_}; }
+
+std::optional<Table> TableAccess::open_name(const Location& location, const TableOptions& options) {
+  Descriptor file = location.is_name() ? join_name(location) : Descriptor();
+  if (!file) return std::nullopt;
+  Table table(Table::State::open(location, std::move(file)));
+  require_agreement(table.state_->preamble, options, location.label());
+  return table;
+}
+
+Table TableAccess::publish(const Table& built, const Location& location,
+                           const TableOptions& options) {
+  const Table::State& source = *built.state_;
+  require_agreement(source.preamble, options, "the table that was built");
+  const std::size_t size = first_entry_offset(source.preamble) + built.stats().bytes;
+  while (true) {
+    if (std::optional<Table> there = open_name(location, options)) return std::move(*there);
+    auto state = Table::State::create(location, source.preamble, size, [&](std::byte* start) {
+      copy_bytes(start, {source.file.at(0, size), size});
+    });
+    if (state) return Table(std::move(state));
+  }
+}
+
+}  // namespace ringfeed

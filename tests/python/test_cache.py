@@ -1,0 +1,296 @@
+import collections
+import copy
+import dataclasses
+import datetime
+import enum
+import io
+import multiprocessing
+import pickle
+import random
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from table_helpers import ByGlobal, ByMember, Decoding, decode, decorated_decode
+from torch.utils.data import Subset
+
+import ringfeed
+from ringfeed.torch import DataLoader
+
+Pair = collections.namedtuple("Pair", "a b")
+COMPARED = 5
+
+
+class Split(enum.Enum):
+    TRAIN = 1
+    VALID = 2
+
+
+@dataclasses.dataclass
+class Crop:
+    size: object
+
+
+class Augmented:
+    def __init__(self, source):
+        self.source = source
+
+    def __len__(self):
+        return len(self.source)
+
+    def __getitem__(self, index):
+        sample = torch.from_numpy(self.source[index])
+        return sample.add_(torch.rand(1) + random.random() + np.random.random())
+
+
+def epochs_of(loader, count=3):
+    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    return torch.cat([batch for _ in range(count) for batch in loader])
+
+
+@pytest.mark.parametrize("kind", [DataLoader, torch.utils.data.DataLoader])
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+def test_each_sample_is_made_once_and_the_batches_are_the_same(tmp_path, kind, workers, persistent):
+    options = {"num_workers": workers, "persistent_workers": persistent, "shuffle": True}
+    plain, source = Decoding(tmp_path / "plain"), Decoding(tmp_path / "cached")
+    cached = ringfeed.cache(source)
+    expected = epochs_of(kind(Augmented(plain), 4, **options))
+    assert torch.equal(epochs_of(kind(Augmented(cached), 4, **options)), expected)
+    assert 40 < source.made() <= 40 + 2 * (COMPARED + 1)
+    stats = cached.stats()
+    assert (stats["hits"], stats["misses"], stats["entries"]) == (80, 40, 40)
+    assert 40 * 160_000 < stats["bytes"] < 41 * 160_000
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize("make", [lambda log: ringfeed.cache(Decoding(log)), ByMember, ByGlobal])
+def test_workers_that_are_not_forked_share_it_too(tmp_path, method, make):
+    dataset = make(tmp_path / "log")
+    loader = ringfeed.Loader(dataset, batch_size=8, num_workers=1, multiprocessing_context=method)
+    for _ in range(2):
+        assert [row[0] for batch in loader for row in batch] == list(range(40))
+    assert dataset.made() <= 40 + COMPARED
+
+
+def test_a_pools_workers_share_it(tmp_path):
+    cached, log = ringfeed.cache(decode), tmp_path / "log"
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.starmap(cached, [(log, each) for each in range(10)])
+    assert cached.stats()["entries"] == 10
+
+
+def test_a_copy_has_a_cache_of_its_own_unless_the_function_is_the_same(tmp_path):
+    cached = ringfeed.cache(Decoding(tmp_path / "log"), capacity="1MiB")
+    cached[0]
+    for twin in (copy.deepcopy(cached), pickle.loads(pickle.dumps(cached))):
+        assert (twin.stats()["entries"], twin.stats()["capacity"], twin[1][0]) == (0, 2**20, 1)
+    function = ringfeed.cache(decode)
+    copy.deepcopy(function)(tmp_path / "log", 1)
+    assert function.stats()["entries"] == 1 and function.__name__ == "decode"
+    assert pickle.loads(pickle.dumps(decorated_decode)) is decorated_decode
+
+
+def hit_for(make):
+    cached = ringfeed.cache(make)
+    cached()
+    for _ in range(COMPARED):
+        cached()
+    assert cached.stats()["hits"] == COMPARED
+    return cached
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_changing_a_value_never_changes_the_cache(size):
+    cached = ringfeed.cache(lambda: {"a": np.ones(size), "t": torch.ones(size, 2).T, "l": [1]})
+    for _ in range(3):
+        value = cached()
+        assert (value["a"].sum(), value["t"].sum(), value["l"]) == (size, 2 * size, [1])
+        assert value["t"].stride() == (1, 2) and type(value) is dict
+        value["a"] += 1
+        value["t"].zero_()
+        value["l"].append(2)
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return lambda: Image.open(io.BytesIO(file.getvalue()))
+
+
+NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (250, 301, 4), np.uint8))
+MODES = ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "HSV", "I", "F"]
+IMAGES = {mode: lambda mode=mode: NOISE.convert("RGB").convert(mode) for mode in MODES} | {
+    "a palette with alpha": NOISE.quantize,
+    "a transparent colour": saved(NOISE.convert("RGB").quantize(), "PNG", transparency=3),
+    "transparent colours": saved(NOISE.quantize(), "PNG"),
+    "16 bits": saved(Image.fromarray(np.arange(600, dtype=np.uint16).reshape(20, 30)), "PNG"),
+    "JPEG": saved(NOISE.convert("RGB"), "JPEG", dpi=(7, 7), comment=b"a"),
+    "GIF": saved(NOISE.convert("L"), "GIF"),
+    "empty": lambda: Image.new("RGB", (0, 3)),
+}
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_an_image_keeps_its_mode_palette_and_info(name):
+    def seen(image):
+        pixels = image.tobytes(), image.convert("RGBA").tobytes()
+        return image.mode, image.size, image.format, image.info, image.getpalette(None), pixels
+
+    cached = hit_for(lambda: (IMAGES[name](), 1))
+    changed = cached()[0]
+    changed.paste(0, (0, 0, *changed.size))
+    changed.info["a"] = 1
+    assert seen(cached()[0]) == seen(IMAGES[name]())
+
+
+def test_the_other_frames_of_an_animation_are_not_dropped_in_silence():
+    frames = [Image.new("L", (2, 2), each) for each in (0, 255)]
+    cached = hit_for(saved(frames[0], "GIF", save_all=True, append_images=frames[1:]))
+    with pytest.raises(ValueError, match="list of its frames"):
+        cached().seek(1)
+
+
+def test_an_exception_is_not_cached_and_none_is():
+    outcomes = iter([OSError("busy"), None])
+
+    def flaky():
+        if error := next(outcomes, None):
+            raise error
+
+    cached = ringfeed.cache(flaky)
+    with pytest.raises(OSError, match="busy"):
+        cached()
+    assert (cached(), cached(), cached.stats()["hits"]) == (None, None, 1)
+
+
+DRAWS = [random.random, np.random.rand, np.random.randn, lambda: torch.rand(1)]
+DRAWS += [lambda: random.gauss(0, 1), lambda: np.random.seed(5), lambda: torch.manual_seed(5)]
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize("has_idle_thread", [False, True])
+def test_drawing_from_a_global_generator_is_an_error(draw, has_idle_thread, monkeypatch):
+    monkeypatch.setattr("ringfeed._tables.draws._LEAST_WATCH_SECONDS", 0.001)
+    random.seed(0), np.random.seed(0), torch.manual_seed(0)
+    cached, done = ringfeed.cache(lambda: (draw(), 1)[1]), threading.Event()
+    if has_idle_thread:
+        threading.Thread(target=done.wait).start()
+    with pytest.raises(ValueError, match=r"freeze the augmentation.*cache\(default_loader\)"):
+        cached()
+    done.set()
+    assert cached.stats()["entries"] == 0
+
+
+def test_another_threads_draws_are_no_error():
+    cached, done = ringfeed.cache(lambda each: time.sleep(0.01) or each), threading.Event()
+
+    def augment():
+        while not done.wait(0.001):
+            random.random()
+
+    threading.Thread(target=augment).start()
+    try:
+        assert [cached(each % 3) for each in range(6)] == [0, 1, 2] * 2
+    finally:
+        done.set()
+
+
+def test_a_generator_of_its_own_is_found_by_comparing():
+    own = np.random.default_rng(0)
+    cached = ringfeed.cache(lambda: own.random(3))
+    cached()
+    for _ in range(2):
+        with pytest.raises(ValueError, match="came out different"):
+            cached()
+    assert hit_for(lambda: [np.random.default_rng(1).random(), float("nan"), {"a", "b"}])
+
+
+def test_a_change_to_the_dataset_behind_it_is_found(tmp_path):
+    source = Decoding(tmp_path / "log")
+    cached = ringfeed.cache(source)
+    list(cached), list(cached)
+    source.unrelated = 1
+    assert cached[1][0] == 1
+    source.offset = 5
+    with pytest.raises(ValueError, match="came out different"):
+        cached[1]
+
+
+def arguments():
+    numbers = [1, 1.0, True, np.int64(1), np.int32(1), 1 + 0j, 0.0, -0.0, 2**70, None]
+    texts = ["1", b"1", np.str_("1"), Path("1"), Path("2"), "\udc80", "a" * 999, "a" * 999 + "b"]
+    groups = [(1, 2), [1, 2], Pair(1, 2), {1, 2}, frozenset({1, 2}), {1: 2}, (1.0, 2), slice(1, 2)]
+    arrays = [np.ones(2), np.ones(2, "f"), np.ones((1, 2)), torch.ones(2), np.arange(4.0)[::2]]
+    others = [Split.TRAIN, Split.VALID, Crop(1), Crop(1.0), datetime.date(2000, 1, 1), range(2)]
+    return numbers + texts + groups + arrays + others + [torch.int8, torch.uint8, int, float]
+
+
+def test_keys_go_by_type_and_value():
+    cached = ringfeed.cache(lambda *given, **named: repr((given, named)))
+    calls = [((each,), {}) for each in arguments()] + [((), {"a": 1}), ((), {"b": 1}), ((1, 2), {})]
+    calls += [(((1,), {"a": 1}), {}), ((1,), {"a": 1})]
+    assert [cached(*given, **named) for given, named in calls] == list(map(repr, calls))
+    for each in arguments():
+        cached(each)
+    assert (cached.stats()["misses"], cached.stats()["hits"]) == (len(calls), len(arguments()))
+
+
+@pytest.mark.parametrize("argument", [object(), [Crop(object())], len, lambda: 1, threading.Lock()])
+def test_an_argument_with_only_its_identity_is_refused(argument):
+    with pytest.raises(TypeError, match="only its identity"):
+        ringfeed.cache(repr)(argument)
+
+
+def test_a_datasets_attributes_can_be_read_and_not_set(tmp_path):
+    cached = ringfeed.cache(Decoding(tmp_path / "log"))
+    assert (cached.count, len(cached), len(cached + cached)) == (40, 40, 80)
+    assert not hasattr(cached, "absent") and not hasattr(cached, "__getitems__")
+    with pytest.raises(TypeError, match="offset cannot be changed"):
+        cached.offset = 1
+
+
+def test_a_dataset_that_reads_whole_batches_is_asked_only_for_what_is_missing(tmp_path):
+    source = Decoding(tmp_path / "log")
+    cached = ringfeed.cache(Subset(source, range(39, -1, -1)))
+    cached[0]
+    assert epochs_of(DataLoader(cached, 8))[:, 0].tolist() == list(range(39, -1, -1)) * 3
+    assert source.made() <= 40 + COMPARED
+
+
+def test_when_full_it_admits_no_more_and_evicts_nothing(tmp_path):
+    cached = ringfeed.cache(Decoding(tmp_path / "log"), capacity=10 * 161_000)
+    assert epochs_of(DataLoader(cached, 4, shuffle=True), 5)[:, 0].sum() == 5 * sum(range(40))
+    stats = cached.stats()
+    assert (stats["entries"], stats["hits"]) == (10, 40) and stats["bytes"] <= stats["capacity"]
+
+
+def test_the_default_capacity_is_divided_among_the_ranks(monkeypatch):
+    alone = ringfeed.cache(repr).stats()["capacity"]
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert ringfeed.cache(repr).stats()["capacity"] == alone // 4
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield 1
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: ringfeed.cache(Stream()), "For a stream"),
+        (lambda: ringfeed.cache(5), "give a function"),
+        (lambda: ringfeed.cache(repr, capacity=-1), "capacity"),
+        (lambda: ringfeed.cache(repr, capacity="much"), "much"),
+        (lambda: ringfeed.cache(repr, version="1"), "give name="),
+        (lambda: ringfeed.cache(repr, name="a", version="v" * 999), "at most 200"),
+        (lambda: ringfeed.cache(lambda: (each for each in ()))(), "cannot be pickled"),
+    ],
+)
+def test_bad_arguments_are_explained(call, words):
+    with pytest.raises(ringfeed.Error, match=words):
+        call()
