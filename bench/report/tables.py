@@ -163,7 +163,7 @@ def _python(results: Results) -> dict[str, str]:
 
 
 def _tables(results: Results) -> dict[str, str]:
-    cache, share = results.table("cache"), results.table("share")
+    cache, first, share = map(results.table, ("cache", "cache, first epoch", "share"))
     keys = {
         "after one epoch": "first_mib",
         "after three": "last_mib",
@@ -171,8 +171,8 @@ def _tables(results: Results) -> dict[str, str]:
     }
     return {
         "cache": by_contender(cache, "images a second, later epochs", figure_of("rate")),
-        "cache, first epoch": by_contender(cache, "in the first epoch", median_of("first_rate")),
-        "cache, memory": by_contender(cache, "MiB added", median_of("whole_mib")),
+        "cache, first epoch": by_contender(first, "in the first epoch", figure_of("rate")),
+        "cache, memory": by_contender(first, "MiB added", median_of("whole_mib")),
         "share": markdown(
             ["MiB added", *keys],
             (

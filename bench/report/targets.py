@@ -82,16 +82,14 @@ def _loaders() -> Iterator[Target]:
 
 
 def _tables() -> Iterator[Target]:
-    def ratio(other: str, key: str) -> Callable[[Row], Figure]:
-        return lambda row: row.of("cache", key) / row.of(other, key)
-
     for row in ("training, PIL", "training, v2", "validation"):
-        what = f"cache, {row} ÷ "
+        what, first = f"cache, {row} ÷ ", "cache, first epoch"
         other, least = ("stock", 15) if row == "validation" else ("perfect", 0.9)
-        yield Target("cache", row, f"{what}{other}", ratio(other, "rate"), least)
-        yield Target("cache", row, f"{what}stock, first epoch", ratio("stock", "first_rate"), 1)
-        yield Target("cache", row, f"{what}MONAI", ratio("MONAI", "rate"), 1)
-        yield Target("cache", row, f"{what}MONAI, memory", ratio("MONAI", "whole_mib"), most=1)
+        yield Target("cache", row, f"{what}{other}", over("cache", other), least)
+        yield Target(first, row, f"{what}stock, first epoch", over("cache", "stock"), 1)
+        yield Target("cache", row, f"{what}MONAI", over("cache", "MONAI"), 1)
+        memory = over("cache", "MONAI", key="whole_mib")
+        yield Target(first, row, f"{what}MONAI, memory", memory, most=1)
     added, read = (
         over("share", "stock", key="last_mib"),
         over("share", "flat buffer", key="read_us"),

@@ -1,14 +1,16 @@
 """ImageFolder under the usual recipes: with a cache, without, and with a perfect one."""
 
+import contextlib
+import importlib
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import monai
 import torch
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -18,13 +20,16 @@ from torchvision.transforms import v2
 
 import ringfeed.torch
 from bench.cases import Case, Plan, Reading, TrialError
-from bench.isolation import isolated
+from bench.isolation import FORK, isolated
 from bench.loaders.memory import Gauge
 from bench.tables.photos import CLASSES, write_photos
 
+# One of MONAI's networks, which it imports at once, names a decorator that torch has dropped.
+vars(torch.jit).setdefault("interface", lambda kind: kind)
+monai = importlib.import_module("monai")
+
 PACKAGES = ("torch", "torchvision", "pillow", "monai")
-IMAGES = 3072
-LATER_EPOCHS = 2
+IMAGES = 2048
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OURS, STOCK = ringfeed.torch.DataLoader, torch.utils.data.DataLoader
 
@@ -67,56 +72,97 @@ def _perfect(root: str, recipe: Recipe) -> Any:
     return dataset
 
 
+class _Augment(monai.transforms.RandomizableTrait):
+    def __init__(self, steps: Callable[[Any], Any]) -> None:
+        self._steps = steps
+
+    def __call__(self, sample: dict[str, Any]) -> dict[str, Any]:
+        return sample | {"x": self._steps(sample["x"])}
+
+
 def _monai(root: str, recipe: Recipe) -> Any:
-    """It caches all before the first random step. Neither recipe changes its input in place, so it
-    need not copy."""
+    """It caches all before the first random step. No recipe changes its input in place, so it need
+    not copy."""
     steps = monai.transforms
-    finish = steps.RandLambdad if recipe.is_random else steps.Lambdad
-    each = [steps.Lambdad("x", recipe.load), finish("x", recipe.steps)]
+    finish = _Augment(recipe.steps) if recipe.is_random else steps.Lambdad("x", recipe.steps)
+    chain = steps.Compose([steps.Lambdad("x", recipe.load), finish])
     files = [{"x": path, "y": label} for path, label in _plain(root, recipe).samples]
     monai.data.set_track_meta(False)
-    return monai.data.CacheDataset(
-        files, steps.Compose(each), num_workers=2, progress=False, copy_cache=False
-    )
+    return monai.data.CacheDataset(files, chain, num_workers=2, progress=False, copy_cache=False)
 
 
-def _job(make: Callable[[str, Recipe], Any], kind: Any, root: str, recipe: Recipe) -> Reading:
-    """Images a second. The first epoch includes making the dataset."""
+@dataclass(frozen=True)
+class Job:
+    make: Callable[[str, Recipe], Any]
+    kind: Any
+    root: str
+    recipe: Recipe
+
+    def loader(self) -> Any:
+        dataset = self.make(self.root, self.recipe)
+        return self.kind(dataset, batch_size=64, shuffle=self.recipe.is_random, num_workers=2)
+
+
+def _epoch(loader: Any) -> Reading:
+    labels, start = 0, time.perf_counter()
+    for batch in loader:
+        images, label = batch.values() if isinstance(batch, dict) else batch
+        images.view(-1)[::1024].sum()  # Each page.
+        labels += int(label.sum())
+    if labels != IMAGES * (CLASSES - 1) // 2:
+        raise TrialError("an epoch did not have each image once")
+    return {"rate": IMAGES / (time.perf_counter() - start)}
+
+
+def _first_epoch(job: Job) -> Reading:
+    """It includes making the dataset. The memory is that in the middle of the next."""
     gauge, start = Gauge(), time.perf_counter()
-    loader = kind(make(root, recipe), batch_size=64, shuffle=recipe.is_random, num_workers=2)
-    seconds = []
-    for _ in range(1 + LATER_EPOCHS):
-        labels = 0
-        for batch in loader:
-            images, label = batch.values() if isinstance(batch, dict) else batch
-            images.view(-1)[::1024].sum()  # Each page.
-            labels += int(label.sum())
-        if labels != IMAGES * (CLASSES - 1) // 2:
-            raise TrialError("an epoch did not have each image once")
-        seconds.append(time.perf_counter() - start)
-        start = time.perf_counter()
-    memory = next(gauge.added_mib() for number, _ in enumerate(loader) if number == 12)
-    return {
-        "rate": IMAGES * LATER_EPOCHS / sum(seconds[1:]),
-        "first_rate": IMAGES / seconds[0],
-        "whole_mib": memory,
-    }
+    loader = job.loader()
+    _epoch(loader)
+    rate = IMAGES / (time.perf_counter() - start)
+    memory = next(gauge.added_mib() for number, _ in enumerate(loader) if number == 8)
+    return {"rate": rate, "whole_mib": memory}
+
+
+_loader: Any = None
+
+
+def _later_epoch(job: Job) -> Reading:
+    """In a process that is kept, so that the contenders can take turns epoch by epoch."""
+    global _loader
+    if _loader is None:
+        _loader = job.loader()
+    return _epoch(_loader)
+
+
+def _run_in(process: ProcessPoolExecutor, job: Job) -> Reading:
+    return process.submit(_later_epoch, job).result()
 
 
 def cases(plan: Plan) -> Iterator[Case]:
     torch.set_num_threads(1)
-    jobs = {
+    ways = {
         "cache": (_cached, OURS),
-        "cache, stock loader": (_cached, STOCK),
         "perfect": (_perfect, OURS),
+        "no cache": (_plain, OURS),
         "stock": (_plain, STOCK),
+        "stock with cache": (_cached, STOCK),
         "MONAI": (_monai, STOCK),
     }
     with tempfile.TemporaryDirectory() as root:
         write_photos(Path(root), IMAGES)
         for row, recipe in _recipes().items():
+            jobs = {name: Job(*way, root, recipe) for name, way in ways.items()}
+            with contextlib.ExitStack() as stack:
+                trials = {
+                    name: partial(_run_in, stack.enter_context(ProcessPoolExecutor(1, FORK)), job)
+                    for name, job in jobs.items()
+                }
+                for warm_up in trials.values():
+                    warm_up()
+                yield Case("cache", row, trials)
             trials = {
-                name: partial(isolated, _job, *job, root, recipe, time_limit=180)
-                for name, job in jobs.items()
+                name: partial(isolated, _first_epoch, jobs[name])
+                for name in ("cache", "stock", "stock with cache", "MONAI")
             }
-            yield Case("cache", row, trials, most_rounds=5)
+            yield Case("cache, first epoch", row, trials, most_rounds=5)

@@ -18,6 +18,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_dataflow(module);
   bind_outfeed(module);
   bind_uploading(module);
+  bind_pixels(module);
   bind_receiver(module);
   bind_sender(module);
   bind_collate(module);

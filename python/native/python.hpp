@@ -33,6 +33,7 @@ void bind_dataflow(nb::module_& module);
 void bind_device_tensor(nb::module_& module);
 void bind_errors();
 void bind_outfeed(nb::module_& module);
+void bind_pixels(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
 void bind_steps(nb::module_& module);

@@ -1,4 +1,5 @@
 // The system calls that a loader's workers need, and Python does not offer.
+#include <malloc.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -6,6 +7,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include "python.hpp"
@@ -45,10 +47,23 @@ int memory_file(const char* name) {
   return file;
 }
 
+// A batch's samples are freed all at once. By default glibc gives their pages back to the kernel,
+// and the next batch faults each in again. The user's own settings come first.
+void keep_freed_memory() {
+#ifdef __GLIBC__
+  for (const char* setting : {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}) {
+    if (std::getenv(setting) != nullptr) return;
+  }
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);  // As high as glibc would take it by itself.
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+#endif
+}
+
 }  // namespace
 
 void bind_workers(nb::module_& module) {
   module.def("exit_after", &exit_after, "pid"_a);
+  module.def("keep_freed_memory", &keep_freed_memory);
   module.def("memory_file", &memory_file, "name"_a);
 }
 

@@ -135,16 +135,17 @@ IMAGES = {mode: lambda mode=mode: NOISE.convert("RGB").convert(mode) for mode in
 
 
 @pytest.mark.parametrize("name", IMAGES)
-def test_an_image_keeps_its_mode_palette_and_info(name):
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_an_image_keeps_its_mode_palette_and_info(name, is_alone):
     def seen(image):
         pixels = image.tobytes(), image.convert("RGBA").tobytes()
         return image.mode, image.size, image.format, image.info, image.getpalette(None), pixels
 
-    cached = hit_for(lambda: (IMAGES[name](), 1))
-    changed = cached()[0]
+    cached = hit_for(IMAGES[name] if is_alone else lambda: (IMAGES[name](), 1))
+    changed = cached() if is_alone else cached()[0]
     changed.paste(0, (0, 0, *changed.size))
     changed.info["a"] = 1
-    assert seen(cached()[0]) == seen(IMAGES[name]())
+    assert seen(cached() if is_alone else cached()[0]) == seen(IMAGES[name]())
 
 
 def test_the_other_frames_of_an_animation_are_not_dropped_in_silence():

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -64,6 +65,8 @@ def run(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
     _native.exit_after(setup.trainer_pid)
+    _native.keep_freed_memory()
+    gc.freeze()  # Or a collection would write to, and so copy, every page of the trainer's objects.
     ends[0].close()
     with ends[1] as trainer:
         trainer.setblocking(True)

@@ -169,13 +169,13 @@ def _entries_in(container: Any) -> int:
     return own + sum(map(_entries_in, _sections_of(container)))
 
 
-class Reader(_values.Restorer):
+class Reader(storing.Restorer):
     """Makes the items of a table's parts: read-only, or for a copy ordinary."""
 
     guard = staticmethod(read_only.guard)
 
     def __init__(self, table: Table, is_read_only: bool) -> None:
-        super().__init__(allow_pickle=True)
+        super().__init__()
         self._table = table
         self._is_read_only = is_read_only
         self._sections: dict[Part, Any] = {}

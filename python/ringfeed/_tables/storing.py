@@ -27,6 +27,9 @@ class Reducer(_values.Reducer):
         """Of the objects that it has pickled."""
 
     def reduce_whole(self, value: Any) -> _values.Reduced:
+        if images.is_image(value) and images.needs_no_pickle(value):
+            self.kinds.add(type(value))
+            return "image", images.parts(value)
         return "exact", _exact.reduce(value, None, lambda file, _: _Pickler(file, self.kinds))
 
 
@@ -43,7 +46,15 @@ class _Pickler(_pickling.Pickler):
         return super().reducer_override(value)
 
 
-RESTORER = _values.Restorer(allow_pickle=True)
+class Restorer(_values.Restorer):
+    def __init__(self) -> None:
+        super().__init__(allow_pickle=True)
+
+    def restore(self, tag: str, value: Any) -> Any:
+        return images.restore(*value) if tag == "image" else super().restore(tag, value)
+
+
+RESTORER = Restorer()
 
 
 def name_option(name: Any, version: Any) -> tuple[str, str]:
