@@ -63,6 +63,9 @@ ringfeed_test_program(ring_test USES base ring
           ring/records_test.cpp ring/seats_test.cpp ring/surroundings_test.cpp ring/waiting_test.cpp)
 ringfeed_test(ring CASES ring_test)
 
+ringfeed_test_program(table_test USES base codec table SOURCES table/table_test.cpp)
+ringfeed_test(table CASES table_test)
+
 ringfeed_test_program(channel_test USES base codec ring channel
   SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
           channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp channel/ownership_test.cpp

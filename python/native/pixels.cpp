@@ -20,8 +20,9 @@ void pad(const std::byte* source, std::byte* destination, std::size_t pixels) {
     Sixteen four;
     __builtin_prefetch(source + 3 * pixel + 2048);
     std::memcpy(&four, source + 3 * pixel, sizeof four);
-    four = opaque | Sixteen{four[0], four[1], four[2], four[2], four[3], four[4],  four[5],  four[5],
-                            four[6], four[7], four[8], four[8], four[9], four[10], four[11], four[11]};
+    four =
+        opaque | Sixteen{four[0], four[1], four[2], four[2], four[3], four[4],  four[5],  four[5],
+                         four[6], four[7], four[8], four[8], four[9], four[10], four[11], four[11]};
     std::memcpy(destination + 4 * pixel, &four, sizeof four);
   }
   for (; pixel < pixels; ++pixel) {

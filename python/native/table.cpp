@@ -130,8 +130,9 @@ void bind_table(nb::module_& module) {
       .def("stats", &table_stats)
       .def("handle", &Table::handle)
       .def("fileno", [](const Table& table) { return TableAccess::file(table).get(); })
-      .def("created_path", [](const Table& table) {
-        const std::string path = TableAccess::created_path(table);
+      .def("is_creator", &TableAccess::is_creator)
+      .def("path", [](const Table& table) {
+        const std::string& path = TableAccess::path(table);
         return nb::bytes(path.data(), path.size());
       });
   module.def("key_of", &key_of, "value"_a.none(), "reducer"_a);

@@ -51,7 +51,8 @@ int memory_file(const char* name) {
 // and the next batch faults each in again. The user's own settings come first.
 void keep_freed_memory() {
 #ifdef __GLIBC__
-  for (const char* setting : {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}) {
+  for (const char* setting :
+       {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"}) {
     if (std::getenv(setting) != nullptr) return;
   }
   mallopt(M_MMAP_THRESHOLD, 32 << 20);  // As high as glibc would take it by itself.

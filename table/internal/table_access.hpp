@@ -12,8 +12,9 @@ struct EntryKey;
 
 struct TableAccess {
   static const Descriptor& file(const Table& table);
-  /// The file of a table that this process created under a name. Otherwise empty.
-  static std::string created_path(const Table& table);
+  /// Of a table that was opened by its name.
+  static const std::string& path(const Table& table);
+  static bool is_creator(const Table& table);
   /// Where these bytes of a value lie in the file.
   static std::size_t offset_of(const Table& table, const std::byte* bytes);
 

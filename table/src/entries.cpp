@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "copy.hpp"
 #include "fail.hpp"
 #include "item.hpp"
 
@@ -30,6 +31,8 @@ Entries::Search Entries::search(const EntryKey& key) const {
     if (entry % alignof(EntryHeader) != 0) fail_corrupt("a link is not aligned");
 
     std::byte* const place = file_.at(entry, sizeof(EntryHeader));
+    // A small record then costs one wait for memory, and not one for each of its lines.
+    for (std::size_t line = 1; line <= 3; ++line) prefetch_to_read(place + line * cache_line);
     const auto fields = snapshot<EntryFields>(place + offsetof(EntryHeader, fields));
     if (fields.hash == key.hash && fields.has_text_key == key.text.has_value()) {
       const std::byte* const text = file_.at(entry + sizeof(EntryHeader), fields.key_bytes);

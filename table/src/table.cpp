@@ -119,9 +119,11 @@ std::string Table::handle() const {
 
 const Descriptor& TableAccess::file(const Table& table) { return table.state_->file.file(); }
 
-std::string TableAccess::created_path(const Table& table) {
-  return table.state_->is_creator ? table.state_->membership.location.path() : "";
+const std::string& TableAccess::path(const Table& table) {
+  return table.state_->membership.location.path();
 }
+
+bool TableAccess::is_creator(const Table& table) { return table.state_->is_creator; }
 
 std::size_t TableAccess::offset_of(const Table& table, const std::byte* bytes) {
   return table.state_->file.offset_of(bytes);

@@ -1,12 +1,14 @@
 """share and cache among processes: names, deaths, stops, and a full /dev/shm."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from helpers import FORK, PATIENCE, eventually, run_python, start_python
+from helpers import BUILD, FORK, PATIENCE, eventually, run_python, start_python
 from table_helpers import Decoding, Probe, Records, record
 
 import ringfeed
@@ -127,7 +129,12 @@ def test_another_job_shares_a_named_cache_and_it_goes_with_its_last_user(folder,
 
 def test_a_name_goes_even_if_every_user_is_killed(folder):
     job = start_python(
-        "import signal, ringfeed; c = ringfeed.cache(repr, name='a'); print(flush=True); signal.pause()"
+        """
+        import signal, ringfeed
+        cached = ringfeed.cache(repr, name="a")
+        print(flush=True)
+        signal.pause()
+        """
     )
     job.stdout.readline()
     assert os.listdir(folder) == ["ringfeed-table.a"]
@@ -161,3 +168,30 @@ def test_a_full_shm_is_a_miss_for_the_cache_and_an_error_for_share():
         RINGFEED_DIR="",
     )
     assert said == "99999\n"
+
+
+def test_inspect_ring_lists_both_and_cleans_what_is_dead(folder):
+    def inspect(*words):
+        command = [BUILD / "tools/inspect-ring", *words, "--interval", "0.01"]
+        return subprocess.check_output(command, text=True)
+
+    cached = ringfeed.cache(abs, name="listed", version=3, capacity="1MiB")
+    shared = ringfeed.share([1, 2, 3])
+    assert [cached(-1) for _ in range(4)] == [shared[0]] * 4
+    stay = FORK.Event()
+    child = FORK.Process(target=stay.wait)
+    child.start()
+    listed = json.loads(inspect("--pid", str(os.getpid()), "--json"))["tables"]
+    stay.set()
+    child.join()
+    named = next(each for each in listed if each["name"] == "listed")
+    assert (named["kind"], named["version"], named["hit_rate"]) == ("cache", "3", 0.75)
+    assert named["users"] == sorted([os.getpid(), child.pid])
+    assert any((each["kind"], each["entries"], each["hits"]) == ("share", 3, 1) for each in listed)
+    row = inspect("listed").splitlines()[1].split()
+    assert row[:2] + row[3:] == ["listed", "cache", "1", "1", "64", "KiB", "1", "MiB", "75%"]
+    assert 'ringfeed_table_hits_total{table="listed"' in inspect("--prometheus")
+
+    shutil.copy(folder / "ringfeed-table.listed", folder / "ringfeed-table.dead")
+    assert "1 table removed, 1 in use" in inspect("--clean")
+    assert os.listdir(folder) == ["ringfeed-table.listed"]

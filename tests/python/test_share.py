@@ -84,11 +84,8 @@ def test_a_sequence_reads_as_the_original(kind):
 
 def test_a_sequence_has_the_originals_operators():
     shared = ringfeed.share([3, 1, 3])
-    assert (shared + shared, [0] + shared, 2 * shared) == (
-        [3, 1, 3] * 2,
-        [0, 3, 1, 3],
-        [3, 1, 3] * 2,
-    )  # noqa: RUF005
+    assert shared + shared == 2 * shared == [3, 1, 3] * 2
+    assert [0] + shared == [0, 3, 1, 3]  # noqa: RUF005
     assert (shared.index(1), shared.count(3), 1 in shared, shared < [4]) == (1, 2, True, True)
     assert shared != (3, 1, 3) and hash(ringfeed.share((1, 2))) == hash((1, 2))
     assert np.array(shared).tolist() == torch.tensor(shared).tolist() == shared.copy() == [3, 1, 3]

@@ -8,14 +8,14 @@ function(verify_program name)
   target_compile_options(${name} PRIVATE -O1)
   ringfeed_set_options(${name})
   ringfeed_look_inside(${name} base ring)
-  target_link_libraries(${name} PRIVATE ringfeed_channel)
+  target_link_libraries(${name} PRIVATE ringfeed_channel ringfeed_table)
 endfunction()
 
 verify_program(soak soak.cpp)
 ringfeed_test(soak_sample COMMAND soak all 4 100000)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  verify_program(sweep sweep.cpp receiver_trial.cpp sender_trial.cpp tracee.cpp)
+  verify_program(sweep sweep.cpp receiver_trial.cpp sender_trial.cpp table_trial.cpp tracee.cpp)
   target_link_options(sweep PRIVATE LINKER:-z,now)  # Or the linker's own work would be swept.
   ringfeed_test(sweep_sample COMMAND sweep --sample 16)
 endif()

@@ -11,6 +11,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "system.hpp"
 #include "verify/trial.hpp"
 
 namespace {
@@ -57,8 +58,14 @@ struct Course {
 
 Course& course = make_shared_with_children<Course>();
 
-// The header, and each lane's counters, cursors, first blocks and first slots.
+// A table's start; or a channel's header, and each lane's counters, cursors, first blocks and first
+// slots.
 std::string control_words() {
+  const std::string table = detail::channel_directory() + "/ringfeed-table." + swept_channel;
+  if (const detail::Descriptor start(open(table.c_str(), O_RDONLY)); start) {
+    std::string words(8 * kib, '\0');
+    return pread(start.get(), words.data(), words.size(), 0) > 0 ? words : "";
+  }
   const detail::Descriptor file(open(path_of(swept_channel).c_str(), O_RDONLY));
   std::string words;
   const auto add = [&](std::size_t offset, std::size_t size) {
@@ -224,7 +231,7 @@ int main(int argc, char** argv) try {
   warm_up();
   std::size_t swept = 0;
   bool passed = true;
-  for (const Role* role : {&sender_role, &receiver_role}) {
+  for (const Role* role : {&sender_role, &receiver_role, &table_role, &builder_role}) {
     for (const std::string_view operation : role->operations) {
       if (!options.only.empty() && options.only != operation && options.only != role->name)
         continue;

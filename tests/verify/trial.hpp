@@ -44,6 +44,8 @@ struct Role {
 
 extern const Role sender_role;
 extern const Role receiver_role;
+extern const Role table_role;
+extern const Role builder_role;
 
 /// From here on, this process's clocks advance by a fixed step each time that they are read, so
 /// that it takes the same path whether or not it is being single-stepped.

@@ -1,45 +1,67 @@
 #include "clean.hpp"
 
 #include "discovery.hpp"
+#include "tables.hpp"
 #include "terminal.hpp"
 
 namespace ringfeed::tools {
 namespace {
 
-bool remove_if_dead(const std::string& name) {
-  if (!remove_unused_channel(name)) return false;
-  print(format("Removed channel {} ({}).\n", quote(name),
-               printable(channel_path(channel_directory(), name))));
+/// Channels, or tables.
+struct Family {
+  const char* noun;
+  std::string_view prefix;
+  bool (*remove_unused)(const std::string& name);
+
+  std::string path_of(const std::string& name) const {
+    return format("{}/{}{}", channel_directory(), prefix, name);
+  }
+};
+
+constexpr Family channel_family{"channel", name_prefix, remove_unused_channel};
+constexpr Family table_family{"table", table_prefix, remove_unused_table};
+
+bool remove_if_dead(const Family& family, const std::string& name) {
+  if (!family.remove_unused(name)) return false;
+  print(format("Removed {} {} ({}).\n", family.noun, quote(name), printable(family.path_of(name))));
   return true;
 }
 
-bool may_remove(const std::string& name) {
+bool may_remove(const std::string& path) {
   struct stat status {};
-  return lstat(channel_path(channel_directory(), name).c_str(), &status) == 0 &&
-         (status.st_uid == geteuid() || geteuid() == 0);
+  return lstat(path.c_str(), &status) == 0 && (status.st_uid == geteuid() || geteuid() == 0);
 }
 
-}  // namespace
-
-bool clean(const std::optional<std::string>& name) {
-  if (name) {
-    if (remove_if_dead(*name)) return true;
-    complain(format("channel {} is in use, so it stays; end its processes first", quote(*name)));
-    return false;
-  }
+bool clean_all(const Family& family) {
   std::size_t removed = 0;
   std::size_t in_use = 0;
   bool succeeded = true;
-  for (const std::string& each : channel_names(channel_directory())) {
+  for (const std::string& each : names_after(family.prefix, channel_directory())) {
     try {
-      if (may_remove(each)) ++(remove_if_dead(each) ? removed : in_use);
+      if (may_remove(family.path_of(each))) ++(remove_if_dead(family, each) ? removed : in_use);
     } catch (const Error& error) {
       if (error.code() != Errc::no_channel) complain(error.what());
       succeeded &= error.code() != Errc::system;
     }
   }
-  print(format("{} removed, {} in use.\n", counted(removed, "channel"), in_use));
+  if (&family == &channel_family || removed + in_use != 0) {
+    print(format("{} removed, {} in use.\n", counted(removed, family.noun), in_use));
+  }
   return succeeded;
+}
+
+}  // namespace
+
+bool clean(const std::optional<std::string>& name) {
+  if (!name) {
+    const bool are_channels_clean = clean_all(channel_family);
+    return clean_all(table_family) && are_channels_clean;
+  }
+  const Family& family = is_table(*name) ? table_family : channel_family;
+  if (remove_if_dead(family, *name)) return true;
+  complain(
+      format("{} {} is in use, so it stays; end its processes first", family.noun, quote(*name)));
+  return false;
 }
 
 }  // namespace ringfeed::tools

@@ -24,17 +24,6 @@ std::optional<FileIdentity> identity_at(const std::string& path) {
   return identity_of(status);
 }
 
-// Merely opening a pipe or a device can disturb it, and a descriptor's number may have been reused.
-// Sets errno if it returns nothing.
-Descriptor open_plain(const std::string& path) {
-  const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
-  if (!place) return {};
-  if (!S_ISREG(place.status().st_mode)) {
-    fail(Errc::not_a_segment, "{} is not a plain file, so not a ringfeed segment", quote(path));
-  }
-  return Descriptor(open(place.self_path().c_str(), O_RDONLY | O_CLOEXEC));
-}
-
 Channel make_channel(std::optional<std::string> name, const std::string& path, Descriptor file,
                      Openings& openings) {
   if (!has_segment_magic(file)) {
@@ -74,7 +63,7 @@ std::optional<std::pair<std::string, std::string>> name_and_path(const Opening& 
   if (opening.target.starts_with("/memfd:")) return std::nullopt;
   const std::string own = opening.target.substr(0, opening.target.rfind('/'));
   for (const std::string& directory : {own, format("/proc/{}/root{}", opening.pid, own)}) {
-    for (const std::string& name : channel_names(directory)) {
+    for (const std::string& name : names_after(name_prefix, directory)) {
       const std::string path = channel_path(directory, name);
       if (identity_at(path) == identity) return std::pair(name, path);
     }
@@ -96,7 +85,7 @@ class Search {
 
   Discovery run() && {
     if (!root_) {
-      for (const std::string& name : channel_names(channel_directory())) {
+      for (const std::string& name : names_after(name_prefix, channel_directory())) {
         add(name, channel_path(channel_directory(), name), true);
       }
     }
@@ -143,6 +132,16 @@ class Search {
 
 }  // namespace
 
+// Merely opening a pipe or a device can disturb it, and a descriptor's number may have been reused.
+Descriptor open_plain(const std::string& path) {
+  const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!place) return {};
+  if (!S_ISREG(place.status().st_mode)) {
+    fail(Errc::not_a_segment, "{} is not a plain file, so not a ringfeed segment", quote(path));
+  }
+  return Descriptor(open(place.self_path().c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 Discovery discover(const InspectArguments& arguments) {
   if (arguments.channel) {
     Openings openings = find_openings();
@@ -166,10 +165,10 @@ Discovery discover(const InspectArguments& arguments) {
 
 bool Channel::is_still_there() const { return identity_at(path) == identity; }
 
-std::vector<std::string> channel_names(const std::string& directory) {
+std::vector<std::string> names_after(std::string_view prefix, const std::string& directory) {
   std::vector<std::string> names;
   for (const std::string& file : names_in(directory)) {
-    if (file.starts_with(name_prefix)) names.push_back(file.substr(name_prefix.size()));
+    if (file.starts_with(prefix)) names.push_back(file.substr(prefix.size()));
   }
   return names;
 }

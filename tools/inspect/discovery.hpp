@@ -29,8 +29,11 @@ struct Discovery {
 /// if they name one, or a process, that is not there.
 Discovery discover(const InspectArguments& arguments);
 
-/// The names that have a file in `directory`, and the path of such a file.
-std::vector<std::string> channel_names(const std::string& directory);
+/// Read-only. Throws unless it is a plain file, and sets errno if it returns nothing.
+Descriptor open_plain(const std::string& path);
+
+/// What follows `prefix` in the names of the files in `directory` that start with it.
+std::vector<std::string> names_after(std::string_view prefix, const std::string& directory);
 std::string channel_path(const std::string& directory, const std::string& name);
 
 }  // namespace ringfeed::tools

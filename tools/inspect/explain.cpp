@@ -4,7 +4,7 @@
 
 #include "contents.hpp"
 #include "files.hpp"
-#include "table.hpp"
+#include "grid.hpp"
 
 namespace ringfeed::tools {
 namespace {
@@ -115,14 +115,14 @@ const char* role_of(const Item& item) {
 }
 
 std::string text_view(const Explanation& explanation, const Terminal& terminal) {
-  using Align = Table::Align;
-  Table table({{"ITEM", Align::right, 0},
-               {"OFFSET", Align::right, 2},
-               {"KIND", Align::left, 0},
-               {"PAYLOAD AT", Align::right, 1},
-               {"BYTES", Align::right, 3},
-               {"KEY", Align::left, 4},
-               {"CONTENTS", Align::left, 0}});
+  using Align = Grid::Align;
+  Grid table({{"ITEM", Align::right, 0},
+              {"OFFSET", Align::right, 2},
+              {"KIND", Align::left, 0},
+              {"PAYLOAD AT", Align::right, 1},
+              {"BYTES", Align::right, 3},
+              {"KEY", Align::left, 4},
+              {"CONTENTS", Align::left, 0}});
   const std::vector<std::string> keys = tensor_keys(explanation.items);
   std::size_t tensors = 0;
   for (const Item& item : explanation.items) {

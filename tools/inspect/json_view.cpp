@@ -118,6 +118,23 @@ Json channel_json(const Report& report) {
   return json;
 }
 
+Json table_json(const TableReport& table) {
+  Json json;
+  json["name"] = or_null(table.name);
+  json["path"] = table.path;
+  json["kind"] = table.kind;
+  json["version"] = or_null(table.version);
+  json["users"] = table.users;
+  json["entries"] = table.stats.entries;
+  json["bytes"] = table.stats.bytes;
+  json["capacity_bytes"] = table.stats.capacity;
+  json["memory_bytes"] = table.memory_bytes;
+  json["hits"] = table.stats.hits;
+  json["misses"] = table.stats.misses;
+  json["hit_rate"] = or_null(table.hit_rate());
+  return json;
+}
+
 Json item_json(const Item& item, Bytes message) {
   Json json;
   json["item"] = item.index;
@@ -137,7 +154,10 @@ Json item_json(const Item& item, Bytes message) {
 
 std::string json_view(const Survey& survey, bool one_line) {
   const Json channels = array_of(survey.reports, channel_json);
-  return serialise({{"version", json_version}, {"channels", channels}, {"errors", survey.errors}},
+  return serialise({{"version", json_version},
+                    {"channels", channels},
+                    {"tables", array_of(survey.tables, table_json)},
+                    {"errors", survey.errors}},
                    one_line);
 }
 

@@ -4,8 +4,8 @@
 
 #include "clean.hpp"
 #include "explain.hpp"
+#include "grid.hpp"
 #include "screen.hpp"
-#include "table.hpp"
 #include "views.hpp"
 
 namespace ringfeed::tools {
@@ -96,6 +96,7 @@ int show(const InspectArguments& arguments) {
   const Survey survey = Observer(arguments).survey(sleep_for);
   print_survey(survey, arguments);
   if (!arguments.channel) return 0;
+  if (survey.reports.empty()) return survey.tables.empty() ? exit_failure : 0;
   const Report& report = survey.reports.front();
   if (std::string_view(report.verdict.code) != "corrupt") return 0;
   complain(format("{}: {}", quote(report.path), report.verdict.headline));

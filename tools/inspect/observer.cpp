@@ -145,6 +145,13 @@ double Report::mean_fill() const {
 }
 
 Survey Observer::survey(const Pause& pause) {
+  const bool is_for_a_table = arguments_.channel && is_table(*arguments_.channel);
+  Survey survey = is_for_a_table ? Survey() : survey_channels(pause);
+  survey.tables = find_tables(arguments_, survey.errors);
+  return survey;
+}
+
+Survey Observer::survey_channels(const Pause& pause) {
   Discovery found = discover(arguments_);
   std::vector<Channel>& channels = found.channels;
   std::vector<std::vector<Reading>> readings(channels.size());

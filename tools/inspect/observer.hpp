@@ -5,12 +5,14 @@
 
 #include "arguments.hpp"
 #include "report.hpp"
+#include "tables.hpp"
 
 namespace ringfeed::tools {
 
 struct Survey {
   std::vector<Report> reports;
   std::vector<std::string> errors;
+  std::vector<TableReport> tables{};
 };
 
 /// Measures channels, and remembers them from one measurement to the next. It keeps none open in
@@ -33,6 +35,7 @@ class Observer {
     History history;
   };
 
+  Survey survey_channels(const Pause& pause);
   static void recall(Report& report, std::span<const Reading> readings, Memory& memory);
 
   const InspectArguments& arguments_;

@@ -25,7 +25,8 @@ std::string read_proc(const std::string& path) {
 bool may_be_segment(std::string_view target) {
   const std::string_view name = target.substr(target.rfind('/') + 1);
   return name == "memfd:ringfeed (deleted)" || name.starts_with("ringfeed.") ||
-         name.starts_with(".ringfeed.") || (name.starts_with('#') && name.ends_with(" (deleted)"));
+         name.starts_with("ringfeed-table.") || name.starts_with(".ringfeed.") ||
+         (name.starts_with('#') && name.ends_with(" (deleted)"));
 }
 
 // Lines like "lock:\t1: OFDLCK ADVISORY  WRITE -1 00:01:2051 16 16".

@@ -70,6 +70,15 @@ void add_lane(Metrics& metrics, const LaneReport& lane, const std::string& label
               lane.reserved_for.value_or(0));
 }
 
+void add_table(Metrics& metrics, const TableReport& table) {
+  const std::string labels = label("table", table.name.value_or("")) + "," +
+                             label("path", table.path) + "," + label("kind", table.kind);
+  metrics.add("table_memory_bytes", "Shared memory in use.", labels, table.memory_bytes);
+  metrics.add("table_users", "Processes that have it open.", labels, table.users.size());
+  metrics.add("table_hits_total", "Look-ups that found a value.", labels, table.stats.hits);
+  metrics.add("table_misses_total", "Look-ups that found none.", labels, table.stats.misses);
+}
+
 }  // namespace
 
 std::string prometheus_view(const Survey& survey) {
@@ -93,6 +102,7 @@ std::string prometheus_view(const Survey& survey) {
       add_lane(metrics, lane, format("{},lane=\"{}\"", channel, lane.index));
     }
   }
+  for (const TableReport& table : survey.tables) add_table(metrics, table);
   return metrics.text();
 }
 

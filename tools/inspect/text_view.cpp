@@ -1,17 +1,17 @@
 #include <algorithm>
 
-#include "table.hpp"
+#include "grid.hpp"
 #include "views.hpp"
 
 namespace ringfeed::tools {
 namespace {
 
-constexpr auto left = Table::Align::left;
-constexpr auto right = Table::Align::right;
+constexpr auto left = Grid::Align::left;
+constexpr auto right = Grid::Align::right;
 constexpr std::size_t most_datasets = 3;
 constexpr std::size_t most_tensors = 8;
 
-Table::Cell state_cell(State state) {
+Grid::Cell state_cell(State state) {
   const bool failed = state == State::dead || state == State::aborted || state == State::corrupt;
   const Style style = failed                    ? Style::bad
                       : state == State::stopped ? Style::warning
@@ -97,16 +97,16 @@ class ChannelText {
   }
 
   std::string seats() const {
-    Table table({{"SEAT", right, 1},
-                 {"RECEIVER", right, 0},
-                 {"COMMAND", left, 2},
-                 {"STATE", left, 0},
-                 {"WAITS", right, 9},
-                 {"DATASETS/S", right, 8},
-                 {"BYTES/S", right, 6},
-                 {"TOTAL", right, 3},
-                 {"COPIED", right, 4},
-                 {"DRAIN", left, 7}});
+    Grid table({{"SEAT", right, 1},
+                {"RECEIVER", right, 0},
+                {"COMMAND", left, 2},
+                {"STATE", left, 0},
+                {"WAITS", right, 9},
+                {"DATASETS/S", right, 8},
+                {"BYTES/S", right, 6},
+                {"TOTAL", right, 3},
+                {"COPIED", right, 4},
+                {"DRAIN", left, 7}});
     for (const SeatReport& seat : report_.seats) {
       std::string drain = printable(seat.device);
       if (seat.drain_cpu) drain += format(", CPU {}", *seat.drain_cpu);
@@ -150,17 +150,17 @@ class ChannelText {
 
   std::string lanes(std::size_t most) const {
     if (report_.lanes.empty()) return "";
-    Table table({{"LANE", right, 0},
-                 {"SENDER", right, 8},
-                 {"STATE", left, 0},
-                 {"FILL", left, 0},
-                 {"READY", right, 7},
-                 {"WAITS", right, 9},
-                 {"DATASETS/S", right, 6},
-                 {"BYTES/S", right, 3},
-                 {"TOTAL", right, 1},
-                 {"KEPT", right, 5},
-                 {"RESERVED", right, 4}});
+    Grid table({{"LANE", right, 0},
+                {"SENDER", right, 8},
+                {"STATE", left, 0},
+                {"FILL", left, 0},
+                {"READY", right, 7},
+                {"WAITS", right, 9},
+                {"DATASETS/S", right, 6},
+                {"BYTES/S", right, 3},
+                {"TOTAL", right, 1},
+                {"KEPT", right, 5},
+                {"RESERVED", right, 4}});
     const std::vector<const LaneReport*> chosen = choose_lanes(most);
     for (const LaneReport* const lane : chosen) {
       table.add({{std::to_string(lane->index)},
@@ -251,16 +251,16 @@ class ChannelText {
 };
 
 std::string listing(const Survey& survey, const Terminal& terminal, bool live) {
-  Table table({{"CHANNEL", left, 0},
-               {"RECEIVER", right, 6},
-               {"COMMAND", left, 2},
-               {"SENDERS", right, 5},
-               {"FILL", left, 7},
-               {"DATASETS/S", right, 8},
-               {"BYTES/S", right, 3},
-               {"HISTORY", left, 9},
-               {"MEMORY", right, 1},
-               {"VERDICT", left, 0}});
+  Grid table({{"CHANNEL", left, 0},
+              {"RECEIVER", right, 6},
+              {"COMMAND", left, 2},
+              {"SENDERS", right, 5},
+              {"FILL", left, 7},
+              {"DATASETS/S", right, 8},
+              {"BYTES/S", right, 3},
+              {"HISTORY", left, 9},
+              {"MEMORY", right, 1},
+              {"VERDICT", left, 0}});
   std::size_t feeders = 0;
   for (const Report& report : survey.reports) {
     if (report.feeds) {
@@ -291,10 +291,30 @@ std::string listing(const Survey& survey, const Terminal& terminal, bool live) {
   return table.draw(terminal) + '\n' + paragraph(terminal, "", hint, Style::faint);
 }
 
-}  // namespace
+std::string tables_text(const std::vector<TableReport>& tables, const Terminal& terminal) {
+  Grid rows({{"TABLE", left, 0},
+             {"KIND", left, 0},
+             {"COMMAND", left, 1},
+             {"USERS", right, 0},
+             {"ENTRIES", right, 3},
+             {"SIZE", right, 0},
+             {"CAPACITY", right, 2},
+             {"HIT RATE", right, 0}});
+  for (const TableReport& table : tables) {
+    rows.add(
+        {{printable(table.name.value_or(table.path)), Style::bold},
+         {printable(table.kind)},
+         {printable(table.command)},
+         {std::to_string(table.users.size()), table.users.empty() ? Style::warning : Style::plain},
+         {std::to_string(table.stats.entries)},
+         {format_bytes(table.memory_bytes)},
+         {table.kind == "share" ? "" : format_bytes(table.stats.capacity)},
+         {table.hit_rate() ? format_percent(*table.hit_rate()) : "-"}});
+  }
+  return rows.draw(terminal);
+}
 
-std::string text_view(const Survey& survey, const Terminal& terminal, TextOptions options) {
-  if (survey.reports.empty()) return survey.errors.empty() ? "There is no channel.\n" : "";
+std::string channels_text(const Survey& survey, const Terminal& terminal, TextOptions options) {
   const auto shown = static_cast<std::size_t>(
       std::ranges::count_if(survey.reports, [](const Report& report) { return !report.feeds; }));
   constexpr std::size_t fewest_rows = 16;
@@ -309,6 +329,15 @@ std::string text_view(const Survey& survey, const Terminal& terminal, TextOption
         ChannelText(report, terminal).draw(count_feeders(survey, report), options.live, rows));
   }
   return join(channels, "\n");
+}
+
+}  // namespace
+
+std::string text_view(const Survey& survey, const Terminal& terminal, TextOptions options) {
+  std::vector<std::string> parts;
+  if (!survey.reports.empty()) parts.push_back(channels_text(survey, terminal, options));
+  if (!survey.tables.empty()) parts.push_back(tables_text(survey.tables, terminal));
+  return parts.empty() && survey.errors.empty() ? "There is no channel.\n" : join(parts, "\n");
 }
 
 }  // namespace ringfeed::tools

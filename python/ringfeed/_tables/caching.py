@@ -71,7 +71,7 @@ class CachedFunction(_Cached, Generic[Arguments, Value]):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # As a decorator it has taken its function's name, so that cannot be pickled.
-        module = sys.modules.get(vars(self).get("__module__", ""))
+        module: Any = sys.modules.get(vars(self).get("__module__", ""))
         name = vars(self).get("__qualname__", "<")
         if functools.reduce(attribute, name.split("."), module) is self:
             return name

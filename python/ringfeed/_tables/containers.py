@@ -16,15 +16,21 @@ from .storing import MISSING
 class Shared:
     """`isinstance` takes it for the container that it stands for."""
 
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_count",
+        "_first",
+        "_get",
+        "_part",
+        "_reader",
+        "_table",
+    )
+
     def __init__(self, table: Table, part: Part) -> None:
-        vars(self).update(
-            _table=table,
-            _part=part,
-            _first=part.first,
-            _count=part.count,
-            _get=table.get,
-            _reader=Reader(table, True),
-        )
+        members = part.count, part.first, table.get, part, Reader(table, True), table
+        for name, member in zip(Shared.__slots__[2:], members, strict=True):
+            object.__setattr__(self, name, member)
 
     _table: Table
     _part: Part
@@ -38,14 +44,6 @@ class Shared:
         return self._part.kind
 
     __setattr__ = __delattr__ = read_only.refuse
-
-    def __getattr__(self, name: str) -> Any:
-        """The rest of that container's methods."""
-        if name.startswith("_") or not hasattr(self._part.kind, name):
-            raise AttributeError(f"{self._part.kind.__name__!r} object has no attribute {name!r}")
-        if name in read_only.WRITES or name == "subtract":
-            return read_only.refuse
-        return getattr(self.__copy__(), name)
 
     def __len__(self) -> int:
         return self._count
@@ -64,6 +62,8 @@ class Shared:
     def __copy__(self) -> Any:
         """An ordinary container. As in any shallow copy, its items are still the shared ones."""
         return self._gather(self._reader)
+
+    copy = __copy__
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._contents()
@@ -103,9 +103,9 @@ class SharedSequence(Shared):
     count = Sequence.count
 
     def __eq__(self, other: Any) -> Any:
-        if not isinstance(other, self._part.kind):
+        if not issubclass(other.__class__, self._part.kind):
             return NotImplemented
-        return self is other or (len(self) == len(other) and all(map(operator.eq, self, other)))  # type: ignore[arg-type]
+        return self is other or (len(self) == len(other) and all(map(operator.eq, self, other)))
 
     def __hash__(self) -> int:
         return hash(self.__copy__())
@@ -130,14 +130,18 @@ class SharedMapping(Shared):
         entry = self._entry_of(key)
         return entry is not None and self._table.has(entry)
 
+    @property
+    def default_factory(self) -> Any:
+        return self._part.default_factory
+
     def keys(self) -> KeysView[Any]:
-        return _Keys(self)  # type: ignore[arg-type]
+        return _Keys(self)
 
     def values(self) -> ValuesView[Any]:
-        return _Values(self)  # type: ignore[arg-type]
+        return _Values(self)
 
     def items(self) -> ItemsView[Any, Any]:
-        return _Items(self)  # type: ignore[arg-type]
+        return _Items(self)
 
     def __eq__(self, other: Any) -> Any:
         return self is other or self.__copy__() == other
@@ -204,11 +208,13 @@ def _reduce_for_process(shared: Shared) -> Any:
     return shared.__reduce_ex__(0)
 
 
-for _name in read_only.WRITES:
-    if _name.startswith("__"):
-        setattr(Shared, _name, read_only.refuse)
+# Not by __getattr__, which would slow every read.
+for _name in (*read_only.WRITES, "subtract"):
+    setattr(Shared, _name, read_only.refuse)
+for _name in ("most_common", "elements", "total", "fromkeys"):
+    setattr(SharedMapping, _name, property(lambda self, name=_name: getattr(self.copy(), name)))  # type: ignore[misc]
 for _name in ("add", "radd", "mul", "rmul", "or", "ror", "sub", "and", "lt", "le", "gt", "ge"):
     setattr(Shared, f"__{_name}__", _on_a_copy(f"__{_name}__"))
 for _kind, _interface in ((SharedSequence, Sequence), (SharedMapping, Mapping)):
-    _interface.register(_kind)  # type: ignore[attr-defined]
+    _interface.register(_kind)
     reduction.register(_kind, _reduce_for_process)

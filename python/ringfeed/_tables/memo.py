@@ -151,7 +151,8 @@ def _open(name: str, version: str, capacity: int | None) -> Table:
             raise
         warnings.warn(f"this job has a cache of its own: {error}", RuntimeWarning, 4)
         return Table("", "cache", "", capacity)
-    storing.remove_name_after_use(table)
+    if name and table.is_creator():
+        storing.remove_name_after_use(table)
     return table
 
 

@@ -60,7 +60,8 @@ class _PassesForItsBase(type):
 def guard(value: Any, memo: dict[int, Any] | None = None) -> Any:
     """`value`, which no one else has, as one that refuses writes at any depth."""
     memo = {} if memo is None else memo
-    guarder = _guarder(type(value))
+    kind: Any = type(value)
+    guarder = _guarder(kind)
     if guarder is None:
         return value
     if id(value) not in memo:
@@ -68,7 +69,7 @@ def guard(value: Any, memo: dict[int, Any] | None = None) -> Any:
     return memo[id(value)]
 
 
-def can_guard(kind: type) -> bool:
+def can_guard(kind: Any) -> bool:
     """Whether a write to such an object is refused, or cannot be made at all."""
     is_value = kind.__hash__ not in (None, object.__hash__) and not hasattr(kind, "__setitem__")
     return is_value or issubclass(kind, _CODE) or _guarder(kind) is not None

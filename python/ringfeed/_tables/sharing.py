@@ -54,11 +54,7 @@ def share(
     if not all(isinstance(each, str) for each in exclusions):
         raise BadType('exclude takes the names of attributes, as in exclude=["samples"]')
     if make is not None:
-        table = Table.build_once(
-            address, "share", version, lambda: _build(make(), version, exclusions, quiet)
-        )
-        storing.remove_name_after_use(table)
-        return _OutlineReader(table).load()
+        return _share_once(address, version, lambda: _build(make(), version, exclusions, quiet))
     if isinstance(data, Shared):
         return data
     if _is_container(data):
@@ -70,6 +66,17 @@ def share(
     if not quiet:
         plan.tell()
     return data
+
+
+def _share_once(name: str, version: str, build: Callable[[], Table]) -> Any:
+    def take_turn() -> Table:
+        storing.remove_name_after_use(Table(f"{name}~turns", "turns"))  # See build_once.cpp.
+        return build()
+
+    table = Table.build_once(name, "share", version, take_turn)
+    if table.is_creator():
+        storing.remove_name_after_use(table)
+    return _OutlineReader(table).load()
 
 
 def _is_container(data: Any) -> bool:

@@ -48,7 +48,7 @@ def why_not_shared(container: Any) -> str | None:
 
 def plain_key(key: Any) -> Any:
     """Of all the keys that equal it, the one that is stored. MISSING if only Python can tell."""
-    kind = type(key)
+    kind: Any = type(key)
     if kind is str or kind is int or kind is bytes or key is None:
         return key
     if isinstance(key, np.str_ | np.bytes_ | np.integer | np.bool_ | np.float64):
@@ -120,7 +120,7 @@ class Writer:
                 if not are_plain:
                     self._require_value(key, number)
             places = range(first + count, first + 2 * count)
-            entries = (entry_of(part, each) for each in keys) if are_plain else places
+            entries: Any = (entry_of(part, each) for each in keys) if are_plain else places
             for entry, value in zip(entries, self._values_of(container), strict=True):
                 self.put(entry, value)
         self._parts[id(container)] = part

@@ -1,4 +1,4 @@
-"""What `share` and `cache` both need: values in and out of a table, and tables to other processes."""
+"""For both `share` and `cache`: values in and out of a table, and tables to other processes."""
 
 import contextlib
 import io
@@ -71,19 +71,18 @@ def name_option(name: Any, version: Any) -> tuple[str, str]:
 
 
 def remove_name_after_use(table: Table) -> None:
-    """The last user removes the name, unless it is killed. For that case, the creator leaves a
+    """The last user removes the name, unless it is killed. For that case this leaves a
     shell that waits on the file's lock. Without one, the next to open the name removes it."""
-    if path := table.created_path():
-        with contextlib.suppress(OSError):
-            subprocess.run(
-                ["/bin/sh", "-c", _REMOVE_WHEN_UNUSED, "ringfeed", path],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env={"PATH": os.defpath},
-                start_new_session=True,
-            )
+    with contextlib.suppress(OSError):
+        subprocess.run(
+            ["/bin/sh", "-c", _REMOVE_WHEN_UNUSED, "ringfeed", table.path()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
 
 
 def is_spawning() -> bool:

@@ -2,7 +2,7 @@
 add_library(fuzz_loads OBJECT loads.cpp)
 target_compile_options(fuzz_loads PRIVATE -fno-sanitize=all)
 
-foreach(fuzzer decoder structure segment)
+foreach(fuzzer decoder structure segment table)
   add_executable(fuzz_${fuzzer} ${fuzzer}.cpp)
   target_link_libraries(fuzz_${fuzzer} PRIVATE fuzz_loads ringfeed_codec)
   target_link_options(fuzz_${fuzzer} PRIVATE -fsanitize=fuzzer)
@@ -10,6 +10,8 @@ endforeach()
 
 ringfeed_look_inside(fuzz_segment base ring)
 target_link_libraries(fuzz_segment PRIVATE ringfeed_channel)
-foreach(layer codec ring channel)
+ringfeed_look_inside(fuzz_table base table)
+target_link_libraries(fuzz_table PRIVATE ringfeed_table)
+foreach(layer codec ring table channel)
   target_compile_options(ringfeed_${layer} PRIVATE -fsanitize-coverage=trace-loads)
 endforeach()

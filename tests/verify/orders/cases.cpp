@@ -1,11 +1,13 @@
-// Small programs over the real ring, for Relacy to run in many orders: as they are, and with
-// faults.
+// Small programs over the real ring and table, for Relacy to run in many orders: as they are, and
+// with faults.
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <filesystem>
 
+#include "entries.hpp"
 #include "fast_path.hpp"
 #include "hooks.hpp"
 #include "model.hpp"
@@ -17,7 +19,7 @@ using namespace ringfeed::detail;
 using hooks::Fault;
 using Kind = ring::Entry::Kind;
 
-enum class Target { nothing, stamp, tail, holders, bookmark, flags };
+enum class Target { nothing, stamp, tail, holders, bookmark, flags, links };
 Target target = Target::nothing;
 
 /// A party that may sleep makes the other fence, which would hide a weak order. One that polls,
@@ -200,6 +202,42 @@ struct ClearBell {
   }
 };
 
+/// Two put the same keys, all under one root, while a third looks for them.
+struct Filling {
+  static constexpr std::array<std::uint64_t, 3> keys{0, 1, 3};
+  GrowingFile file{Descriptor(memfd_create("table", 0)), "the table", ""};
+  Entries entries{file, {table_magic, table_layout_version, 0, 48 * kib, {}, {}}};
+  std::array<int, keys.size()> stored{};
+
+  Filling() {
+    // All of it at once: growing takes a real mutex, which would stop every one of Relacy's
+    // threads.
+    file.grow_to(64 * kib);
+    std::byte* const start = file.to_write(0, 64 * kib);
+    const std::size_t links = (64 * kib - sizeof(TableHeader)) / sizeof(Link);
+    if (target == Target::links) hooks::aim_at(start + sizeof(TableHeader), links, sizeof(Link));
+  }
+
+  void thread(unsigned index) {
+    for (std::size_t nth = 0; nth < keys.size(); ++nth) {
+      const std::size_t place = index == 1 ? keys.size() - 1 - nth : nth;
+      const EntryKey key{keys[place], std::nullopt};
+      const auto write = [&](std::byte* room) {
+        hooks::note_write(room);
+        room[0] = static_cast<std::byte>(place + 1);
+      };
+      if (index != 2 && entries.put(key, 4 * kib, false, write) == Table::Put::stored) {
+        model::require(++stored[place] == 1);
+      }
+      const std::optional<EntryValue> found = entries.find(key);
+      model::require(found || index == 2);
+      if (!found) continue;
+      hooks::note_read(found->bytes.data());
+      model::require(found->bytes[0] == static_cast<std::byte>(place + 1));
+    }
+  }
+};
+
 template <class Subject>
 constexpr model::Program program_of() {
   static_assert(model::threads == 3);
@@ -245,6 +283,7 @@ constexpr model::Program blocks = program_of<Blocks>();
 constexpr model::Program bookmarks = program_of<Bookmarks>();
 constexpr model::Program stop = program_of<Stop>();
 constexpr model::Program clear_bell = program_of<ClearBell>();
+constexpr model::Program filling = program_of<Filling>();
 
 const Check checks[] = {
     {"stamp stored relaxed", records, polls, 1000, relaxed_writes, Target::stamp},
@@ -257,6 +296,8 @@ const Check checks[] = {
     {"bookmark stored relaxed", bookmarks, polls, 1000, relaxed_writes, Target::bookmark},
     {"bookmark loaded relaxed", bookmarks, polls, 1000, relaxed_reads, Target::bookmark},
     {"flags loaded relaxed", stop, polls, 1000, relaxed_reads, Target::flags},
+    {"link stored relaxed", filling, polls, 1000, relaxed_writes, Target::links},
+    {"link loaded relaxed", filling, polls, 1000, relaxed_reads, Target::links},
     {"no fence", clear_bell, sleeps, 500'000, no_fence},
     {"no membarrier", clear_bell, sleeps, 100'000, no_membarrier},
     {"no wake", records, sleeps, 1000, no_wake},
@@ -270,6 +311,7 @@ const Check checks[] = {
     {"bookmarks, polling", bookmarks, polls, 3000},
     {"bookmarks, sleeping", bookmarks, sleeps, 3000},
     {"stop", stop, polls, 3000},
+    {"table", filling, polls, 20'000},
     {"clear bell", clear_bell, sleeps, 500'000},
 };
 

@@ -77,6 +77,16 @@ T change(volatile T* memory, model::Change how, T operand, int order, Apply appl
   return before;
 }
 
+bool compare_exchange(volatile std::uint64_t* memory, std::uint64_t* expected, std::uint64_t value,
+                      int order, int failure_order) {
+  model::Word* const word = word_to_change(memory);
+  if (word == nullptr) std::abort();
+  const bool is_swapped = model::compare_exchange(
+      word, *expected, value, order_for(memory, order, Fault::relaxed_writes), failure_order);
+  if (is_swapped) *memory = value;
+  return is_swapped;
+}
+
 model::Plain* plain_at(const void* bytes) {
   model::Plain*& plain = plains[address_of(bytes) / 4096];
   return plain != nullptr ? plain : plain = model::new_plain();
@@ -165,6 +175,12 @@ bool __tsan_atomic32_compare_exchange_weak(volatile std::uint32_t* memory, std::
                                            std::uint32_t value, int, int) {
   if (hooks::known_word(memory) != nullptr) std::abort();
   return __atomic_compare_exchange_n(memory, expected, value, false, 0, 0);
+}
+
+bool __tsan_atomic64_compare_exchange_strong(volatile std::uint64_t* memory,
+                                             std::uint64_t* expected, std::uint64_t value,
+                                             int order, int failure_order) {
+  return hooks::compare_exchange(memory, expected, value, order, failure_order);
 }
 
 void __tsan_atomic_thread_fence(int order) {

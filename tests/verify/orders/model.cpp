@@ -89,6 +89,12 @@ std::uint64_t change(Word* word, Change how, std::uint64_t operand, int order) {
   }
 }
 
+bool compare_exchange(Word* word, std::uint64_t& expected, std::uint64_t value, int order,
+                      int failure_order) {
+  return word->compare_exchange(rl::bool_t<false>(), expected, value, order_of(order),
+                                order_of(failure_order), $);
+}
+
 void fence(int order) { rl::atomic_thread_fence(order_of(order), $); }
 void fence_every_thread() { rl::systemwide_fence($); }
 void sleep_on(Word* word) { word->wait(rl::ctx(), false, false, $); }

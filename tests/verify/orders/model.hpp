@@ -28,6 +28,8 @@ Word* new_word();
 std::uint64_t load(Word* word, int order);
 void store(Word* word, std::uint64_t value, int order);
 std::uint64_t change(Word* word, Change how, std::uint64_t operand, int order);
+bool compare_exchange(Word* word, std::uint64_t& expected, std::uint64_t value, int order,
+                      int failure_order);
 void fence(int order);
 void fence_every_thread();
 

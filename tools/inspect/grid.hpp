@@ -8,7 +8,7 @@
 
 namespace ringfeed::tools {
 
-class Table {
+class Grid {
  public:
   enum class Align { left, right };
 
@@ -23,7 +23,7 @@ class Table {
     Style style = Style::plain;
   };
 
-  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+  explicit Grid(std::vector<Column> columns) : columns_(std::move(columns)) {}
 
   void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
   /// A column with nothing in it is left out.

@@ -1,4 +1,4 @@
-#include "table.hpp"
+#include "grid.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -11,7 +11,7 @@ constexpr std::size_t widest_paragraph = 96;
 
 }  // namespace
 
-std::vector<std::size_t> Table::widths_within(std::size_t limit) const {
+std::vector<std::size_t> Grid::widths_within(std::size_t limit) const {
   std::vector<std::size_t> widths(columns_.size());
   std::size_t total = 0;
   for (std::size_t column = 0; column < widths.size(); ++column) {
@@ -35,7 +35,7 @@ std::vector<std::size_t> Table::widths_within(std::size_t limit) const {
   return widths;
 }
 
-std::string Table::draw(const Terminal& terminal) const {
+std::string Grid::draw(const Terminal& terminal) const {
   if (rows_.empty()) return "";
   const std::vector<std::size_t> widths = widths_within(terminal.columns);
   std::string text;

@@ -1,0 +1,83 @@
+#include "tables.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "discovery.hpp"
+#include "files.hpp"
+
+namespace ringfeed::tools {
+namespace {
+
+std::string table_path(const std::string& name) {
+  return format("{}/{}{}", channel_directory(), table_prefix, name);
+}
+
+std::string path_for(const std::string& text) {
+  if (text.find('/') == std::string::npos) return table_path(text);
+  return text.starts_with("/proc/") ? text.substr(0, text.find('@')) : text;
+}
+
+TableReport report_table(const Descriptor& file, const std::string& path,
+                         const std::vector<Opening>& openings) {
+  TableReport report{summarise_table(file, quote(path)), {}, path, 0, {}, {}};
+  const std::string prefix = table_path("");
+  if (path.starts_with(prefix)) report.name = path.substr(prefix.size());
+  report.memory_bytes = static_cast<std::size_t>(file.status().st_blocks) * 512;
+  for (const Opening& opening : openings) report.users.push_back(opening.pid);
+  std::ranges::sort(report.users);
+  report.users.erase(std::unique(report.users.begin(), report.users.end()), report.users.end());
+  if (!report.users.empty()) {
+    report.command = find_process(report.users[0]).value_or(Process()).command;
+  }
+  return report;
+}
+
+}  // namespace
+
+std::optional<double> TableReport::hit_rate() const {
+  const double all = static_cast<double>(stats.hits) + static_cast<double>(stats.misses);
+  return all > 0 ? std::optional(static_cast<double>(stats.hits) / all) : std::nullopt;
+}
+
+std::vector<TableReport> find_tables(const InspectArguments& arguments,
+                                     std::vector<std::string>& errors) {
+  if (arguments.channel && !is_table(*arguments.channel)) return {};
+  auto openings = find_openings();
+  std::vector<std::string> paths;
+  if (arguments.channel) {
+    paths.push_back(path_for(*arguments.channel));
+  } else {
+    for (const std::string& name : names_after(table_prefix, channel_directory()))
+      paths.push_back(table_path(name));
+    for (const auto& [identity, each] : openings) paths.push_back(each.front().path);
+  }
+
+  const auto is_wanted = [&](pid_t user) { return descends_from(user, *arguments.pid); };
+  std::map<FileIdentity, bool> seen;
+  std::vector<TableReport> reports;
+  for (const std::string& path : paths) {
+    try {
+      const Descriptor file = open_plain(path);
+      if (!file || !has_table_magic(file)) continue;
+      const FileIdentity identity = identity_of(file.status());
+      if (std::exchange(seen[identity], true)) continue;
+      TableReport report = report_table(file, path, openings[identity]);
+      if (!arguments.pid || std::ranges::any_of(report.users, is_wanted)) {
+        reports.push_back(std::move(report));
+      }
+    } catch (const Error& error) {
+      if (error.code() != Errc::not_a_segment) errors.emplace_back(error.what());
+    }
+  }
+  return reports;
+}
+
+bool is_table(const std::string& text) {
+  const bool is_name = text.find('/') == std::string::npos;
+  if (is_name && access(channel_path(channel_directory(), text).c_str(), F_OK) == 0) return false;
+  const Descriptor file = open_plain(path_for(text));
+  return file && has_table_magic(file);
+}
+
+}  // namespace ringfeed::tools
