@@ -1,3 +1,4 @@
+#include <cxxabi.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <sys/mman.h>
@@ -99,7 +100,11 @@ Table build_once(const std::string& name, const std::string& kind, const std::st
   const WithoutGil others_run;
   return Table::build_once(name, {.version = version, .kind = kind}, [&](const TableOptions&) {
     const WithoutGil::Interlude with_gil;
-    return nb::cast<Table>(build());
+    try {
+      return nb::cast<Table>(build());
+    } catch (const abi::__forced_unwind&) {  // See WithoutGil::take_gil().
+      while (true) pause();
+    }
   });
 }
 

@@ -54,13 +54,13 @@ class Turns {
     const ScopeExit end([&] {
       over.set_value();
       heart.join();
+      try {
+        table_.put(end_of_turn(), {});
+      } catch (const std::exception&) {
+        // The others then notice the silence.
+      }
     });
-    try {
-      return action();
-    } catch (const std::exception&) {
-      table_.put(end_of_turn(), {});
-      throw;
-    }
+    return action();
   }
 
  private:

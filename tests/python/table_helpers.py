@@ -52,6 +52,9 @@ def decorated_decode(log, number):
     return decode(log, number)
 
 
+decorated_decode(os.devnull, 0)  # Used at import, before a spawned worker knows its parent.
+
+
 class ByGlobal(Decoding):
     def __getitem__(self, index):
         return decorated_decode(self.log, index)

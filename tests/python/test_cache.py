@@ -22,6 +22,7 @@ import ringfeed
 from ringfeed.torch import DataLoader
 
 Pair = collections.namedtuple("Pair", "a b")
+Swapped = collections.namedtuple("Pair", "b a")
 COMPARED = 5
 
 
@@ -79,8 +80,8 @@ def test_workers_that_are_not_forked_share_it_too(tmp_path, method, make):
 def test_a_pools_workers_share_it(tmp_path):
     cached, log = ringfeed.cache(decode), tmp_path / "log"
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        pool.starmap(cached, [(log, each) for each in range(10)])
-    assert cached.stats()["entries"] == 10
+        pool.starmap(cached, [(log, each % 10) for each in range(40)], chunksize=1)
+    assert cached.stats()["entries"] == 10 and log.stat().st_size == 10 + COMPARED
 
 
 def test_a_copy_has_a_cache_of_its_own_unless_the_function_is_the_same(tmp_path):
@@ -113,6 +114,47 @@ def test_changing_a_value_never_changes_the_cache(size):
         value["a"] += 1
         value["t"].zero_()
         value["l"].append(2)
+
+
+CUBE = np.random.default_rng(0).random((40, 50, 3), np.float32)
+VIEWS = [
+    CUBE.transpose(2, 0, 1),
+    CUBE[:, :, ::-1],
+    CUBE[3:30, 5:20],
+    CUBE[..., 0],
+    CUBE[::-2, None],
+]
+VIEWS += [CUBE.astype(">f4"), np.broadcast_to(CUBE[0], (4, 50, 3)), np.ma.masked_less(CUBE, 0.5)]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_gives_the_same_sums_bit_for_bit(view):
+    got = hit_for(lambda: view)()
+    assert (type(got), got.dtype, got.tolist()) == (type(view), view.dtype, view.tolist())
+    for axes in (None, 0, -1, (0, 1)):
+        assert got.sum(axes).tobytes() == view.sum(axes).tobytes()
+
+
+class Boxes(torch.Tensor):
+    pass
+
+
+def test_what_is_the_same_each_time_is_never_called_different():
+    def make():
+        boxes = torch.ones(2, 4).as_subclass(Boxes)
+        boxes.canvas = 3, 4
+        return boxes, shared, shared[0], torch.eye(2).to_sparse(), np.zeros(4, "i4,f4")[::2]
+
+    shared = ringfeed.share([{"a": [1]}])
+    assert hit_for(make)()[0].canvas == (3, 4)
+
+
+def test_a_counter_on_the_owner_does_not_have_every_hit_made_again(tmp_path):
+    dataset = ByMember(tmp_path / "log")
+    for dataset.reads in range(1000, 1200):
+        dataset[dataset.reads % 10]
+    assert dataset.made() <= 10 + COMPARED
+    assert pickle.loads(pickle.dumps(dataset.load))(3)[0] == 3
 
 
 def saved(image, kind, **options):
@@ -183,6 +225,8 @@ def test_drawing_from_a_global_generator_is_an_error(draw, has_idle_thread, monk
     with pytest.raises(ValueError, match=r"freeze the augmentation.*cache\(default_loader\)"):
         cached()
     done.set()
+    with pytest.raises(ValueError, match="freeze the augmentation"):
+        cached()
     assert cached.stats()["entries"] == 0
 
 
@@ -212,7 +256,7 @@ def test_a_generator_of_its_own_is_found_by_comparing():
 
 def test_a_change_to_the_dataset_behind_it_is_found(tmp_path):
     source = Decoding(tmp_path / "log")
-    cached = ringfeed.cache(source)
+    cached = ringfeed.cache(Subset(source, range(40)))
     list(cached), list(cached)
     source.unrelated = 1
     assert cached[1][0] == 1
@@ -224,7 +268,17 @@ def test_a_change_to_the_dataset_behind_it_is_found(tmp_path):
 def arguments():
     numbers = [1, 1.0, True, np.int64(1), np.int32(1), 1 + 0j, 0.0, -0.0, 2**70, None]
     texts = ["1", b"1", np.str_("1"), Path("1"), Path("2"), "\udc80", "a" * 999, "a" * 999 + "b"]
-    groups = [(1, 2), [1, 2], Pair(1, 2), {1, 2}, frozenset({1, 2}), {1: 2}, (1.0, 2), slice(1, 2)]
+    groups = [
+        (1, 2),
+        [1, 2],
+        Pair(1, 2),
+        Swapped(1, 2),
+        {1, 2},
+        frozenset({1, 2}),
+        {1: 2},
+        (1.0, 2),
+        slice(1, 2),
+    ]
     arrays = [np.ones(2), np.ones(2, "f"), np.ones((1, 2)), torch.ones(2), np.arange(4.0)[::2]]
     others = [Split.TRAIN, Split.VALID, Crop(1), Crop(1.0), datetime.date(2000, 1, 1), range(2)]
     return numbers + texts + groups + arrays + others + [torch.int8, torch.uint8, int, float]

@@ -91,8 +91,23 @@ def test_ctrl_c_ends_the_wait_for_a_builder():
     assert "KeyboardInterrupt" in ringfeed.share(name="a", make=make)[0]
 
 
-def test_make_may_return_a_dataset():
-    built = ringfeed.share(name="dataset", make=lambda: Records(1000), version=1, quiet=True)
+def test_the_program_may_end_while_a_daemon_thread_builds():
+    run_python(
+        """
+        import threading, time, ringfeed
+        def make():
+            began.set()
+            while True: time.sleep(0.001)
+        began = threading.Event()
+        threading.Thread(target=lambda: ringfeed.share(name="a", make=make), daemon=True).start()
+        began.wait()
+        """
+    )
+
+
+@pytest.mark.parametrize("make", [lambda: Records(1000), lambda: ringfeed.share(Records(1000))])
+def test_make_may_return_a_dataset(make):
+    built = ringfeed.share(name="dataset", make=make, version=1, quiet=True)
     again = ringfeed.share(name="dataset", make=pytest.fail, version=1)
     assert again is not built and again.rows is again.same_rows and again[7] == record(7)
     assert type(again.rows) is not list
@@ -150,18 +165,19 @@ def test_a_full_shm_is_a_miss_for_the_cache_and_an_error_for_share():
         pytest.skip("this system allows no mount namespace")
     said = run_python(
         """
-        import contextlib, warnings, numpy as np, pytest, ringfeed
+        import contextlib, os, numpy as np, pytest, ringfeed
         make = lambda each: np.full(100_000, each, np.uint8)
         cached = ringfeed.cache(make, name="a", capacity="1GiB")
         with pytest.warns(RuntimeWarning, match="admits no more.*shm-size"):
             assert [cached(each % 20)[-1] for each in range(40)] == list(range(20)) * 2
         assert 0 < cached.stats()["hits"] < 10
-        with pytest.raises(ringfeed.Error, match="/dev/shm has no room.*shm-size"):
-            ringfeed.share(name="b", make=lambda: list(range(100_000)))
         with contextlib.suppress(OSError), open("/dev/shm/filler", "wb", 0) as filler:
             while True: filler.write(bytes(4096))
         with pytest.warns(RuntimeWarning, match="a cache of its own"):
             assert ringfeed.cache(make, name="c")(3)[0] == 3
+        os.remove("/dev/shm/filler")
+        with pytest.raises(ringfeed.Error, match="/dev/shm has no room.*shm-size"):
+            ringfeed.share(name="b", make=lambda: list(range(100_000)))
         print(ringfeed.share(list(range(100_000)))[-1])
         """,
         prefix=prefix,

@@ -46,6 +46,11 @@ class Frozen:
     boxes: tuple
 
 
+class Registered:
+    def __init_subclass__(cls, key):
+        pass
+
+
 class AttributeDict(dict):
     def __init__(self, **members):
         super().__init__(**members)
@@ -281,6 +286,22 @@ def test_what_cannot_be_shared_is_named_and_left(capsys):
     ):
         assert why in said
     assert said.count("skipped") == 6
+
+
+def test_what_every_item_refers_to_is_not_copied_into_each():
+    names = [f"class {each}" for each in range(2000)]
+    with pytest.raises(TypeError, match="all refer to the same"):
+        ringfeed.share([{"id": each, "names": names} for each in range(2000)])
+
+
+def test_what_is_shared_already_stays_shared_inside_another():
+    rows = ringfeed.share(list(range(1000)))
+    assert repr(ringfeed.share({"rows": rows})["rows"]) == "<a shared list of 1,000 items>"
+
+
+def test_a_class_that_watches_its_subclasses_gets_none():
+    with pytest.warns(RuntimeWarning, match="cannot be made read-only"):
+        assert type(ringfeed.share([Registered()])[0]) is Registered
 
 
 def test_a_failure_changes_nothing():

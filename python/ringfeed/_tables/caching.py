@@ -5,6 +5,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from .._errors import BadType
@@ -75,7 +76,10 @@ class CachedFunction(_Cached, Generic[Arguments, Value]):
         name = vars(self).get("__qualname__", "<")
         if functools.reduce(attribute, name.split("."), module) is self:
             return name
-        return object.__new__, (type(self),), vars(self)
+        source = self.__wrapped__
+        if isinstance(source, types.MethodType):
+            source = _Method(source)
+        return object.__new__, (type(self),), vars(self) | {"__wrapped__": source}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -83,6 +87,23 @@ class CachedFunction(_Cached, Generic[Arguments, Value]):
         is_the_same = source is self.__wrapped__
         CachedFunction.__init__(twin, source, self._memo if is_the_same else copy.copy(self._memo))
         return twin
+
+
+@dataclass
+class _Method:
+    """A bound method pickles as its owner's attribute of that name, which may be the cache now."""
+
+    method: types.MethodType
+
+    def __reduce__(self) -> Any:
+        owner, name = self.method.__self__, self.method.__name__
+        if getattr(type(owner), name, None) is not self.method.__func__:
+            return self.method.__reduce__()
+        return _bind, (self.method.__func__, owner)
+
+
+def _bind(function: Callable[..., Any], owner: Any) -> types.MethodType:
+    return types.MethodType(function, owner)
 
 
 class CachedDataset(_Cached, Generic[Value]):

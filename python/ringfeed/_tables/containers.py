@@ -28,9 +28,13 @@ class Shared:
     )
 
     def __init__(self, table: Table, part: Part) -> None:
-        members = part.count, part.first, table.get, part, Reader(table, True), table
-        for name, member in zip(Shared.__slots__[2:], members, strict=True):
-            object.__setattr__(self, name, member)
+        put = functools.partial(object.__setattr__, self)
+        put("_table", table)
+        put("_part", part)
+        put("_reader", Reader(table, True))
+        put("_first", part.first)  # These three save a read some look-ups.
+        put("_count", part.count)
+        put("_get", table.get)
 
     _table: Table
     _part: Part

@@ -1,5 +1,6 @@
 """Whether a function draws from the global generators of Python, NumPy or torch."""
 
+import enum
 import random
 import sys
 import threading
@@ -15,34 +16,37 @@ _ROUNDS = 3
 _LEAST_WATCH_SECONDS = 0.1
 
 
-def glance() -> tuple[Any, ...]:
-    """Two differ if something was drawn in between."""
-    torch = sys.modules.get("torch")
-    ours = GlobalRandomness().glance()
-    if torch is None:
-        return (ours,)
-    return ours, torch.default_generator.get_state().numpy().tobytes()
+class Drawer(enum.Enum):
+    THE_CALL = enum.auto()
+    ANOTHER_THREAD = enum.auto()
+    UNKNOWN = enum.auto()
 
 
-def drawn_since(before: tuple[Any, ...]) -> bool:
-    return glance()[: len(before)] != before
+def generators() -> GlobalRandomness:
+    if "torch" not in sys.modules:
+        return GlobalRandomness()
+    from ..torch._random import TorchRandomness
+
+    return TorchRandomness()
 
 
-def is_drawn_by(call: Callable[[], Any], seconds: float) -> bool:
-    """After something was drawn during `call`, which took `seconds`: whether that was its own
-    doing. False if it may have been another thread's."""
+def who_drew(call: Callable[[], Any], seconds: float) -> Drawer:
+    """After something was drawn during `call`, which took `seconds`."""
     if threading.active_count() == 1:
-        return True
+        return Drawer.THE_CALL
+    watched = generators()
     for _ in range(_ROUNDS):
-        _stir()
-        before = glance()
+        before = watched.glance()
         time.sleep(max(seconds, _LEAST_WATCH_SECONDS))
-        if drawn_since(before):
-            return False
-        call()
-        if not drawn_since(before):
-            return False
-    return True
+        if watched.glance() != before:
+            return Drawer.ANOTHER_THREAD
+        with watched.preserved():
+            _stir()
+            before = watched.glance()
+            call()
+            if watched.glance() == before:
+                return Drawer.UNKNOWN
+    return Drawer.THE_CALL
 
 
 def _stir() -> None:

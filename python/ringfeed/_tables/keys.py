@@ -49,10 +49,10 @@ class _StateReducer(_values.Reducer):
             return _name_of(kind), value.value
         if isinstance(value, set | frozenset):
             return _name_of(kind), sorted(_native.key_of(each, self) for each in value)
-        reduced = self.reduce_array(value) or self._reduce_other(value)
-        is_whole = reduced is not None and not getattr(value, "__dict__", None)
-        if is_whole and not isinstance(value, tuple):
-            return _name_of(kind), reduced
+        if kind.__name__ in ("UntypedStorage", "TypedStorage"):
+            raise TypeError("the pickle of a torch storage holds its address")
+        if reduced := self.reduce_array(value) or self._reduce_other(value):
+            return _name_of(kind), (reduced, getattr(value, "__dict__", None))
         self.admit(value)
         return _name_of(kind), _state_of(value)
 

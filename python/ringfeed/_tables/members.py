@@ -16,7 +16,7 @@ from .containers import Shared
 from .store import LARGE
 
 _DEEPEST = 32
-_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, str, bytes, Shared)
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, str, bytes)
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 
 
@@ -60,7 +60,7 @@ class Search:
             self.unused_exclusions -= names
             if isinstance(member, _NOT_DATA) or not _may_hold_data(member):
                 continue
-            if not _is_large(member):
+            if not _is_large(member) and not isinstance(member, Shared):
                 self._visit(member, inner, is_excluded or bool(names), depth + 1)
                 continue
             self.found.setdefault(id(member), Found(member)).places.append(Place(inner, assign))

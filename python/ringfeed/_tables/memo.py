@@ -1,16 +1,18 @@
 """A cache's table, and the checks that keep it from changing what a program computes."""
 
 import contextlib
+import functools
 import os
 import time
 import warnings
 from collections.abc import Callable
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, NoReturn
 
+from .. import _native
 from .._errors import BadValue, Error
 from .._native import Table
-from . import draws, sites, storing
+from . import changes, draws, sites, storing
 from .keys import are_different
 from .storing import MISSING, RESTORER
 
@@ -53,14 +55,14 @@ class Memo:
         self._doubts = 0  # Hits still to be compared.
         self._refusals = 0
         self._shares_generators = False  # With another thread that draws from them.
-        self._attributes: list[int] | None = None
-        self._has_failed = False
+        self._watch = changes.Watch()
+        self._fault: str | None = None
         if site is not None:
             sites.handles().setdefault(site, self._table.handle())
 
     @property
     def table(self) -> Table:
-        if self._pid != os.getpid():
+        if self._pid != os.getpid() and not sites.is_importing_main():
             self._enter_process()
         return self._table
 
@@ -69,13 +71,17 @@ class Memo:
         return self.get_many([key], lambda _: [make()], owner)[0]
 
     def get_many(self, keys: list[Key], make: MakeMany, owner: Any) -> list[Any]:
+        if self._fault is not None:
+            raise BadValue(self._fault)
         table = self.table
-        self._notice_changes(owner)
-        if self._has_failed:
-            raise BadValue(_DIFFERS)
+        if self._watch.has_changed(owner, len(keys)):
+            self._doubts = max(self._doubts, 1)
+        if self._doubts > 1:  # Other processes do their part of the first hits.
+            self._doubts = self._first_hits_left()
         values = [table.get(key, RESTORER, False, MISSING) for key in keys]
-        if self._doubts:
-            self._compare(values, make, owner)
+        for place, value in enumerate(values):
+            if self._doubts > 0 and value is not MISSING:
+                self._compare(value, self._make([place], make, owner)[0])
         if missing := [place for place, value in enumerate(values) if value is MISSING]:
             for place, value in zip(missing, self._make(missing, make, owner), strict=True):
                 values[place] = value
@@ -89,58 +95,52 @@ class Memo:
                 if handles[self._site] != self._table.handle():
                     self._table = Table(handles[self._site])
             handles[self._site], self._site = self._table.handle(), None
-        self._doubts = max(_FIRST_HITS - self._table.stats()["hits"], 1)
+        self._doubts = self._first_hits_left()
         self._shares_generators = False
         self._pid = os.getpid()
 
-    def _notice_changes(self, owner: Any) -> None:
-        """Such as set_epoch() makes. They are no fault unless they change the values."""
-        now = _attributes_of(owner)
-        if self._attributes not in (None, now):
-            self._doubts = max(self._doubts, 1)
-        self._attributes = now
+    def _first_hits_left(self) -> int:
+        return max(_FIRST_HITS - self._table.stats()["hits"], 1)
 
-    def _compare(self, values: list[Any], make: MakeMany, owner: Any) -> None:
-        hits = [place for place, value in enumerate(values) if value is not MISSING]
-        for place in hits[: self._doubts]:
-            if are_different(values[place], self._make([place], make, owner)[0]):
-                self._has_failed = True  # Or a dataset that skips bad samples would go on.
-                raise BadValue(_DIFFERS)
-            is_past_the_first = self._table.stats()["hits"] - len(hits) >= _FIRST_HITS
-            self._doubts = 0 if is_past_the_first else max(self._doubts - 1, 0)
-            if not self._doubts:
-                return
+    def _compare(self, cached: Any, fresh: Any) -> None:
+        # By the same road, so that only what a hit would show can differ.
+        scratch = Table("", capacity=_native.memory_limit(), entries=1)
+        scratch.put(0, fresh, storing.Reducer())
+        if are_different(cached, scratch.get(0, RESTORER, False, None)):
+            self._fail(_DIFFERS)
+        self._doubts -= 1
 
     def _make(self, places: list[int], make: MakeMany, owner: Any) -> list[Any]:
-        before, start = draws.glance(), time.monotonic()
+        generators = draws.generators()
+        before, start = generators.glance(), time.monotonic()
         values = make(places)
-        if not self._shares_generators and draws.drawn_since(before):
-            if draws.is_drawn_by(lambda: make(places), time.monotonic() - start):
-                raise BadValue(_DRAWS)
-            self._shares_generators = True  # From now on only comparing can tell.
-        self._attributes = _attributes_of(owner)
+        if not self._shares_generators and generators.glance() != before:
+            drawer = draws.who_drew(lambda: make(places), time.monotonic() - start)
+            if drawer is draws.Drawer.THE_CALL:
+                self._fail(_DRAWS)
+            self._shares_generators = drawer is draws.Drawer.ANOTHER_THREAD
+        self._watch.accept(owner)
         return values
 
+    def _fail(self, fault: str) -> NoReturn:
+        self._fault = fault  # For good, or a dataset that skips bad samples would go on.
+        raise BadValue(fault)
+
     def _offer(self, key: Key, value: Any) -> None:
-        self._refusals += 1
-        if self._refusals > _REFUSALS and self._refusals % _REFUSALS:
-            return
+        is_kept = False
         try:
-            if self._table.put(key, value, storing.Reducer()):
-                self._refusals = 0
+            if self._refusals < _REFUSALS or self._refusals % _REFUSALS == 0:
+                is_kept = self._table.put(key, value, storing.Reducer())
         except Error as error:
             if error.code != "out_of_shared_memory":
                 raise
-            if self._refusals == 1:
+            if not self._refusals:
                 warnings.warn(f"the cache admits no more: {error}", RuntimeWarning, 1)
+        self._refusals = 0 if is_kept else self._refusals + 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, unless it has a name."""
         return Memo, self._options
-
-
-def _attributes_of(owner: Any) -> list[int]:
-    return list(map(id, getattr(owner, "__dict__", {}).values()))
 
 
 def _open(name: str, version: str, capacity: int | None) -> Table:
@@ -162,6 +162,7 @@ def _reduce_for_process(memo: Memo) -> tuple[Any, ...]:
     return _reopen, (memo.table.handle(), *memo._options)
 
 
+@functools.lru_cache(maxsize=4)  # Each task brings it again, and is not to count as a new process.
 def _reopen(handle: str, name: str, version: str, capacity: int | None) -> Memo:
     """After a queue, as to a Pool's worker. If the sender has gone, this one starts empty."""
     with contextlib.suppress(Error):

@@ -88,7 +88,7 @@ def _guarder(kind: type) -> Callable[[Any, dict[int, Any]], Any] | None:
     if issubclass(kind, _CODE) or kind is object:
         return None
     base = _base_of(kind)
-    if base is None:
+    if base is None or _notices_subclasses(kind):
         return None
     # One that says how to pickle it may have state that is not in its attributes.
     if base is object and any(
@@ -97,6 +97,12 @@ def _guarder(kind: type) -> Callable[[Any, dict[int, Any]], Any] | None:
         return None
     is_a_librarys = kind.__module__.partition(".")[0] in ("PIL", "pandas", "scipy", "uuid", "torch")
     return None if is_a_librarys else _guard_object
+
+
+def _notices_subclasses(kind: type) -> bool:
+    hooked = (each for each in kind.__mro__ if "__init_subclass__" in vars(each))
+    has_hook = any(each.__module__ not in ("builtins", "typing") for each in hooked)
+    return has_hook or type(kind).__module__ not in ("builtins", "abc", "typing", __name__)
 
 
 def _base_of(kind: type) -> Any:
@@ -129,6 +135,8 @@ def _guard_array(array: Any, memo: dict[int, Any]) -> Any:
         for index, each in np.ndenumerate(array.copy()):
             array[index] = guard(each, memo)
             memo[-id(each)] = each  # So that its id is not used again.
+    if hasattr(array, "_mask"):
+        array._mask = _guard_array(np.array(np.ma.getmaskarray(array)), {})
     array.flags.writeable = False
     return array
 

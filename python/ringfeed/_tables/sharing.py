@@ -61,7 +61,7 @@ def share(
         writer, part = _write_container(data, "", exclusions)
         return container_of(writer.table, part)
 
-    plan = _Plan(data, "", exclusions)
+    plan = _Plan(data, "", exclusions, is_named=False)
     plan.replace()
     if not quiet:
         plan.tell()
@@ -112,7 +112,9 @@ def _unguarded(writer: Writer) -> str:
 class _Plan:
     """A dataset's large containers, written to a table. The dataset has not been changed yet."""
 
-    def __init__(self, dataset: Any, version: str, exclusions: list[str]) -> None:
+    def __init__(
+        self, dataset: Any, version: str, exclusions: list[str], *, is_named: bool
+    ) -> None:
         search = Search(dataset, exclusions)
         self._title = type(dataset).__name__
         if search.unused_exclusions:
@@ -123,6 +125,8 @@ class _Plan:
         self._skipped: list[str] = []
         wanted = []
         for found in search.found.values():
+            if isinstance(found.container, Shared) and not is_named:
+                continue
             reason = why_not_shared(found.container)
             if id(found.container) in search.excluded:
                 reason = "it is excluded"
@@ -172,13 +176,11 @@ def _assign(found: Found, value: Any) -> None:
 
 def _build(data: Any, version: str, exclusions: list[str], quiet: bool) -> Table:
     """A table that also holds an outline: a pickle of `data`, without its shared containers."""
-    if isinstance(data, Shared):
-        data = data._contents()
     if _is_container(data):
         writer, part = _write_container(data, version, exclusions)
         parts = {id(data): part}
     else:
-        plan = _Plan(data, version, exclusions)
+        plan = _Plan(data, version, exclusions, is_named=True)
         writer, parts = plan.writer, {id(found.container): part for found, part in plan.written}
         if not quiet:
             plan.tell()

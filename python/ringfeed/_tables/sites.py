@@ -37,3 +37,8 @@ def handles() -> dict[Site, str]:
     config = multiprocessing.current_process()._config  # type: ignore[attr-defined]
     known: dict[Site, str] = config.setdefault("ringfeed caches", {})
     return known
+
+
+def is_importing_main() -> bool:
+    """Whether this is a spawned process that has yet to be given the handles."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)

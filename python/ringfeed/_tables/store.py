@@ -1,6 +1,8 @@
 """Containers laid out in one table: writing them, and reading their items."""
 
 import collections
+import copy
+import itertools
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native, _values
+from .. import _native, _pickling, _values
 from .._errors import BadType, Error
 from .._native import Table
 from . import read_only, storing
@@ -18,6 +20,8 @@ KINDS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, co
 LARGE = 1000
 """The fewest items for which a container is worth sharing by itself."""
 _MOST_SECTIONS = 256
+_SAMPLES = 6
+_MOST_REPEATED = 4096
 _EMPTY_MAKERS = (None, list, dict, set, tuple, int, float, str, bool)
 _REDUCER = _values.Reducer()
 
@@ -38,12 +42,33 @@ class Part:
 
 
 def why_not_shared(container: Any) -> str | None:
-    kind = type(container)
-    if kind not in KINDS or getattr(container, "__dict__", None):
+    kind = container.__class__
+    if kind not in KINDS or (kind is type(container) and getattr(container, "__dict__", None)):
         return f"a {kind.__name__} may do more than a list, a tuple or a dict does"
     if getattr(container, "default_factory", None) not in _EMPTY_MAKERS:
         return "its default_factory may have to add keys"
     return None
+
+
+def _refuse_repeats(container: Any) -> None:
+    """Each item is stored whole, with all that it refers to."""
+    if len(container) <= _MOST_SECTIONS:
+        return
+    values = container.values() if isinstance(container, dict) else container
+    step = len(container) // _SAMPLES
+    sample = list(itertools.islice(values, 0, step * _SAMPLES, step))
+    together, apart = _pickled_size(sample), sum(map(_pickled_size, sample))
+    each = (apart - together) // (_SAMPLES - 1)
+    if apart > 3 * together and each > _MOST_REPEATED and each * len(container) > 16 << 20:
+        raise BadType(
+            f"the items all refer to the same {each:,} bytes, of which each would get a copy; keep "
+            "that outside them"
+        )
+
+
+def _pickled_size(value: Any) -> int:
+    data, arrays = _pickling.dumps(value)
+    return len(data) + sum(each.nbytes for each in arrays)
 
 
 def plain_key(key: Any) -> Any:
@@ -86,6 +111,7 @@ class Writer:
         self.table = Table("", "share", version, _native.memory_limit(), entries + 1)
         self._reducer = _Reducer()
         self._parts: dict[int, Part] = {}
+        self._held: list[Any] = []
         self._next = 0
         self.unguarded: list[type] = []
         """The classes in the last container whose objects could be changed unnoticed."""
@@ -105,6 +131,11 @@ class Writer:
     def _add(self, container: Any) -> Part:
         if id(container) in self._parts:
             return self._parts[id(container)]
+        given = container
+        if type(container) is not container.__class__:  # It is shared already.
+            container = copy.copy(container)
+        self._held.append((given, container))  # So that their ids stay their own.
+        _refuse_repeats(container)
         kind, first, count = type(container), self._next, len(container)
         self._next += 2 * count + 1 if isinstance(container, dict) else count + 1
         if not isinstance(container, dict):
@@ -123,7 +154,7 @@ class Writer:
             entries: Any = (entry_of(part, each) for each in keys) if are_plain else places
             for entry, value in zip(entries, self._values_of(container), strict=True):
                 self.put(entry, value)
-        self._parts[id(container)] = part
+        self._parts[id(given)] = part
         return part
 
     def _values_of(self, container: Any) -> Iterator[Any]:
@@ -142,7 +173,7 @@ class Writer:
 
 
 def _sections_of(container: Any, depth: int = 0) -> list[Any]:
-    if type(container) is list or len(container) > _MOST_SECTIONS or depth > 3:
+    if container.__class__ is list or len(container) > _MOST_SECTIONS or depth > 3:
         return []
     values = container.values() if isinstance(container, dict) else container
     return [

@@ -11,7 +11,7 @@ from .. import _exact, _pickling, _values
 from .._errors import BadType, BadValue
 from .._loading.worker import path_of
 from .._native import Table
-from . import images
+from . import images, strides
 
 MISSING: Any = object()
 # Waits until the table has no user, by the rule of table_name.hpp.
@@ -43,6 +43,8 @@ class _Pickler(_pickling.Pickler):
         self._kinds.add(type(value))
         if images.is_image(value):
             return images.restore, images.parts(value)
+        if strides.is_odd(value):
+            return strides.restore, strides.parts(value)
         return super().reducer_override(value)
 
 
@@ -65,8 +67,8 @@ def name_option(name: Any, version: Any) -> tuple[str, str]:
         return "", ""
     if not isinstance(name, str) or not isinstance(version, str | int | float | tuple | None):
         raise BadType(f"name is {name!r} and version is {version!r}; make each a string")
-    if not name or "/" in name or not name.isprintable():
-        raise BadValue(f"{name!r} cannot be a name; use printable characters, and no slash")
+    if not name.isprintable() or not 0 < len(name.encode()) <= 190 or "/" in name:
+        raise BadValue(f"{name!r} cannot be a name; use 1 to 190 printable bytes, and no slash")
     return name, "" if version is None else str(version)
 
 

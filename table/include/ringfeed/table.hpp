@@ -87,7 +87,7 @@ class Table {
   static Table build_once(std::string_view name, const TableOptions& options,
                           const std::function<Table(TableOptions)>& build);
 
-  /// The first value put under a key stays. Throws `out_of_shared_memory`, and changes nothing, if
+  /// The first value put under a key stays. Throws `out_of_shared_memory`, and stores nothing, if
   /// the system has no room for what the capacity allows.
   Put put(const Key& key, const DatasetView& value);
   std::optional<Value> find(const Key& key) const;

@@ -1,0 +1,41 @@
+"""NumPy arrays that are not dense in C's or Fortran's order, or not in this machine's byte order.
+
+A pickle tidies those, and the order in which NumPy then adds their elements changes the last bits
+of a sum. So the order and direction of the axes are kept, and where there was a gap there is one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, Shape
+
+
+def is_odd(value: Any) -> bool:
+    if type(value) is not np.ndarray or value.dtype.hasobject or not value.nbytes:
+        return False
+    return not (value.flags.forc and value.dtype.isnative)
+
+
+def parts(array: Array) -> tuple[Any, ...]:
+    """The arguments for restore()."""
+    strides = [0] * array.ndim
+    size = without_gap = array.itemsize
+    for axis in sorted(range(array.ndim), key=lambda each: abs(array.strides[each])):
+        stride, length = array.strides[axis], array.shape[axis]
+        if stride and length > 1:
+            size += array.itemsize if abs(stride) != without_gap else 0
+            strides[axis] = size if stride > 0 else -size
+            size, without_gap = size * length, abs(stride) * length
+        elif length == 1:
+            strides[axis] = stride
+    arguments = np.zeros(size, np.uint8), array.dtype, array.shape, tuple(strides)
+    restore(*arguments)[...] = array
+    return arguments
+
+
+def restore(memory: Array, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Array:
+    start = sum(
+        (1 - length) * min(stride, 0) for length, stride in zip(shape, strides, strict=True)
+    )
+    return np.ndarray(shape, dtype, memory, start, strides)
