@@ -265,6 +265,21 @@ def test_a_change_to_the_dataset_behind_it_is_found(tmp_path):
         cached[1]
 
 
+def test_a_change_to_a_transform_is_found():
+    class Steps(torch.utils.data.Dataset):
+        def __init__(self):
+            self.steps = [torch.nn.AdaptiveAvgPool1d(8)]
+
+        def __getitem__(self, index):
+            return self.steps[0](torch.ones(1, 16))
+
+    cached = ringfeed.cache(Steps())
+    assert all(cached[0].shape == (1, 8) for _ in range(50))
+    cached.steps[0].output_size = 4
+    with pytest.raises(ValueError, match="came out different"):
+        cached[0]
+
+
 def arguments():
     numbers = [1, 1.0, True, np.int64(1), np.int32(1), 1 + 0j, 0.0, -0.0, 2**70, None]
     texts = ["1", b"1", np.str_("1"), Path("1"), Path("2"), "\udc80", "a" * 999, "a" * 999 + "b"]

@@ -5,6 +5,7 @@ import enum
 import fractions
 import json
 import multiprocessing
+import os
 import pickle
 import random
 import types
@@ -302,6 +303,22 @@ def test_what_is_shared_already_stays_shared_inside_another():
 def test_a_class_that_watches_its_subclasses_gets_none():
     with pytest.warns(RuntimeWarning, match="cannot be made read-only"):
         assert type(ringfeed.share([Registered()])[0]) is Registered
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_an_item_that_is_also_elsewhere_cannot_be_written_there(is_named):
+    def make():
+        dataset = Records(1000)
+        dataset.hard = dataset.rows[:10]
+        return dataset
+
+    name = f"aliases-{os.getpid()}"
+    dataset = ringfeed.share(name=name, make=make) if is_named else ringfeed.share(make())
+    with pytest.raises(TypeError, match="read-only"):
+        dataset.hard[0]["label"] = 5
+    dataset = ringfeed.share(make(), exclude="hard")
+    dataset.hard[0]["label"] = 5
+    assert dataset[0]["label"] == 5
 
 
 def test_a_failure_changes_nothing():

@@ -103,8 +103,13 @@ class SharedSequence(Shared):
         return self[place]
 
     __contains__ = Sequence.__contains__
-    index = Sequence.index
     count = Sequence.count
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        for place in range(self._count)[start:stop]:
+            if self[place] == value:
+                return place
+        raise ValueError(f"{value!r} is not in the shared {self._part.kind.__name__}")
 
     def __eq__(self, other: Any) -> Any:
         if not issubclass(other.__class__, self._part.kind):

@@ -46,6 +46,8 @@ class Search:
         self._exclude = exclude
         self._visited: set[tuple[int, bool]] = set()
         self.found: dict[int, Found] = {}
+        self.small: dict[int, Found] = {}
+        """All else that was passed, and could be an item of a large container too."""
         self.excluded: set[int] = set()
         self.unused_exclusions = set(exclude)
         self._visit(dataset, "", False, 0)
@@ -61,11 +63,23 @@ class Search:
             if isinstance(member, _NOT_DATA) or not _may_hold_data(member):
                 continue
             if not _is_large(member) and not isinstance(member, Shared):
+                self.small.setdefault(id(member), Found(member)).places.append(Place(inner, assign))
                 self._visit(member, inner, is_excluded or bool(names), depth + 1)
-                continue
-            self.found.setdefault(id(member), Found(member)).places.append(Place(inner, assign))
+            else:
+                self.found.setdefault(id(member), Found(member)).places.append(Place(inner, assign))
             if is_excluded or names:
                 self.excluded.add(id(member))
+
+
+def changeable_items(container: Any) -> set[int]:
+    """Their ids, with those of the items of a list that is a dict's value."""
+    if isinstance(container, Shared):
+        return set()
+    items = list(container.values() if isinstance(container, dict) else container)
+    if isinstance(container, dict):
+        items += [inner for each in items if type(each) is list for inner in each]
+    by_identity: tuple[Any, ...] = None, object.__hash__
+    return {id(each) for each in items if type(each).__hash__ in by_identity}
 
 
 def _is_large(value: Any) -> bool:

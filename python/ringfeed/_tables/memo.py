@@ -22,6 +22,8 @@ MakeMany = Callable[[list[int]], list[Any]]
 
 _FIRST_HITS = 5
 """How many are made again and compared. So is the first in each process."""
+_BETWEEN_CHECKS = 4096
+"""And one in so many, for the changes that nothing else shows."""
 _REFUSALS = 16
 """After so many in a row it is full, and only one value in so many is offered to it."""
 
@@ -53,6 +55,7 @@ class Memo:
         self._site = site
         self._pid = 0
         self._doubts = 0  # Hits still to be compared.
+        self._unchecked = 0
         self._refusals = 0
         self._shares_generators = False  # With another thread that draws from them.
         self._watch = changes.Watch()
@@ -74,8 +77,9 @@ class Memo:
         if self._fault is not None:
             raise BadValue(self._fault)
         table = self.table
-        if self._watch.has_changed(owner, len(keys)):
-            self._doubts = max(self._doubts, 1)
+        self._unchecked += len(keys)
+        if self._watch.has_changed(owner, len(keys)) or self._unchecked > _BETWEEN_CHECKS:
+            self._doubts, self._unchecked = max(self._doubts, 1), 0
         if self._doubts > 1:  # Other processes do their part of the first hits.
             self._doubts = self._first_hits_left()
         values = [table.get(key, RESTORER, False, MISSING) for key in keys]

@@ -1,5 +1,6 @@
 """`ringfeed.share`: of a container, of a dataset's containers, and of what one rank builds."""
 
+import copy
 import io
 import pickle
 import sys
@@ -12,7 +13,8 @@ from .._errors import BadType, BadValue
 from .._native import Table
 from . import storing
 from .containers import Shared, container_of
-from .members import Found, Search
+from .members import Found, Search, changeable_items
+from .read_only import guard
 from .store import LARGE, Part, Writer, why_not_shared
 from .storing import MISSING
 
@@ -106,7 +108,8 @@ def _write_container(data: Any, version: str, exclusions: list[str]) -> tuple[Wr
 
 
 def _unguarded(writer: Writer) -> str:
-    return f"a {writer.unguarded[0].__name__} cannot be made read-only, so a change would be lost"
+    name = writer.unguarded[0].__name__
+    return f"the class {name} cannot be made read-only, so a change would be lost"
 
 
 class _Plan:
@@ -123,7 +126,7 @@ class _Plan:
                 f"its large ones are: {', '.join(each.title for each in search.found.values())}"
             )
         self._skipped: list[str] = []
-        wanted = []
+        wanted, kept = [], set()
         for found in search.found.values():
             if isinstance(found.container, Shared) and not is_named:
                 continue
@@ -134,10 +137,22 @@ class _Plan:
                 reason = "it is in a tuple, which cannot be changed"
             if reason:
                 self._skipped.append(f"{found.title}: {reason}")
+                kept |= changeable_items(found.container)
             else:
                 wanted.append(found)
+
         self.writer = Writer([each.container for each in wanted], version)
-        self.written = [(each, part) for each in wanted if (part := self._write(each))]
+        self.written: list[tuple[Found, Part]] = []
+        self.aliases: dict[int, Found] = {}
+        """Shared items that are somewhere else too, where a write must be refused as well."""
+        kept |= search.excluded
+        for found in wanted:
+            items = changeable_items(found.container)
+            if not kept.isdisjoint(items):
+                self._skipped.append(f"{found.title}: its items are also in what is not shared")
+            elif part := self._write(found):
+                self.written.append((found, part))
+                self.aliases |= {each: search.small[each] for each in items & search.small.keys()}
 
     def _write(self, found: Found) -> Part | None:
         try:
@@ -152,11 +167,13 @@ class _Plan:
 
     def replace(self) -> None:
         """All or, if it is interrupted, none."""
+        changes = [(found, container_of(self.writer.table, part)) for found, part in self.written]
+        changes += [(each, guard(copy.deepcopy(each.container))) for each in self.aliases.values()]
         try:
-            for found, part in self.written:
-                _assign(found, container_of(self.writer.table, part))
+            for found, value in changes:
+                _assign(found, value)
         except BaseException:
-            for found, _ in self.written:
+            for found, _ in changes:
                 _assign(found, found.container)
             raise
 
@@ -170,18 +187,19 @@ class _Plan:
 
 def _assign(found: Found, value: Any) -> None:
     for place in found.places:
-        assert place.assign is not None
-        place.assign(value)
+        if place.assign is not None:
+            place.assign(value)
 
 
 def _build(data: Any, version: str, exclusions: list[str], quiet: bool) -> Table:
     """A table that also holds an outline: a pickle of `data`, without its shared containers."""
     if _is_container(data):
         writer, part = _write_container(data, version, exclusions)
-        parts = {id(data): part}
+        parts: dict[int, Part | bytes] = {id(data): part}
     else:
         plan = _Plan(data, version, exclusions, is_named=True)
         writer, parts = plan.writer, {id(found.container): part for found, part in plan.written}
+        parts |= {key: pickle.dumps(each.container) for key, each in plan.aliases.items()}
         if not quiet:
             plan.tell()
 
@@ -205,5 +223,7 @@ class _OutlineReader(pickle.Unpickler):
         self._table = table
         self._containers: dict[Part, Any] = {}
 
-    def persistent_load(self, part: Part) -> Any:
+    def persistent_load(self, part: Part | bytes) -> Any:
+        if isinstance(part, bytes):
+            return guard(pickle.loads(part))
         return self._containers.setdefault(part, container_of(self._table, part))
