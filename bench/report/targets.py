@@ -91,10 +91,10 @@ def _tables() -> Iterator[Target]:
         memory = over("cache", "MONAI", key="whole_mib")
         yield Target(first, row, f"{what}MONAI, memory", memory, most=1)
     added, read = (
-        over("share", "stock", key="last_mib"),
+        over("share", "stock", key="workers_mib"),
         over("share", "flat buffer", key="read_us"),
     )
-    yield Target("share", "memory", "share, memory added ÷ stock", added, most=0.1)
+    yield Target("share", "memory", "share, memory that the workers add ÷ stock", added, most=0.1)
     yield Target("share", "reading", "share, time to read ÷ a flat buffer", read, most=1)
     yield Target(
         "share",

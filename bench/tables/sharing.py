@@ -3,6 +3,7 @@
 import pickle
 import random
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -86,6 +87,7 @@ def _read(rows: Any) -> Reading:
 
 def cases(plan: Plan) -> Iterator[Case]:
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     ours, stock = ringfeed.torch.DataLoader, torch.utils.data.DataLoader
     jobs = {"share": (True, ours), "share, stock loader": (True, stock), "stock": (False, stock)}
     trials: dict[str, Callable[[], Reading]] = {

@@ -68,7 +68,7 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
   if (!entry) return Table::Put::full;
 
   const std::size_t before_value = value_offset(*entry, fields) - *entry;
-  std::byte* const room = file_.to_write(*entry, before_value + size);
+  std::byte* const room = file_.at(*entry, before_value + size);
   std::memcpy(room + offsetof(EntryHeader, fields), &fields, sizeof fields);
   copy_bytes(room + sizeof(EntryHeader), text);
   write(room + before_value);
@@ -84,8 +84,7 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
   return Table::Put::stored;
 }
 
-// The file grows first, so that a failure takes nothing. Room is never used twice, so the links of
-// a new entry are zero already.
+// Room is never written twice, so the links of a new entry are zero already.
 std::optional<std::size_t> Entries::take_room(const EntryFields& fields) {
   Atomic64& used = header().used;
   const std::size_t first = first_entry_offset(preamble_);
@@ -97,8 +96,14 @@ std::optional<std::size_t> Entries::take_room(const EntryFields& fields) {
         align_up(value_offset(first + before, fields) + fields.value_bytes, alignof(EntryHeader));
     if (end - first > preamble_.capacity) return std::nullopt;
     file_.grow_to(end);
-    if (used.compare_exchange_strong(before, end - first, std::memory_order_relaxed)) {
+    std::uint64_t after = end - first;
+    if (!used.compare_exchange_strong(before, after, std::memory_order_relaxed)) continue;
+    try {
+      file_.fault_in(first + before, after - before);
       return first + before;
+    } catch (const Error&) {
+      used.compare_exchange_strong(after, before, std::memory_order_relaxed);  // If it is the last.
+      throw;
     }
   }
 }

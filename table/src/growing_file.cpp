@@ -2,8 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <cerrno>
-
 #include "fail.hpp"
 #include "fork.hpp"
 #include "location.hpp"
@@ -14,7 +12,6 @@ namespace ringfeed::detail {
 namespace {
 
 constexpr std::size_t chunk = 64 * kib;
-constexpr std::size_t most_growth = 2 * mib;  // A signal undoes the step that it interrupts.
 constexpr std::size_t least_mapping = 64 * mib;
 
 }  // namespace
@@ -50,28 +47,27 @@ void GrowingFile::grow_to(std::size_t size) {
          "{} must reach {}, over this process's file size limit; raise `ulimit -f`", label_,
          format_size(size));
   }
+  // By its last byte, as ftruncate() could undo another's growth.
   const std::size_t wanted = std::min(align_up(size, chunk), file_size_limit());
-  for (std::size_t end = length(); end < size; end += most_growth) {
-    if (!allocate_pages(file_, end, std::min(most_growth, wanted - end), label_))
-      fail_no_room(size);
-  }
+  if (length() < size && !allocate_pages(file_, wanted - 1, 1, label_)) fail_no_room(size);
 }
 
-// Another's growth that fails gives back the untouched pages of its range, ours among them. So they
-// are first touched by a call that can fail. That is also quicker than a fault for each.
-std::byte* GrowingFile::to_write(std::size_t offset, std::size_t size) {
+// Not by fallocate() where there is a choice: that locks the file while it clears each page, so
+// writers would take turns at the slowest part of their work.
+void GrowingFile::fault_in(std::size_t offset, std::size_t size) {
   const std::size_t first = offset / chunk;
   const std::size_t last = (offset + size - 1) / chunk;
-  std::byte* const start = at(offset, size);
-  if (first == last && last == ready_chunk_.load(std::memory_order_relaxed)) return start;
+  if (first == last && last == ready_chunk_.load(std::memory_order_relaxed)) return;
 
   const std::size_t end = std::min((last + 1) * chunk, length());
   const std::size_t bytes = end - first * chunk;
-  if (madvise(at(first * chunk, bytes), bytes, populate_write) != 0 && errno == EFAULT) {
-    fail_no_room(end);
+  if (madvise(at(first * chunk, bytes), bytes, populate_write) != 0) {
+    // An old kernel, or no room. Either way this settles it.
+    for (std::size_t from = first * chunk; from < end; from += chunk) {
+      if (!allocate_pages(file_, from, std::min(chunk, end - from), label_)) fail_no_room(end);
+    }
   }
   if (end % chunk == 0) ready_chunk_.store(last, std::memory_order_relaxed);
-  return at(offset, size);
 }
 
 void GrowingFile::fail_no_room(std::size_t size) const {

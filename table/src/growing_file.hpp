@@ -8,7 +8,7 @@
 
 namespace ringfeed::detail {
 
-/// A shared file that any process may lengthen, and that has no holes. An address in it stays good
+/// A shared file that any process may lengthen. An address in it stays good
 /// for as long as this lasts. Thread-safe, in a forked child too.
 class GrowingFile : boost::noncopyable {
  public:
@@ -32,8 +32,8 @@ class GrowingFile : boost::noncopyable {
 
   /// Makes it at least this long. Throws `out_of_shared_memory`.
   void grow_to(std::size_t size);
-  /// at(), for a range that is about to be written. Throws `out_of_shared_memory`.
-  std::byte* to_write(std::size_t offset, std::size_t size);
+  /// Gives a range its pages, so that writing it cannot raise SIGBUS. Throws the same.
+  void fault_in(std::size_t offset, std::size_t size);
 
  private:
   void reach(std::size_t offset, std::size_t size) const;
@@ -48,7 +48,7 @@ class GrowingFile : boost::noncopyable {
   mutable std::list<Mapping> mappings_;
   mutable std::atomic<std::byte*> start_{nullptr};
   mutable std::atomic<std::size_t> reach_{0};  // What is both mapped and known to be in the file.
-  std::atomic<std::size_t> ready_chunk_{SIZE_MAX};  // The last that to_write() faulted in whole.
+  std::atomic<std::size_t> ready_chunk_{SIZE_MAX};  // The last that was faulted in whole.
 };
 
 }  // namespace ringfeed::detail

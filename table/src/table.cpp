@@ -30,7 +30,8 @@ struct Table::State {
       state = std::make_shared<State>(location, std::move(file), preamble);
       state->is_creator = true;
       state->file.grow_to(size);
-      fill(state->file.to_write(0, size));
+      state->file.fault_in(0, size);
+      fill(state->file.at(0, size));
     });
     return is_ours ? state : nullptr;
   }

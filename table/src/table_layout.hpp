@@ -40,7 +40,7 @@ struct alignas(apart) Tally {
 
 struct TableHeader {
   TablePreamble preamble;
-  alignas(apart) Atomic64 used;  // Bytes given to entries. The file has no hole before their end.
+  alignas(apart) Atomic64 used;  // Bytes given to entries.
   std::array<Tally, 29> tallies;
 };
 

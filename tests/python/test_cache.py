@@ -364,3 +364,11 @@ class Stream(torch.utils.data.IterableDataset):
 def test_bad_arguments_are_explained(call, words):
     with pytest.raises(ringfeed.Error, match=words):
         call()
+
+
+@pytest.mark.parametrize("axes", [(2, 0, 1), (1, 0, 2), (1, 2, 0)])
+@pytest.mark.parametrize("shape", [(4, 5, 3), (4, 1, 3)])
+def test_a_permuted_tensor_keeps_its_strides(shape, axes):
+    tensor = torch.rand(shape).permute(axes)
+    for got in (hit_for(lambda: tensor)(), ringfeed.share([tensor])[0]):
+        assert got.stride() == tensor.stride() and torch.equal(got, tensor)

@@ -71,18 +71,31 @@ class Memo:
 
     def get(self, key: Key, make: Callable[[], Any], owner: Any) -> Any:
         """`owner` has the attributes that the value may depend on."""
-        return self.get_many([key], lambda _: [make()], owner)[0]
+        value = self._prepare(owner, 1).get(key, RESTORER, False, MISSING)
+        if value is not MISSING and not self._doubts:
+            return value
+        return self._complete([key], [value], lambda _: [make()], owner)[0]
 
     def get_many(self, keys: list[Key], make: MakeMany, owner: Any) -> list[Any]:
+        table = self._prepare(owner, len(keys))
+        values = [table.get(key, RESTORER, False, MISSING) for key in keys]
+        return self._complete(keys, values, make, owner)
+
+    def _prepare(self, owner: Any, looks: int) -> Table:
+        """Decides whether the next hits are to be compared."""
         if self._fault is not None:
             raise BadValue(self._fault)
         table = self.table
-        self._unchecked += len(keys)
-        if self._watch.has_changed(owner, len(keys)) or self._unchecked > _BETWEEN_CHECKS:
+        self._unchecked += looks
+        if self._watch.has_changed(owner, looks) or self._unchecked > _BETWEEN_CHECKS:
             self._doubts, self._unchecked = max(self._doubts, 1), 0
         if self._doubts > 1:  # Other processes do their part of the first hits.
             self._doubts = self._first_hits_left()
-        values = [table.get(key, RESTORER, False, MISSING) for key in keys]
+        return table
+
+    def _complete(
+        self, keys: list[Key], values: list[Any], make: MakeMany, owner: Any
+    ) -> list[Any]:
         for place, value in enumerate(values):
             if self._doubts > 0 and value is not MISSING:
                 self._compare(value, self._make([place], make, owner)[0])

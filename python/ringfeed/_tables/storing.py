@@ -30,6 +30,8 @@ class Reducer(_values.Reducer):
         if images.is_image(value) and images.needs_no_pickle(value):
             self.kinds.add(type(value))
             return "image", images.parts(value)
+        if axes := strides.axes_of_permuted(value):
+            return "permuted", (value.permute(axes), tuple(map(axes.index, range(len(axes)))))
         return "exact", _exact.reduce(value, None, lambda file, _: _Pickler(file, self.kinds))
 
 
@@ -53,6 +55,8 @@ class Restorer(_values.Restorer):
         super().__init__(allow_pickle=True)
 
     def restore(self, tag: str, value: Any) -> Any:
+        if tag == "permuted":
+            return value[0].permute(value[1])
         return images.restore(*value) if tag == "image" else super().restore(tag, value)
 
 

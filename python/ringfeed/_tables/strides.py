@@ -1,9 +1,10 @@
-"""NumPy arrays that are not dense in C's or Fortran's order, or not in this machine's byte order.
+"""Arrays that are not dense in C's or Fortran's order, or not in this machine's byte order.
 
 A pickle tidies those, and the order in which NumPy then adds their elements changes the last bits
 of a sum. So the order and direction of the axes are kept, and where there was a gap there is one.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -39,3 +40,16 @@ def restore(memory: Array, dtype: np.dtype[Any], shape: Shape, strides: Shape) -
         (1 - length) * min(stride, 0) for length, stride in zip(shape, strides, strict=True)
     )
     return np.ndarray(shape, dtype, memory, start, strides)
+
+
+def axes_of_permuted(value: Any) -> list[int] | None:
+    """For a torch tensor that is dense in another order of its axes, as a decoded image is: that
+    order. It then needs no pickle, which would be most of the cost of a hit."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or value.layout is not torch.strided:
+        return None
+    is_plain = value.is_cpu and not (value.is_nested or value.requires_grad)
+    if not is_plain or value.dtype not in (torch.uint8, torch.float32) or value.is_neg():
+        return None
+    axes = sorted(range(value.ndim), key=value.stride, reverse=True)
+    return axes if min(value.shape, default=0) > 1 and value.permute(axes).is_contiguous() else None

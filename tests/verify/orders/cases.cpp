@@ -213,7 +213,8 @@ struct Filling {
     // All of it at once: growing takes a real mutex, which would stop every one of Relacy's
     // threads.
     file.grow_to(64 * kib);
-    std::byte* const start = file.to_write(0, 64 * kib);
+    file.fault_in(0, 64 * kib);
+    std::byte* const start = file.at(0, 64 * kib);
     const std::size_t links = (64 * kib - sizeof(TableHeader)) / sizeof(Link);
     if (target == Target::links) hooks::aim_at(start + sizeof(TableHeader), links, sizeof(Link));
   }
