@@ -25,9 +25,9 @@ struct Table::State {
                                        std::size_t size,
                                        const std::function<void(std::byte*)>& fill) {
     std::shared_ptr<State> state;
-    const bool is_ours = location.create(0600, [&](Descriptor file) {
-      become_user(file);
-      state = std::make_shared<State>(location, std::move(file), preamble);
+    const bool is_ours = location.create(0600, [&](Descriptor created) {
+      become_user(created);
+      state = std::make_shared<State>(location, std::move(created), preamble);
       state->is_creator = true;
       state->file.grow_to(size);
       state->file.fault_in(0, size);

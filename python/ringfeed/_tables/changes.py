@@ -1,6 +1,7 @@
 """Notices that a cached dataset has been changed, as by set_epoch() or by a new transform."""
 
 import collections
+import functools
 import itertools
 import types
 from collections.abc import Iterable
@@ -25,6 +26,8 @@ class Watch:
 
     def has_changed(self, owner: Any, looks: int) -> bool:
         self._looks += looks
+        if type(owner) in (types.FunctionType, functools.partial):
+            return False
         known = self._known
         self.accept(owner)
         if known is None or known is self._known:
