@@ -42,7 +42,8 @@ test-frameworks: python
 
 test-oldest: python
 	@scripts/python-env $(VENV)-oldest oldest
-	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py
+	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py \
+	  tests/python/test_share.py tests/python/test_cache.py
 
 sanitize:
 	@scripts/install-packages build python
