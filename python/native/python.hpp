@@ -32,6 +32,7 @@ void bind_collate(nb::module_& module);
 void bind_dataflow(nb::module_& module);
 void bind_device_tensor(nb::module_& module);
 void bind_errors();
+void bind_meter(nb::module_& module);
 void bind_outfeed(nb::module_& module);
 void bind_pixels(nb::module_& module);
 void bind_receiver(nb::module_& module);

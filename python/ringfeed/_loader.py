@@ -5,14 +5,17 @@ import dataclasses
 import multiprocessing
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from ._errors import BadType, BadValue
-from ._loading import stats
+from ._loading import machine, starting, stats
+from ._loading.auto import Auto, number_for
 from ._loading.buffer_route import BufferRoute
-from ._loading.epochs import Crew, Epochs, Running
+from ._loading.epochs import Crew, Epochs, FreeCrew, Running
+from ._loading.free_scheduler import FreeEpoch
+from ._loading.ledger import Setting
 from ._loading.numpy_job import NumpyJob
 from ._loading.options import Options, SnapshotInterval
 from ._loading.randomness import GlobalRandomness, Randomness
@@ -50,7 +53,7 @@ class Loader:
         shuffle: bool = False,
         seed: int = 0,
         drop_last: bool = False,
-        num_workers: int = 1,
+        num_workers: int | Literal["auto"] = 1,
         collate_fn: Callable[[Any], Any] | None = None,
         device: str | None = None,
         device_prefetch: int = 2,
@@ -78,6 +81,10 @@ class Loader:
             raise BadValue(
                 f"shard is {shard} and timeout {timeout}; give (index, count) and seconds"
             )
+        self._auto = Auto() if num_workers == "auto" else None
+        num_workers = (
+            int(number_for(machine.local_ranks())) if num_workers == "auto" else num_workers
+        )
         count_option("num_workers", num_workers)
         count_option("seed", seed, 64)
         if isinstance(multiprocessing_context, str):
@@ -115,6 +122,8 @@ class Loader:
         randomness = Randomness() if num_workers else GlobalRandomness()
         self._epochs = Epochs("ringfeed.Loader", randomness, next_epoch=0)
         self._kept: _Batches | None = None
+        if num_workers:
+            starting.prepare(multiprocessing_context)
 
     def __len__(self) -> int:
         if self._job.iterable:
@@ -132,21 +141,30 @@ class Loader:
         """Totals since the loader was made: what it moved, and which side waited for which."""
         return stats.of(self).report()
 
+    def report(self) -> dict[str, Any]:
+        """Where each epoch's time went, and the one change that would help most. Print it."""
+        return stats.of(self).history.report()
+
     def state_dict(self) -> dict[str, Any]:
         """Where the latest epoch stands, after the batches that have been taken."""
-        return self._epochs.save(self._options) | {"order": self._order()}
+        state = self._epochs.save(self._options) | {"order": self._order()}
+        return state | self._auto.describe() if self._auto else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
-        self._epochs.load(state_dict, self._options.workers, self._check_order)
+        workers = None if self._auto else self._options.workers
+        self._epochs.load(state_dict, workers, self._check_order)
+        if self._auto:
+            self._auto.load(state_dict)
 
     def _check_order(self, state: State) -> None:
         saved, own = state["order"], self._order()
         # Readers that take turns are at different places, which only that batch size joins up.
         is_batched = saved["batch_size"] is not None and own["batch_size"] is not None
-        size_may_differ = not self._job.iterable or (
-            is_batched and not self._job.readers_take_turns
-        )
+        job = self._job
+        if state["num_workers"] != "auto":
+            job = dataclasses.replace(job, num_workers=state["num_workers"])
+        size_may_differ = not job.iterable or (is_batched and not job.readers_take_turns)
         if saved != (own | {"batch_size": saved["batch_size"]} if size_may_differ else own):
             raise BadValue(
                 f"the state was saved with {saved}, and this loader has {own}; make them the same"
@@ -158,7 +176,8 @@ class Loader:
         self._kept = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_epochs": copy.copy(self._epochs), "_kept": None}
+        copies = {"_epochs": copy.copy(self._epochs), "_auto": copy.copy(self._auto)}
+        return vars(self) | copies | {"_kept": None}
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -181,6 +200,10 @@ class Loader:
 
     def _open_iterator(self) -> "_Batches":
         opened: list[_Batches] = []
+        auto = self._auto
+        if auto and not auto.is_free(self._job, self._options, machine.local_ranks()):
+            self._job = dataclasses.replace(self._job, num_workers=auto.fixed or 0)
+            self._options = dataclasses.replace(self._options, workers=auto.fixed or 0)
 
         def open_epoch(saved: State | None, may_reuse: bool) -> Running:
             resumed = saved if saved is not None and not saved["finished"] else None
@@ -194,6 +217,11 @@ class Loader:
 
             order = self._order_of(number)
             sampling = Sampling(order, None)
+            if isinstance(batches.crew, FreeCrew):
+                seed, rank = self._job.seed, self._job.shard[0]
+                batches.crew.epoch = FreeEpoch(
+                    seed, number, rank, True, lambda: self._order_of(number + 1).batches
+                )
             if resumed:
                 scheduler = batches.crew.resume(sampling, resumed)
             else:
@@ -214,7 +242,18 @@ class Loader:
         if options.device is not None:
             route = BufferRoute(str(options.device), options.device_prefetch)
             options = dataclasses.replace(options, route=route)
-        return Crew(job, options, stats.of(self))
+        governor = self._auto.governor if self._auto and self._auto.fixed is None else None
+        setting = Setting(
+            dataset=type(job.dataset).__name__,
+            is_auto=governor is not None,
+            may_be_auto=not self._auto and not job.iterable,
+            may_be_cached=not job.iterable,
+            is_persistent=options.persistent,
+            ranks=machine.local_ranks(),
+        )
+        if governor is not None:
+            return FreeCrew(job, options, stats.of(self), setting, governor)
+        return Crew(job, options, stats.of(self), setting)
 
     def _order_of(self, epoch: int) -> Order:
         job = self._job

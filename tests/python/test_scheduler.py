@@ -3,13 +3,14 @@
 import pytest
 
 from ringfeed._errors import WorkerFailed
+from ringfeed._loading.ledger import Ledger, Setting
 from ringfeed._loading.options import Options
 from ringfeed._loading.position import Position
 from ringfeed._loading.protocol import BATCH, BEGIN, BEGUN, FETCH, WorkerLost
 from ringfeed._loading.randomness import Randomness
+from ringfeed._loading.report import History
 from ringfeed._loading.sampling import Order, Sampling
 from ringfeed._loading.scheduler import Scheduler
-from ringfeed._loading.stats import Counters
 from ringfeed._loading.step import atomic_method
 
 
@@ -47,7 +48,9 @@ class Epoch:
         order = Order(batches=[[n] for n in range(10)], randomness=Randomness())
         sampling = Sampling(order, None)
         plan = Scheduler.new_plan(sampling.begin(iter(order.batches)), (Position(),) * 2, None)
-        scheduler = Scheduler(workers, sampling, Options(workers=2, **options), Counters(), plan)
+        scheduler = Scheduler(
+            workers, sampling, Options(workers=2, **options), Ledger(Setting(), History()), plan
+        )
         scheduler.deal_first()
         self.step = scheduler.next_step
 

@@ -135,6 +135,17 @@ Json table_json(const TableReport& table) {
   return json;
 }
 
+Json loader_json(const LoaderReport& loader) {
+  return {{"pid", loader.pid},
+          {"command", loader.command},
+          {"dataset", loader.dataset},
+          {"stage", loader.stage},
+          {"change", or_null(loader.change)},
+          {"gain", loader.gain},
+          {"headline", loader.headline},
+          {"advice", loader.advice}};
+}
+
 Json item_json(const Item& item, Bytes message) {
   Json json;
   json["item"] = item.index;
@@ -157,6 +168,7 @@ std::string json_view(const Survey& survey, bool one_line) {
   return serialise({{"version", json_version},
                     {"channels", channels},
                     {"tables", array_of(survey.tables, table_json)},
+                    {"loaders", array_of(survey.loaders, loader_json)},
                     {"errors", survey.errors}},
                    one_line);
 }

@@ -148,6 +148,9 @@ Survey Observer::survey(const Pause& pause) {
   const bool is_for_a_table = arguments_.channel && is_table(*arguments_.channel);
   Survey survey = is_for_a_table ? Survey() : survey_channels(pause);
   survey.tables = find_tables(arguments_, survey.errors);
+  std::vector<pid_t> receivers;
+  for (const Report& report : survey.reports) receivers.push_back(report.seats[0].receiver.pid);
+  survey.loaders = find_loaders(arguments_, receivers);
   return survey;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "arguments.hpp"
+#include "loaders.hpp"
 #include "report.hpp"
 #include "tables.hpp"
 
@@ -13,6 +14,7 @@ struct Survey {
   std::vector<Report> reports;
   std::vector<std::string> errors;
   std::vector<TableReport> tables{};
+  std::vector<LoaderReport> loaders{};
 };
 
 /// Measures channels, and remembers them from one measurement to the next. It keeps none open in

@@ -20,15 +20,6 @@ std::string read_proc(const std::string& path) {
   return text;
 }
 
-// By its name alone, as stat() on any other file might hang on a dead server. A named channel's
-// creator knows it as "#INODE", for it had no name when it was opened.
-bool may_be_segment(std::string_view target) {
-  const std::string_view name = target.substr(target.rfind('/') + 1);
-  return name == "memfd:ringfeed (deleted)" || name.starts_with("ringfeed.") ||
-         name.starts_with("ringfeed-table.") || name.starts_with(".ringfeed.") ||
-         (name.starts_with('#') && name.ends_with(" (deleted)"));
-}
-
 // Lines like "lock:\t1: OFDLCK ADVISORY  WRITE -1 00:01:2051 16 16".
 auto locks_in(const std::string& fdinfo) {
   decltype(Opening::locks) locks;
@@ -76,7 +67,16 @@ bool Opening::holds(std::size_t byte) const {
   return false;
 }
 
-std::map<FileIdentity, std::vector<Opening>> find_openings() {
+// By its name alone, as stat() on any other file might hang on a dead server. A named channel's
+// creator knows it as "#INODE", for it had no name when it was opened.
+bool may_be_segment(std::string_view target) {
+  const std::string_view name = target.substr(target.rfind('/') + 1);
+  return name == "memfd:ringfeed (deleted)" || name.starts_with("ringfeed.") ||
+         name.starts_with("ringfeed-table.") || name.starts_with(".ringfeed.") ||
+         (name.starts_with('#') && name.ends_with(" (deleted)"));
+}
+
+std::map<FileIdentity, std::vector<Opening>> find_openings(bool (*is_wanted)(std::string_view)) {
   std::map<FileIdentity, std::vector<Opening>> openings;
   for (const std::string& process : names_in("/proc")) {
     const pid_t pid = std::atoi(process.c_str());
@@ -87,7 +87,7 @@ std::map<FileIdentity, std::vector<Opening>> find_openings() {
       std::string target = std::filesystem::read_symlink(path, gone);
       struct stat status {};
       // Another inspect-ring opens a segment read-only, and is no party to it.
-      if (!may_be_segment(target) || lstat(path.c_str(), &status) != 0 ||
+      if (!is_wanted(target) || lstat(path.c_str(), &status) != 0 ||
           (status.st_mode & S_IWUSR) == 0 || stat(path.c_str(), &status) != 0 ||
           !S_ISREG(status.st_mode)) {
         continue;

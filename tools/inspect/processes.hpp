@@ -31,7 +31,10 @@ struct Opening {
   bool holds(std::size_t byte) const;
 };
 
+bool may_be_segment(std::string_view target);
+
 /// Of all the processes that this user may look into.
-std::map<FileIdentity, std::vector<Opening>> find_openings();
+std::map<FileIdentity, std::vector<Opening>> find_openings(
+    bool (*is_wanted)(std::string_view target) = may_be_segment);
 
 }  // namespace ringfeed::tools

@@ -314,6 +314,14 @@ std::string tables_text(const std::vector<TableReport>& tables, const Terminal& 
   return rows.draw(terminal);
 }
 
+std::string loader_text(const LoaderReport& loader, const Terminal& terminal) {
+  const std::string title =
+      format("{}, in process {} ({})", loader.dataset, loader.pid, loader.command);
+  return paragraph(terminal, "Loader:  ", printable(title)) +
+         paragraph(terminal, "Verdict: ", printable(loader.headline), Style::bold) +
+         paragraph(terminal, "Try:     ", printable(loader.advice));
+}
+
 std::string channels_text(const Survey& survey, const Terminal& terminal, TextOptions options) {
   const auto shown = static_cast<std::size_t>(
       std::ranges::count_if(survey.reports, [](const Report& report) { return !report.feeds; }));
@@ -337,6 +345,7 @@ std::string text_view(const Survey& survey, const Terminal& terminal, TextOption
   std::vector<std::string> parts;
   if (!survey.reports.empty()) parts.push_back(channels_text(survey, terminal, options));
   if (!survey.tables.empty()) parts.push_back(tables_text(survey.tables, terminal));
+  for (const LoaderReport& loader : survey.loaders) parts.push_back(loader_text(loader, terminal));
   return parts.empty() && survey.errors.empty() ? "There is no channel.\n" : join(parts, "\n");
 }
 

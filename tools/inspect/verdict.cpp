@@ -308,7 +308,7 @@ class Judge {
       return verdict_of(
           "senders_slow", "the senders are too slow",
           format("{}.{}", receiver_waiting(), reservation()),
-          "Add senders (a loader's num_workers), or profile one to see where its time goes.");
+          "Add senders, or profile one. For a loader, follow the loader's own verdict.");
     }
     if (report_.backlog_share >= mostly) {
       return verdict_of("receiver_slow", the_receiver() + " is too slow",

@@ -3,12 +3,17 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._errors import BadValue
-from . import plain
+from . import plain, stages
+from .dependence import SharedState
+from .free_pool import FreePool
+from .free_scheduler import FreeEpoch, FreeScheduler
+from .governor import Governor
 from .inline import Inline
+from .ledger import Ledger, Setting
 from .options import Options
 from .pool import Pool
 from .position import Position
@@ -18,16 +23,18 @@ from .sampling import Mark, Order, Sampling
 from .scheduler import Plan, Scheduler
 from .source import is_stateful
 from .state import VERSION, State, upgraded
-from .stats import Counters, Stats
+from .stats import Stats
 from .step import Step
+from .verdict import MOST_WORKERS
 
 
 class Crew:
     """The workers of one epoch, or of many if they are persistent."""
 
-    def __init__(self, job: Job, options: Options, stats: Stats) -> None:
-        self.pool = Pool(job, options, stats) if options.workers else None
-        self.workers = self.pool or Inline(job, options, stats)
+    def __init__(self, job: Job, options: Options, stats: Stats, setting: Setting) -> None:
+        self.ledger = Ledger(setting, stats.history)
+        self.pool = self._make_pool(job, options, stats) if options.workers else None
+        self.workers = self.pool or Inline(job, options, stats, self.ledger)
         self.scheduler: Scheduler | None = None
         self._job = job
         self._options = options
@@ -54,13 +61,18 @@ class Crew:
     def close(self) -> None:
         (self.scheduler or self.workers).close()
 
+    def _make_pool(self, job: Job, options: Options, stats: Stats) -> Pool:
+        return Pool(job, options, stats, self.ledger)
+
+    def _schedule(self, sampling: Sampling, plan: Plan) -> Scheduler:
+        return Scheduler(self.workers, sampling, self._options, self.ledger, plan)
+
     def _start(self, sampling: Sampling, plan: Plan) -> Scheduler:
-        counters = self.pool.counters if self.pool else Counters()
-        scheduler = Scheduler(self.workers, sampling, self._options, counters, plan)
+        scheduler = self._schedule(sampling, plan)
         try:
+            self.ledger.open_epoch()
             if self.scheduler is None:
-                for number, position in enumerate(plan.positions):
-                    self.workers.start(number, position)
+                self.workers.start_all(plan.positions)
             scheduler.deal_first()
             if self.pool:
                 self.pool.await_start()
@@ -70,8 +82,48 @@ class Crew:
         except BaseException:
             scheduler.close()
             raise
+        self.ledger.meter.lap(stages.START)
         self.scheduler = scheduler
         return scheduler
+
+
+class FreeCrew(Crew):
+    """Workers of which any makes any batch. Set `epoch` before each begin() or resume()."""
+
+    MOST_WORKERS = MOST_WORKERS
+    epoch: FreeEpoch
+    pool: FreePool
+
+    def __init__(
+        self, job: Job, options: Options, stats: Stats, setting: Setting, governor: Governor
+    ) -> None:
+        self._governor = governor
+        super().__init__(job, options, stats, setting)
+        self._shared = SharedState(job.dataset, job.collate_fn) if options.persistent else None
+        self._guessed_at: Any = None
+
+    def begin(self, sampling: Sampling, mark: Mark, argument: Any, last: State | None) -> Scheduler:
+        if self.scheduler is not None:
+            self.scheduler.drop_batches()
+            if self._shared and self._shared.glance() != self._guessed_at:
+                self.pool.drop_guesses()
+            self.pool.forget_tasks()
+        return self._start(sampling, Plan((), (Position(),), mark))
+
+    def _make_pool(self, job: Job, options: Options, stats: Stats) -> Pool:
+        return FreePool(job, options, stats, self.ledger, self._governor)
+
+    def _schedule(self, sampling: Sampling, plan: Plan) -> Scheduler:
+        shared, guess_next = self._shared, self.epoch.guess_next
+
+        def guess() -> Iterable[Any]:
+            assert shared is not None and guess_next is not None
+            self._guessed_at = shared.glance()
+            return guess_next()
+
+        may_guess = shared and shared.is_watchable and guess_next
+        epoch = self.epoch._replace(guess_next=guess if may_guess else None)
+        return FreeScheduler(self.pool, sampling, self._options, plan, epoch)
 
 
 def _positions_in(saved: State) -> tuple[Position, ...]:
@@ -130,8 +182,9 @@ class Epochs:
         fields = state.fields | {"random": plain.encode(state.random), "epoch": state.epoch()}
         return {"version": VERSION, "kind": self._kind, "num_workers": options.workers} | fields
 
-    def load(self, state: State, workers: int, check: Callable[[State], Any] = bool) -> None:
-        """`check` may refuse it. {} forgets a state that was loaded before."""
+    def load(self, state: State, workers: int | None, check: Callable[[State], Any] = bool) -> None:
+        """`check` may refuse it. {} forgets a state that was loaded before. With no `workers`, it
+        may be of any number."""
         if state != {}:
             check(state := upgraded(state, self._kind, workers))
             self.close()

@@ -5,6 +5,8 @@ from typing import Any
 
 from .._errors import WorkerFailed
 from .._exact import Pickled
+from . import stages
+from .ledger import Ledger
 from .moving import Mover
 from .options import Options
 from .position import Position
@@ -27,12 +29,13 @@ from .stats import Stats
 class Inline:
     """Serves each task when it is awaited."""
 
-    def __init__(self, job: Job, options: Options, stats: Stats) -> None:
+    def __init__(self, job: Job, options: Options, stats: Stats, ledger: Ledger) -> None:
         self.closed = False
         self._job = job
         self._options = options
         self.mover = Mover(options.route, 0) if options.route else None
         self._stats = stats
+        self._ledger = ledger
         stats.add(self)
         self._source: Source | None = None
         self._is_sound = True  # False in the middle of a task, and after one that was interrupted.
@@ -44,13 +47,16 @@ class Inline:
                 "the dataset was interrupted, and cannot go on; iterate over it again"
             )
         self._is_sound = False
-        self._source = Source(self._job, interval, owns_random=False)
+        self._source = Source(self._job, interval, self._ledger.meter, owns_random=False)
         # The generators are the caller's own, and only borrowed for the replay.
         with (
             self._job.randomness.preserved() if position != Position() else contextlib.nullcontext()
         ):
             self._source.restore(position)
         self._is_sound = True
+
+    def start_all(self, positions: tuple[Position, ...]) -> None:
+        self.start(0, positions[0])
 
     def ask(self, task: Task) -> None:
         pass
@@ -83,7 +89,7 @@ class Inline:
         self._stats.retire(self)
 
     def totals(self) -> dict[str, Any]:
-        return self.mover.totals if self.mover else {}
+        return self._ledger.totals() | (self.mover.totals if self.mover else {})
 
     def _finish(self, batch: Any) -> Any:
         if self.mover:
@@ -91,10 +97,15 @@ class Inline:
         return batch if self._options.finish is None else self._options.finish(batch)
 
     def _fetch(self, task: Task, source: Source) -> None:
+        meter = self._ledger.meter
         try:
             batch = source.fetch(task.argument)
             note = source.note(batch)
+            meter.lap(stages.SNAPSHOT)
             task.answer(BATCH, note, self._finish(batch))
+            meter.lap(stages.DEVICE)
+            if slowest := stages.newly_slowest(meter):
+                self._ledger.note_slowest(slowest)
         except Exception as error:
             outcome = EXHAUSTED if source.exhausted else FAILED
             failure = None if source.exhausted else Failure(type(error), "", error)

@@ -11,7 +11,8 @@ import numpy as np
 
 from .. import _arrays, _pickling
 from .._errors import BadValue
-from . import worker
+from .._native import Meter
+from . import stages, worker
 from .protocol import Fetcher
 from .randomness import GlobalRandomness, Randomness
 from .source import attribute, rest_of
@@ -100,12 +101,15 @@ class NumpyJob:
                 stacklevel=1,
             )
 
-    def make_fetcher(self, epoch: int) -> Fetcher:
-        if self.num_workers:
+    def make_fetcher(self, epoch: int | None, meter: Meter) -> Fetcher:
+        if self.num_workers and epoch is not None:
             self._seed(epoch)
         if self.iterable:
-            return _StreamFetcher(self, self._share if self._is_strided else (0, 1))
-        return _IndexFetcher(self, attribute(self.dataset, "__getitems__"))
+            return _StreamFetcher(self, meter, self._share if self._is_strided else (0, 1))
+        return _IndexFetcher(self, meter, attribute(self.dataset, "__getitems__"))
+
+    def seed_batch(self, seed: bytes) -> None:
+        self.randomness.reseed(seed)
 
     def has_own_array_reducer(self) -> bool:
         return _pickling.has_reducer_of_users(np.ndarray)
@@ -128,14 +132,13 @@ class NumpyJob:
 @dataclass
 class _IndexFetcher:
     job: NumpyJob
+    meter: Meter
     get_many: Callable[[list[int]], list[Any]] | None
 
     def fetch(self, indices: list[int]) -> Any:
-        source = self.job.dataset
         try:
-            if self.get_many is not None:
-                return self.job.make_batch(self.get_many(indices))
-            return self.job.make_batch([source[index] for index in indices])
+            samples = stages.load_samples(self.meter, self.job.dataset, indices, self.get_many)
+            return stages.collating(self.meter, self.job.make_batch, samples)
         except StopIteration as error:
             raise RuntimeError("the source or collate_fn raised StopIteration") from error
 
@@ -143,8 +146,9 @@ class _IndexFetcher:
 class _StreamFetcher:
     """Keeps batch `index` of every `count`, and reads past the others."""
 
-    def __init__(self, job: NumpyJob, share: tuple[int, int]) -> None:
+    def __init__(self, job: NumpyJob, meter: Meter, share: tuple[int, int]) -> None:
         self._job = job
+        self._meter = meter
         self._before, self._after = share[0], share[1] - share[0] - 1
         self.dataset_iter: Iterator[Any] = iter(job.dataset)
         self.ended = False
@@ -159,7 +163,7 @@ class _StreamFetcher:
         if self._after and not self.ended:
             # A source that has ended may have rewound, and its state would not say so.
             self.ended = not self._read(self._after * size - 1, 1)
-        return self._job.make_batch(samples)
+        return stages.collating(self._meter, self._job.make_batch, samples)
 
     def _read(self, skipped: int, kept: int) -> list[Any]:
         return list(itertools.islice(rest_of(self.dataset_iter), skipped, skipped + kept))

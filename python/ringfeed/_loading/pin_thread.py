@@ -8,10 +8,12 @@ from typing import Any
 
 from .._errors import SenderAborted, SenderDied
 from .._exact import Pickled
+from .._native import Meter
 from .._receiver import Receiver
 from . import protocol
 from .options import Finisher
 from .protocol import Failure, Reply
+from .stages import DEVICE, WAITING, Times
 
 Inbox = collections.deque[tuple[int, Any]]
 
@@ -22,9 +24,9 @@ class PinThread:
     The thread itself fills `inbox`, with errors too, so that no interruption can lose anything.
     """
 
-    def __init__(self, receiver: Receiver, finish: Finisher, inbox: Inbox) -> None:
+    def __init__(self, receiver: Receiver, finish: Finisher, inbox: Inbox, times: Times) -> None:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
-        arguments = receiver, finish, inbox, self._bell
+        arguments = receiver, finish, inbox, self._bell, times
         threading.Thread(target=_serve, args=arguments, name="ringfeed-pin", daemon=True).start()
 
     def _receive_into(self, inbox: Inbox, timeout: float | None, lane: int | None) -> bool:
@@ -35,13 +37,16 @@ class PinThread:
 
 
 def _serve(
-    receiver: Receiver, finish: Finisher, inbox: Inbox, bell: queue.SimpleQueue[None]
+    receiver: Receiver, finish: Finisher, inbox: Inbox, bell: queue.SimpleQueue[None], times: Times
 ) -> None:
+    meter = Meter(times, WAITING)
     arrived: Inbox = collections.deque()
     while True:
         try:
             receiver._receive_into(arrived, None, None)
+            meter.lap(WAITING)
             inbox.append(_finished(finish, *arrived.popleft()))
+            meter.lap(DEVICE)
         except BaseException as error:
             inbox.append((0, error))
             if not isinstance(error, SenderDied | SenderAborted):

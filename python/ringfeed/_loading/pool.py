@@ -1,23 +1,25 @@
 """Worker processes and the channel that they reply in."""
 
 import collections
-import dataclasses
-import multiprocessing
 import os
+import socket
 import time
 import warnings
 from typing import Any
 
 from .._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
 from .._receiver import Receiver
-from . import protocol, worker
+from . import protocol, stages, worker
+from .ledger import Ledger
 from .moving import Mover
 from .options import Options
+from .parcel import memory_file
 from .pin_thread import PinThread
 from .position import Position
 from .process import WorkerProcess
 from .protocol import Reply, Task, WorkerLost, describe_work
-from .stats import Counters, Stats
+from .starting import Starter
+from .stats import Stats
 from .step import new
 
 _POLL_SECONDS = 0.1
@@ -34,16 +36,26 @@ def descriptor_of(receiver: Receiver) -> int:
 
 
 class Pool:
-    def __init__(self, job: protocol.Job, options: Options, stats: Stats) -> None:
+    def __init__(
+        self,
+        job: protocol.Job,
+        options: Options,
+        stats: Stats,
+        ledger: Ledger,
+        lanes: int | None = None,
+        most_tasks: int | None = None,
+        board: socket.socket | None = None,
+    ) -> None:
         if options.restart_workers and job.iterable:
             raise BadValue(
                 "restart_workers needs a dataset that can be indexed, as the batches of an "
                 "iterable one cannot be asked for again; leave it 0"
             )
         # Out of order, or once the others have ended, one worker may have every task.
-        most_tasks = min(options.window + 3, 65536)
+        most_tasks = most_tasks or min(options.window + 3, 65536)
+        lanes = lanes or options.workers
         self._receiver = Receiver(
-            max_senders=options.workers,
+            max_senders=lanes,
             depth=most_tasks,
             capacity=options.capacity,
             max_dataset=2**62,
@@ -54,7 +66,12 @@ class Pool:
         self._inlet: Receiver | PinThread | None = None if options.finish else self._receiver
         route = options.route
         self.mover = Mover(route, options.device_prefetch, self._receiver) if route else None
-        self._job = job
+        self._starter = Starter(options.context, job, keeps_job=board is not None)
+        self._readers = board
+        self._rows_file = memory_file("stages")
+        self._rows_file.truncate(lanes * stages.ROW.itemsize)
+        ledger.rows = stages.map_rows(self._rows_file.fileno())
+        self.ledger = ledger
         self._options = options
         self._owner = os.getpid()
         self._setup = worker.Setup(
@@ -64,12 +81,13 @@ class Pool:
             most_tasks,
             options.snapshot_every_n_steps,
             route.reduce if route else None,
+            has_board=board is not None,
         )
         self._inbox: collections.deque[tuple[int, Any]] = collections.deque()
         self._unanswered: dict[int, Task] = {}
         self._second_starts: set[int] = set()
         self._stats = stats
-        self.counters = Counters()
+        self._copied_bytes = 0
         self.processes: dict[int, WorkerProcess] = {}
         self.closed = False
         stats.add(self)
@@ -80,17 +98,30 @@ class Pool:
             old.dismiss()
             old.reap(0)
         self.processes[number] = new = WorkerProcess(self._setup, number)
-        context = self._options.context or multiprocessing
-        new.start(context, self._job, position, descriptor_of(self._receiver))
+        board = self._readers.fileno() if self._readers else None
+        replies = descriptor_of(self._receiver)
+        new.start(self._starter, position, replies, self._rows_file.fileno(), board)
+        self.ledger.account.pickled_bytes = self._starter.pickled_bytes
+        self.ledger.meter.lap(stages.START)
+
+    def start_all(self, positions: tuple[Position, ...]) -> None:
+        self.ledger.numbers = list(range(len(positions)))
+        for number, position in enumerate(positions):
+            self.start(number, position)
+        self._starter.note_all_started()
 
     def await_start(self) -> None:
-        self._second_starts.clear()
-        if self._inlet is None and self._options.finish is not None:  # Not before the forks.
-            self._inlet = PinThread(self._receiver, self._options.finish, self._inbox)
+        self._open_inlet()
         give_up = time.monotonic() + _START_SECONDS
         for each in self.processes.values():
             while not (each.greeted or each.is_dead()) and time.monotonic() < give_up:
                 self._collect(each.number, 0.02)
+
+    def _open_inlet(self) -> None:
+        self._second_starts.clear()
+        if self._inlet is None and self._options.finish is not None:  # Not before the forks.
+            finish, times = self._options.finish, self.ledger.pinning
+            self._inlet = PinThread(self._receiver, finish, self._inbox, times)
 
     def ask(self, task: Task) -> None:
         self._unanswered[task.ticket] = task
@@ -132,7 +163,8 @@ class Pool:
                 cause = f"{self._options.title} timed out after {timeout} seconds"
                 if not self._options.restart_workers:
                     raise WorkerFailed(cause)
-                raise WorkerLost(first.worker, f"{cause} on worker {first.worker}")
+                number, _ = self._blame(tasks)
+                raise WorkerLost(number, f"{cause} on worker {number}")
             if warn_after is not None and now - start >= warn_after:
                 self._warn_of_hang(tasks, now - start)
                 warn_after = None
@@ -142,7 +174,8 @@ class Pool:
 
     def totals(self) -> dict[str, Any]:
         moved = self.mover.totals if self.mover else {}
-        return self._receiver.stats() | moved | dataclasses.asdict(self.counters)
+        moved = moved | {"worker_copied_bytes": self._copied_bytes}
+        return self._receiver.stats() | moved | self.ledger.totals()
 
     def close(self, busy: bool = True) -> None:
         """It may be called again, to finish what an interruption left undone."""
@@ -151,8 +184,7 @@ class Pool:
             return
         self.closed = True
         self._receiver.stop()
-        for each in self.processes.values():
-            each.dismiss()
+        self._dismiss_all()
         deadline = time.monotonic() + (_BUSY_GRACE if busy and self._unanswered else _IDLE_GRACE)
         try:
             for each in self.processes.values():
@@ -161,13 +193,29 @@ class Pool:
             for each in self.processes.values():
                 each.reap(0)
             raise
+        finally:
+            self._starter.close()
         if self.mover:
             self.mover.close()
         self._inbox.clear()
         self._unanswered.clear()
         self._receiver.close()
         self.processes = {}
+        self._rows_file.close()
+        self.ledger.rows = self.ledger.rows.copy()  # The mapping has a descriptor.
         self._stats.retire(self)
+
+    def _dismiss_all(self) -> None:
+        for each in self.processes.values():
+            each.dismiss()
+
+    def _is_dismissed(self, number: int) -> bool:
+        return False
+
+    def _blame(self, tasks: tuple[Task, ...]) -> tuple[int, list[Task]]:
+        """The worker that the first of these waits for, and those of them that it has."""
+        number = tasks[0].worker
+        return number, [task for task in tasks if task.worker == number]
 
     def _collect(self, lane: int | None, timeout: float) -> bool:
         """Waits for one message, from `lane` if that can be chosen, and says whether one came."""
@@ -180,18 +228,23 @@ class Pool:
                 self._raise_from_pin_thread(message)
         except (SenderDied, SenderAborted) as error:
             # Before the hello, it is news of the worker that this one has replaced.
-            self.processes[error.lane].left_lane = self.processes[error.lane].greeted
+            if each := self.processes.get(error.lane):
+                each.left_lane = each.greeted
             return False
         # It leaves the inbox last, so that Ctrl-C can make it count twice but never lose it.
         reply = new(Reply, message)
         if reply.outcome == protocol.HELLO:
-            self.processes[number].greet(reply.ticket)
+            if each := self.processes.get(number):
+                if self._readers and not any(other.greeted for other in self.processes.values()):
+                    self.ledger.meter.lap(stages.START)  # With a board, no BEGIN is awaited.
+                each.greet(reply.ticket)
         elif (task := self._unanswered.get(reply.ticket)) is not None:
             if task.outcome is None:
                 task.answer(reply.outcome, reply.note, reply.value)
             del self._unanswered[reply.ticket]
-            self.counters.worker_copied_bytes += reply.copied_bytes
-            self.counters.worker_wait_seconds += reply.idle_seconds / len(self.processes)
+            self._copied_bytes += reply.copied_bytes
+            if reply.slowest:
+                self.ledger.note_slowest(reply.slowest)
         inbox.popleft()
         return True
 
@@ -206,7 +259,7 @@ class Pool:
             if not each.is_started:
                 raise WorkerLost(each.number)
             each.flush()
-            if not each.is_dead():
+            if not each.is_dead() or self._is_dismissed(each.number):
                 continue
             while self._collect(None, 0):
                 pass
@@ -216,8 +269,8 @@ class Pool:
             raise WorkerLost(each.number, each.obituary(), each.last_words())
 
     def _warn_of_hang(self, tasks: tuple[Task, ...], seconds: float) -> None:
-        each = self.processes[tasks[0].worker]
-        work = describe_work([task for task in tasks if task.worker == each.number])
+        number, own = self._blame(tasks)
+        each, work = self.processes[number], describe_work(own)
         warnings.warn(
             f"{self._options.title} on rank {self._options.rank} has waited {seconds:.0f} seconds "
             f"for worker {each.number} (pid {each.pid}), which is {work}. "

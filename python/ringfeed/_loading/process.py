@@ -2,20 +2,17 @@
 
 import collections
 import contextlib
-import io
-import multiprocessing
 import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from .. import _native
 from .._errors import ReceiverGone
 from . import protocol, worker
+from .parcel import memory_file
 from .position import Position
+from .starting import Starter
 
 _MOST_LOG_BYTES = 16384
 
@@ -33,31 +30,26 @@ class WorkerProcess:
         self._unsent: collections.deque[Any] = collections.deque()
         # Both are made here and passed on, as no one may look into the /proc of a worker that is
         # not dumpable. The worker makes a channel of the first, and writes stacks to the second.
-        self._request_file = _memory_file("ringfeed")
-        self._log = _memory_file("log")
+        self._request_file = memory_file("ringfeed")
+        self._log = memory_file("log")
         self._log_start = 0  # After the stacks that have been shown.
 
-    def start(self, context: Any, job: protocol.Job, position: Position, channel: int) -> None:
+    def start(
+        self, starter: Starter, position: Position, replies: int, rows: int, board: int | None
+    ) -> None:
         ends = socket.socketpair()
         with ends[0], ends[1]:
-            method = context.get_start_method() if hasattr(context, "get_start_method") else None
-            is_standard = context is multiprocessing or type(context).__module__.startswith(
-                "multiprocessing."
-            )
-            parcel = _PickledInside(job) if is_standard and method != "fork" else job
-            arguments = self._setup, self.number, parcel, position, ends
-            self.process = context.Process(target=worker.run, args=arguments, daemon=True)
-            with _signals_held() if method == "fork" else contextlib.nullcontext():
-                self.process.start()
+            self.process = starter.make(worker.run, (self._setup, self.number, position, ends))
+            starter.start(self.process)
             self.pid = self.process.pid
-            files = [channel, self._request_file.fileno(), self._log.fileno()]
-            socket.send_fds(ends[0], [b"."], files)
+            requests = self._request_file.fileno() if board is None else board
+            socket.send_fds(ends[0], [b"."], [replies, requests, self._log.fileno(), rows])
         self.is_started = True
 
     def greet(self, pid: int) -> None:
         if pid != self.pid:
             return  # From the one that this has replaced.
-        if self._requests is None:
+        if self._requests is None and not self._setup.has_board:
             with contextlib.suppress(ReceiverGone):
                 self._requests = protocol.ExactSender(worker.path_of(self._request_file.fileno()))
         self.greeted = True
@@ -144,28 +136,3 @@ class WorkerProcess:
         end = self._log.tell()  # The worker shares the position.
         start = max(start, self._log_start, end - _MOST_LOG_BYTES)
         return os.pread(self._log.fileno(), end - start, start).decode(errors="backslashreplace")
-
-
-def _memory_file(name: str) -> io.FileIO:
-    return io.FileIO(_native.memory_file(name), "r+")
-
-
-class _PickledInside:
-    """Arrives as bytes, so that the worker is there to tell why a dataset fails to unpickle."""
-
-    def __init__(self, job: protocol.Job) -> None:
-        self._job = job
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return bytes, (bytes(ForkingPickler.dumps(self._job)),)
-
-
-@contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """A forked child has the trainer's handlers until it sets its own."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

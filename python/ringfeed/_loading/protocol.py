@@ -2,21 +2,27 @@
 
 Each worker has a lane of the trainer's channel, and a small channel of its own for requests. A
 request is `(ticket, kind, argument)`. Each gets one Reply, in order. Tickets only grow, so a
-request that is sent again after an interruption is known and ignored.
+request that is sent again after an interruption is known and ignored. With "auto", requests go on
+a board instead: see board.py.
 """
 
 import contextlib
+import itertools
 import pickle
 import signal
+import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
+from .._native import Meter
 from .._sender import Sender
 from .randomness import Randomness
+from .stages import Slowest, describe_indices
 
 if TYPE_CHECKING:
+    from .board import Key
     from .moving import Mover
     from .position import Note
 
@@ -34,12 +40,14 @@ HELLO: Final = 4  # Unasked, and first: it takes requests. With its pid in place
 DUMP_STACK: Final = signal.SIGRTMAX - 3
 DISMISSED: Final = "dismissed"
 
+tickets = itertools.count(1)
+
 
 class Reply(NamedTuple):
     ticket: int
     outcome: int
     note: "Note"
-    idle_seconds: float
+    slowest: Slowest | None
     value: Any
     copied_bytes: int
 
@@ -47,9 +55,22 @@ class Reply(NamedTuple):
 class Task:
     """A request, from when it is dealt until the trainer has gone past it."""
 
-    __slots__ = ("argument", "attempts", "box", "kind", "note", "outcome", "ticket", "worker")
+    __slots__ = (
+        "argument",
+        "attempts",
+        "box",
+        "key",
+        "kind",
+        "note",
+        "outcome",
+        "ticket",
+        "worker",
+    )
 
-    def __init__(self, ticket: int, worker: int, kind: int, argument: Any) -> None:
+    def __init__(
+        self, ticket: int, worker: int, kind: int, argument: Any, key: "Key" = (0, 0, 0, 0)
+    ) -> None:
+        self.key = key
         self.ticket = ticket
         self.worker = worker
         self.kind = kind
@@ -68,10 +89,10 @@ def describe_work(unanswered: list[Task]) -> str:
     task = next((each for each in unanswered if each.kind == FETCH), None)
     if task is None:
         return "between batches"
-    indices = repr(task.argument)
+    indices = describe_indices(task.argument)
     if indices == "None" or indices.startswith("[None"):
         return "reading the next batch of an iterable dataset"
-    return f"loading samples {indices if len(indices) <= 2000 else indices[:2000] + '...'}"
+    return f"loading samples {indices}"
 
 
 class WorkerLost(Exception):
@@ -123,12 +144,18 @@ class Job(Protocol):
 
     dataset: Any
     iterable: bool
+    collate_fn: Any
+    worker_init_fn: Callable[[int], None] | None
     randomness: Randomness
 
     def start(self, worker: int) -> None:
         """Seeds and sets up the process."""
 
-    def make_fetcher(self, epoch_argument: Any) -> Fetcher: ...
+    def make_fetcher(self, epoch_argument: Any, meter: Meter) -> Fetcher:
+        """It laps the samples and the collate."""
+
+    def seed_batch(self, seed: bytes) -> None:
+        """With "auto", before each."""
 
     def has_own_array_reducer(self) -> bool:
         """Whether the user has told multiprocessing how to pickle arrays."""
@@ -146,6 +173,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, where: str) -> "Failure":
         trace = "".join(traceback.format_exception(error))
+        if sys.version_info < (3, 11):  # From then on, the traceback has them.
+            trace += "\n".join(vars(error).get("__notes__", ()))
         message = f"Caught {type(error).__name__} {where}.\nOriginal {trace}"
         return cls(next(_picklable(type(error).__mro__)), message)
 

@@ -48,6 +48,9 @@ class Randomness:
     def set(self, state: Any) -> None:
         pass
 
+    def reseed(self, seed: bytes) -> None:
+        """Seeds the global ones, each from its own part of 32 bytes."""
+
     def glance(self) -> Any:
         """Something that changes whenever that state does, and takes far less time."""
         return None
@@ -81,6 +84,10 @@ class GlobalRandomness(Randomness):
         (version, words, gauss), (name, keys, place, has_gauss, spare) = state
         random.setstate((version, tuple(words), gauss))
         np.random.set_state((name, np.frombuffer(keys, np.uint32), place, has_gauss, spare))
+
+    def reseed(self, seed: bytes) -> None:
+        random.seed(int.from_bytes(seed[:8], "little"))
+        np.random.seed(int.from_bytes(seed[8:12], "little"))  # An array takes five times as long.
 
     def glance(self, *others: Any) -> Any:
         generators = (_PYTHONS, _NUMPYS, _NUMPYS._bit_generator, *others)

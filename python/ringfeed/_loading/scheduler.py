@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-import time
+import pickle
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .._errors import BadValue, WorkerFailed
 from .._exact import Pickled
 from . import plain
+from .ledger import Ledger
 from .options import Options
 from .position import REPLAY, Position
 from .protocol import (
@@ -22,13 +23,13 @@ from .protocol import (
     WorkerLost,
     Workers,
     describe_work,
+    tickets,
 )
 from .sampling import Mark, Sampling
-from .stats import Counters
+from .stages import DEVICE, MODEL, SAMPLER, START, UNPICKLING, WAITING
 from .step import Step, new
 
 _MOST_ATTEMPTS = 3
-_tickets = itertools.count(1)
 
 
 class Plan(NamedTuple):
@@ -70,7 +71,7 @@ class Scheduler:
     """Workers take tasks in turn, and each batch that is taken deals one more, as in torch."""
 
     def __init__(
-        self, workers: Workers, sampling: Sampling, options: Options, counters: Counters, plan: Plan
+        self, workers: Workers, sampling: Sampling, options: Options, ledger: Ledger, plan: Plan
     ) -> None:
         self.workers = workers
         self.state = plan
@@ -78,24 +79,21 @@ class Scheduler:
         self._earlier = plan, plan
         self._sampling = sampling
         self._options = options
-        self._counters = counters
+        self._ledger = ledger
+        self._lap = ledger.meter.lap
         self._window = options.window
         self._all_asked = False
         self._restarts = 0
         self._failure: str | None = None
-        self._left_at = 0.0
 
     @staticmethod
     def new_plan(mark: Mark, positions: tuple[Position, ...], argument: Any) -> Plan:
         """An epoch that begins with the workers at these positions."""
-        tasks = tuple(Task(next(_tickets), each, BEGIN, argument) for each in range(len(positions)))
+        tasks = tuple(Task(next(tickets), each, BEGIN, argument) for each in range(len(positions)))
         return Plan(tasks, tuple(each._replace(exhausted=False) for each in positions), mark)
 
     def deal_first(self) -> None:
-        start = time.perf_counter()
         self._deal(self._window, None)
-        self._left_at = time.perf_counter()
-        self._counters.trainer_wait_seconds += self._left_at - start
 
     def await_beginning(self) -> None:
         while self.state.tasks and self.state.tasks[0].kind == BEGIN:
@@ -104,17 +102,16 @@ class Scheduler:
 
     def next_step(self) -> Step:
         """Gives the next batch. Raises StopIteration, or what its worker raised."""
-        start = time.perf_counter()
+        self._lap(MODEL)
         try:
             return self._next_step()
         finally:
-            counters = self._counters
-            counters.seconds_away += start - self._left_at
-            self._left_at = time.perf_counter()
-            counters.trainer_wait_seconds += self._left_at - start
+            if self._lap(WAITING) > self._ledger.history.posting_due:
+                self._ledger.history.post()
 
     def close(self) -> None:
         """Ends the workers. The state can still be taken."""
+        self._ledger.update()
         self.workers.close()
         if self.workers.closed:
             self.drop_batches()
@@ -130,7 +127,12 @@ class Scheduler:
         if plan is self.state and not plan.tasks and not is_left:
             positions = tuple(itertools.starmap(self.workers.refine, enumerate(positions)))
         sampling = self._sampling.capture(plan.mark)
-        return functools.partial(_describe, plan._replace(positions=positions), sampling, is_left)
+        plan = plan._replace(positions=positions)
+        return functools.partial(_describe, plan, sampling, is_left, self._first_turn)
+
+    @staticmethod
+    def _first_turn(plan: Plan, fetches: list[Task]) -> int:
+        return fetches[0].worker if fetches else plan.turn
 
     def _next_step(self) -> Step:
         while not self.state.finished:
@@ -141,14 +143,17 @@ class Scheduler:
             if not self.state.tasks:
                 break
             task = self._await(self._options.in_order)
+            self._lap(WAITING if task.kind == FETCH else START)
             box = task.box
             if self._options.route is not None:
                 self._bring_to_device(task)
+                self._lap(DEVICE)
                 if self.workers.closed:  # By a signal's handler. The mover may have started again.
                     self.close()
                     continue
             if box and type(box[0]) is Pickled:
                 _open(box)
+                self._lap(UNPICKLING)
             if box and type(box[0]) is Failure:
                 # It counts as taken only once the trainer asks for the next.
                 return self, self.state, box, box[0].to_error()
@@ -157,11 +162,13 @@ class Scheduler:
                     self._deal(self._window + 1, task)
                 plan = self.state
                 self._earlier = plan, self._earlier[0]
-                self._counters.batches += 1
+                self._ledger.taken += 1
                 return self, plan.past(task, 1), box, None
             self.state = self.state.past(task, 0)
         if not self._options.persistent:
             self.workers.close(busy=False)
+            self._lap(START)
+        self._ledger.close_epoch()
         return self, self.state._replace(finished=True), [None], StopIteration()
 
     def _bring_to_device(self, task: Task) -> None:
@@ -192,17 +199,22 @@ class Scheduler:
                 turn = self._next_worker(plan, leaving)
                 if turn < 0:
                     return
-            drawn, after = self._sampling.draw(mark)
+            drawn, after = self._draw(mark)
             if not drawn:
                 self.state = plan if after is mark else plan._replace(mark=after)
                 return
-            task = Task(next(_tickets), turn, FETCH, drawn[0])
+            task = Task(next(tickets), turn, FETCH, drawn[0])
             turn = (turn + 1) % len(positions)
             self._all_asked = False
             tasks += (task,)
             self.state = new(Plan, (tasks, positions, after, turn, fetches + 1, delivered, False))
             self._ask(task)
             self._all_asked = True
+
+    def _draw(self, mark: Mark) -> tuple[list[Any], Mark]:
+        drawn = self._sampling.draw(mark)
+        self._lap(SAMPLER)
+        return drawn
 
     def _next_worker(self, plan: Plan, leaving: Task | None) -> int:
         count = len(plan.positions)
@@ -217,7 +229,7 @@ class Scheduler:
     def _ask(self, task: Task) -> None:
         try:
             self.workers.ask(task)
-        except (BadValue, TypeError) as error:
+        except (BadValue, TypeError, AttributeError, pickle.PicklingError) as error:
             self._fail(f"the indices of a batch could not be sent to a worker: {error}")
 
     def _await(self, in_order: bool) -> Task:
@@ -256,7 +268,7 @@ class Scheduler:
             )
         warnings.warn(f"{cause}. Starting another.{last_words}", RuntimeWarning, stacklevel=2)
         self._restarts += 1
-        self._counters.restarts += 1
+        self._ledger.restarts += 1
         if batch is not None:
             batch.attempts += 1
 
@@ -266,7 +278,9 @@ class Scheduler:
         raise WorkerFailed(cause)
 
 
-def _describe(plan: Plan, sampling: Callable[[], Any], is_left: bool) -> dict[str, Any]:
+def _describe(
+    plan: Plan, sampling: Callable[[], Any], is_left: bool, first_turn: Callable[..., int]
+) -> dict[str, Any]:
     fetches = [] if is_left else [task for task in plan.tasks if task.kind == FETCH]
     tasks = [[task.worker, task.argument] for task in fetches]
     tasks += [[None, indices] for indices in (() if is_left else plan.mark.backlog)]
@@ -275,7 +289,7 @@ def _describe(plan: Plan, sampling: Callable[[], Any], is_left: bool) -> dict[st
         "finished": plan.finished or is_left,
         "sampling": sampling(),
         "feed": {
-            "turn": fetches[0].worker if fetches else plan.turn,
+            "turn": first_turn(plan, fetches),
             "tasks": plain.encode(tasks),
             "workers": [position.to_state() for position in positions],
         },

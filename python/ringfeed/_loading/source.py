@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from typing import Any, Protocol, TypeGuard
 
 from .._errors import BadValue
+from .._native import Meter
 from . import fingerprints
 from .options import SnapshotInterval
 from .position import REPLAY, Check, Note, Position
 from .protocol import BEGIN, Fetcher, Job
 from .spacing import Spacing
+from .stages import SAMPLES
 
 _NOTHING = object()
 
@@ -43,8 +45,11 @@ class Source:
     """States are taken and loaded when torchdata would: the dataset's, then iter(), then the
     iterator's. `owns_random` is false in the trainer, whose generators are saved elsewhere."""
 
-    def __init__(self, job: Job, interval: SnapshotInterval, owns_random: bool) -> None:
+    def __init__(
+        self, job: Job, interval: SnapshotInterval, meter: Meter, owns_random: bool
+    ) -> None:
         self._job = job
+        self._meter = meter
         self._interval = interval
         self._spacing = Spacing(interval)
         self._check_spacing = Spacing("auto")
@@ -75,8 +80,10 @@ class Source:
         self._fetched += 1
         try:
             return self._fetcher.fetch(indices)
-        except StopIteration:
-            self.exhausted = self._job.iterable
+        except Exception as error:
+            self._meter.lap(SAMPLES)
+            if isinstance(error, StopIteration):
+                self.exhausted = self._job.iterable
             raise
 
     def note(self, batch: Any) -> Note:
@@ -146,7 +153,7 @@ class Source:
             self._use_up(ended)
         if self._interval:
             self._epoch = {"argument": argument, "random": self._job.randomness.get()}
-        self._fetcher = self._job.make_fetcher(argument)
+        self._fetcher = self._job.make_fetcher(argument, self._meter)
         self.is_stateful = bool(self._interval) and any(
             map(is_stateful, (self._job.dataset, self._iterator()))
         )

@@ -10,7 +10,7 @@ VERSION = 2
 State = dict[str, Any]
 
 
-def upgraded(state: Any, kind: str, workers: int) -> State:
+def upgraded(state: Any, kind: str, workers: int | None) -> State:
     """A copy of a state that suits such a loader, in today's format."""
     if not isinstance(state, dict) or state.get("kind") != kind:
         raise BadValue(f"this is not the state of a {kind}; give what its state_dict() returned")
@@ -19,7 +19,7 @@ def upgraded(state: Any, kind: str, workers: int) -> State:
             f"the state is of format version {state['version']!r}, and this ringfeed reads up to "
             f"{VERSION}; upgrade ringfeed"
         )
-    if state["num_workers"] != workers:
+    if workers is not None and state["num_workers"] != workers:
         raise BadValue(
             f"the state was saved with num_workers={state['num_workers']}, and this loader has "
             f"{workers}; make them the same, as each worker has its own random state"

@@ -6,6 +6,8 @@ import weakref
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from .report import History
+
 
 @dataclass(slots=True)
 class Counters:
@@ -40,6 +42,7 @@ class Stats:
 
     def __init__(self, parent: "Stats | None" = None) -> None:
         self._parent = parent
+        self.history = History()
         self._ended: collections.Counter[str] = collections.Counter()
         self._running: weakref.WeakSet[Counted] = weakref.WeakSet()
 

@@ -3,12 +3,12 @@
 import contextlib
 import faulthandler
 import gc
+import hashlib
 import os
 import pickle
-import signal
 import socket
-import time
 import traceback
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,12 +18,15 @@ from .._errors import BadType, BadValue, ReceiverGone, SenderAborted, SenderDied
 from .._exact import ForDevice, Reduce
 from .._receiver import Receiver
 from .._sender import Sender
-from . import protocol
+from . import board, dependence, machine, nursery, protocol, stages
 from .options import SnapshotInterval
+from .parcel import Arrival
 from .position import Note, Position
 from .protocol import ExactSender, Failure, Job
 from .source import Source
+from .stages import BETWEEN, CARRYING, SNAPSHOT, START, WAITING
 
+_MEMORY_READING_PARTS = 500  # It takes one in this many of the time.
 _lane: Sender | None = None
 
 
@@ -50,50 +53,57 @@ class Setup:
     most_requests: int
     snapshot_interval: SnapshotInterval
     reduce_for_device: Reduce | None
+    has_board: bool
 
 
 def run(
+    job: Job | Arrival | None,
     setup: Setup,
     number: int,
-    job: Job | bytes,
     position: Position,
     ends: tuple[socket.socket, socket.socket],
 ) -> None:
-    # Ctrl-C goes to the whole process group, and is the trainer's to answer. Ignoring it outright
-    # would be inherited by the programs that a dataset runs.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    nursery.survive_ctrl_c()
     _native.exit_after(setup.trainer_pid)
     _native.keep_freed_memory()
     gc.freeze()  # Or a collection would write to, and so copy, every page of the trainer's objects.
     ends[0].close()
     with ends[1] as trainer:
         trainer.setblocking(True)
-        _, descriptors, *_ = socket.recv_fds(trainer, 1, 3)
+        _, descriptors, *_ = socket.recv_fds(trainer, 1, 4)
     if not descriptors:
         return  # The trainer was interrupted, and does not know of this process.
     for each in descriptors:
         os.set_inheritable(each, False)
-    replies, requests, log = descriptors
+    replies, requests, log, rows = descriptors
 
     faulthandler.register(protocol.DUMP_STACK, log)
     try:
-        job = pickle.loads(job) if isinstance(job, bytes) else job
+        row = stages.map_rows(rows)[number : number + 1]
+        meter = _native.Meter(row["times"][0], WAITING)
+        job = job.open() if isinstance(job, Arrival) else job or nursery.inherited_job
         with (
             contextlib.suppress(ReceiverGone, SenderDied, Stopped),
-            Receiver(
-                path_of(requests), depth=setup.most_requests, max_senders=4, allow_pickle=True
-            ) as inbox,
+            _open_requests(requests, setup) as inbox,
             contextlib.closing(ExactSender(path_of(replies), lane=number)) as lane,
         ):
             use_lane(lane)
-            lane._give((os.getpid(), protocol.HELLO, None, 0.0), [None])
-            _Worker(setup, number, job, position, lane, log).serve(inbox)
+            lane._give((os.getpid(), protocol.HELLO, None, None), [None])
+            worker = _Worker(setup, number, job, position, lane, log, meter, row)
+            meter.lap(START)
+            worker.serve(inbox) if isinstance(inbox, Receiver) else worker.serve_board(inbox)
     except BaseException as error:
         if not isinstance(error, SystemExit) or isinstance(error.code, str):
             os.write(log, traceback.format_exc().encode(errors="backslashreplace"))
         raise
+
+
+def _open_requests(descriptor: int, setup: Setup) -> Receiver | socket.socket:
+    if setup.has_board:
+        return board.open_in_worker(descriptor)
+    return Receiver(
+        path_of(descriptor), depth=setup.most_requests, max_senders=4, allow_pickle=True
+    )
 
 
 class _Whole:
@@ -108,14 +118,28 @@ class _Whole:
 
 class _Worker:
     def __init__(
-        self, setup: Setup, number: int, job: Job, position: Position, lane: Sender, log: int
+        self,
+        setup: Setup,
+        number: int,
+        job: Job,
+        position: Position,
+        lane: Sender,
+        log: int,
+        meter: _native.Meter,
+        row: Any,
     ) -> None:
+        self._job = job
+        self._number = number
+        self._meter = meter
+        self._cells = {name: row[name].data for name in stages.COUNTS}
+        self._memory_due = 0.0
         self._lane = lane
         self._ahead = max(setup.prefetch - 1, 1)
         self._where = f"in {setup.title} worker process {number}"
         self._iterable = job.iterable
         self._reduce_for_device = setup.reduce_for_device
-        self._source = Source(job, setup.snapshot_interval, owns_random=True)
+        interval = None if setup.has_board else setup.snapshot_interval
+        self._source = Source(job, interval, meter, owns_random=True)
         self._start_failure: Failure | None = None
         try:
             faulthandler.disable()
@@ -130,7 +154,6 @@ class _Worker:
     def serve(self, inbox: Receiver) -> None:
         served = 0
         while True:
-            start = time.perf_counter()
             try:
                 ticket, kind, argument = inbox.receive()
             except SenderAborted as error:
@@ -141,18 +164,61 @@ class _Worker:
                 continue
             served = ticket
             self._lane._await_reuse(self._ahead)
-            idle = time.perf_counter() - start
-            # No name holds the batch, so that the tensors made in the lane need not be copied.
-            box: list[Any] = [None]
             if kind == protocol.FETCH:
-                outcome, note = self._fetch(argument, box)
-            else:
-                outcome, note, idle = protocol.BEGUN, self._begin(argument), 0.0
+                self._answer(ticket, argument)
+                continue
+            self._meter.lap(BETWEEN)
+            self._meter.forget_slowest()
+            self._lane._give((ticket, protocol.BEGUN, self._begin(argument), None), [None])
+            self._meter.lap(START)
+
+    def serve_board(self, tasks: socket.socket) -> None:
+        self._begin(None)
+        epoch = None
+        while not self._cells["dismissed"][0]:
+            self._lane._await_reuse(self._ahead)
             try:
-                self._lane._give((ticket, outcome, note, idle), box)
-            except (BadType, BadValue) as error:
-                failure = Failure.of(error, self._where)
-                self._lane._give((ticket, protocol.FAILED, note, idle), [failure])
+                if (task := board.take(tasks)) is None:
+                    continue
+            except EOFError:
+                return
+            ticket, self._ahead, request = task
+            self._cells["ticket"][0] = ticket
+            key, indices = pickle.loads(request)
+            if key[1] != epoch:
+                self._meter.forget_slowest()
+            self._job.seed_batch(hashlib.sha256(b"%d %d %d %d" % key).digest())
+            self._answer(ticket, indices)
+            if epoch is None and self._number == 0:
+                self._warn_of_generator()
+            epoch = key[1]
+
+    def _warn_of_generator(self) -> None:
+        if found := dependence.generator_in((self._job.dataset, self._job.collate_fn)):
+            warnings.warn(
+                f"the dataset has made a generator ({found}) {self._where}. If it keeps that from "
+                'batch to batch, then with num_workers="auto" a run cannot be repeated exactly; '
+                "draw from the global generators, or give num_workers a number",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _answer(self, ticket: int, indices: Any) -> None:
+        meter = self._meter
+        meter.lap(WAITING)
+        # No name holds the batch, so that the tensors made in the lane need not be copied.
+        box: list[Any] = [None]
+        outcome, note = self._fetch(indices, box)
+        meter.lap(SNAPSHOT)
+        self._cells["batches"][0] += 1
+        try:
+            self._lane._give((ticket, outcome, note, stages.newly_slowest(meter)), box)
+        except (BadType, BadValue) as error:
+            failure = Failure.of(error, self._where)
+            self._lane._give((ticket, protocol.FAILED, note, None), [failure])
+        if (now := meter.lap(CARRYING)) >= self._memory_due:
+            self._cells["private_bytes"][0] = machine.private_bytes()
+            self._memory_due = now + _MEMORY_READING_PARTS * (meter.lap(BETWEEN) - now)
 
     def _begin(self, argument: Any) -> Note:
         self._source.exhausted = False

@@ -2,26 +2,34 @@
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from .._errors import BadValue
 from .._loading import stats as loader_stats
+from .._loading.auto import AutoNumber
 from .._loading.options import Options
 from . import _torchdata
-from ._iterators import WorkersIterator
+from ._auto import make_iterator
 
 _torch_get_iterator = DataLoader._get_iterator
 
 
 def install(
-    *, warn_after: float | None = 60.0, restart_workers: int = 0
+    *,
+    warn_after: float | None = 60.0,
+    restart_workers: int = 0,
+    num_workers: Literal["auto"] | None = None,
 ) -> contextlib.AbstractContextManager[Any]:
     """Makes torch's and torchdata's loaders with workers use ringfeed, from their next iter().
 
     That lasts until `uninstall()`, or in a `with` statement until its end. The options are those
-    of `ringfeed.torch.DataLoader`; `restart_workers` is for the loaders that it can serve.
+    of `ringfeed.torch.DataLoader`; `restart_workers` is for the loaders that it can serve. With
+    `num_workers="auto"`, torch's loaders that have workers have as many as they need.
     """
+    if num_workers not in ("auto", None):
+        raise BadValue(f'num_workers is {num_workers!r}; give "auto", or leave it out')
     options = Options(warn_after=warn_after)
     restarting = dataclasses.replace(
         options, restart_workers=restart_workers, snapshot_every_n_steps="auto"
@@ -30,9 +38,9 @@ def install(
     def get_iterator(loader: DataLoader[Any]) -> Any:
         if loader.num_workers == 0:
             return _torch_get_iterator(loader)
-        loader.check_worker_number_rationality()
+        is_auto = num_workers == "auto" or isinstance(loader.num_workers, AutoNumber)
         restarts = restart_workers and not isinstance(loader.dataset, IterableDataset)
-        return WorkersIterator(loader, restarting if restarts else options, None)
+        return make_iterator(loader, restarting if restarts else options, None, is_auto)
 
     undo = _Undo(DataLoader._get_iterator)
     _switch(get_iterator)
@@ -47,6 +55,11 @@ def uninstall() -> None:
 def stats(loader: Any = None) -> dict[str, Any]:
     """As `DataLoader.stats()`, for any loader, or for all in the process together."""
     return (loader_stats.PROCESS if loader is None else loader_stats.of(loader)).report()
+
+
+def report(loader: Any) -> dict[str, Any]:
+    """As `DataLoader.report()`, for a loader that a library has built."""
+    return loader_stats.of(getattr(loader, "base_dataloader", loader)).history.report()
 
 
 def _switch(get_iterator: Any) -> None:

@@ -20,8 +20,9 @@ from torch.utils.data import (
 from torch.utils.data._utils import pin_memory
 
 from .._errors import BadValue
-from .._loading import stats
+from .._loading import machine, stats
 from .._loading.epochs import Crew, Epochs, Running
+from .._loading.ledger import Setting
 from .._loading.options import Options, names_in
 from .._loading.sampling import Order, Sampling, samplers_in
 from .._loading.scheduler import Scheduler
@@ -33,8 +34,28 @@ from ._job import TorchJob
 from ._random import TorchRandomness
 
 
-def _order_of(loader: Any) -> Order:
-    batches = loader._index_sampler
+def local_ranks() -> int:
+    """Where no launcher says, one for each GPU."""
+    world = dataloader._get_distributed_settings()[0]
+    return machine.local_ranks(
+        world if world == 1 else min(world, torch.cuda.device_count() or world)
+    )
+
+
+def setting_of(loader: Any, is_auto: bool = False) -> Setting:
+    is_iterable = loader._dataset_kind == _DatasetKind.Iterable
+    was_auto = is_auto or "_ringfeed_auto" in vars(loader)
+    return Setting(
+        dataset=type(loader.dataset).__name__,
+        is_auto=is_auto,
+        may_be_auto=not was_auto and not is_iterable,
+        may_be_cached=not is_iterable,
+        is_persistent=loader.persistent_workers,
+        ranks=local_ranks(),
+    )
+
+
+def order_of(loader: Any, batches: Any) -> Order:
     generators = (attribute(each, "generator") for each in (loader, *samplers_in(batches)))
     is_plain = loader._auto_collation and type(batches) is BatchSampler
     is_endless = loader._dataset_kind == _DatasetKind.Iterable
@@ -87,7 +108,7 @@ class _Iterator(dataloader._BaseDataLoaderIter):
         return step
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        order = _order_of(loader)
+        order = order_of(loader, loader._index_sampler)
         open_epoch = functools.partial(self._open_epoch, loader, order)
         if self._epochs is None:
             open_epoch(None, True)
@@ -191,7 +212,10 @@ class WorkersIterator(_Iterator, dataloader._MultiProcessingDataLoaderIter):
             timeout=self._timeout,
             finish=_pinning.pinner(self._pin_memory_device) if self._pin_memory else None,
         )
-        return Crew(self._job(init), options, stats.of(loader))
+        return self._crew_for(loader, self._job(init), options)
+
+    def _crew_for(self, loader: Any, job: TorchJob, options: Options) -> Crew:
+        return Crew(job, options, stats.of(loader), setting_of(loader))
 
     @property
     def _workers(self) -> list[Any]:  # type: ignore[override]
@@ -219,4 +243,4 @@ class InlineIterator(_Iterator, dataloader._SingleProcessDataLoaderIter):
         if self._pin_memory:
             pin = functools.partial(pin_memory.pin_memory, device=self._pin_memory_device)
             options = dataclasses.replace(options, finish=pin)
-        return Crew(self._job(None), options, stats.of(loader))
+        return Crew(self._job(None), options, stats.of(loader), setting_of(loader))

@@ -4,17 +4,20 @@ import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch.utils.data
 
-from .._loading import stats
+from .._errors import BadValue
+from .._loading import starting, stats
+from .._loading.auto import AutoNumber, number_for
 from .._loading.epochs import Epochs
 from .._loading.options import Options, SnapshotInterval, names_in
 from .._loading.state import State
 from .._loading.step import Step, atomic_method
 from . import _devices
-from ._iterators import InlineIterator, WorkersIterator
+from ._auto import auto_of, make_iterator
+from ._iterators import local_ranks
 from ._random import TorchRandomness
 
 _T_co = TypeVar("_T_co", covariant=True)
@@ -25,6 +28,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     """torch's DataLoader, with the same arguments and the same batches, over shared memory.
 
     Args:
+        num_workers: A number, as in torch; or "auto", for as many as the job needs, with batches
+            that do not depend on how many that is.
         device: Delivers tensors on this device, like "cuda" or "auto", as `.to()` would make them.
         device_prefetch: How many batches may be on the device before they are asked for.
         keep_on_cpu: The keys and attributes whose tensors do not go to the device, and the places
@@ -46,7 +51,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
-        num_workers: int = 0,
+        num_workers: int | Literal["auto"] = 0,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
@@ -79,6 +84,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         }
         Options(**given)
         _devices.check_device(device)
+        if isinstance(num_workers, str):
+            if num_workers != "auto":
+                raise BadValue(f'num_workers is {num_workers!r}; give a number, or "auto"')
+            num_workers = number_for(local_ranks())
         if _TORCH_HAS_IN_ORDER:
             newer_options["in_order"] = in_order
         super().__init__(
@@ -106,12 +115,18 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         for name, value in (given | {"in_order": in_order}).items():
             if not hasattr(type(self), name):
                 vars(self).setdefault(name, value)
+        if num_workers:
+            starting.prepare(self.multiprocessing_context)
 
     __iter__ = atomic_method("_ringfeed_iter_step")
 
     def stats(self) -> dict[str, Any]:
         """Totals since the loader was made: what it moved, and which side waited for which."""
         return stats.of(self).report()
+
+    def report(self) -> dict[str, Any]:
+        """Where each epoch's time went, and the one change that would help most. Print it."""
+        return stats.of(self).history.report()
 
     def close(self) -> None:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
@@ -124,13 +139,19 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def load_state_dict(self, state_dict: State) -> None:
         """Makes the next iter() go on from there. With {}, it forgets a state that was loaded."""
-        self._ringfeed_epochs.load(state_dict, self.num_workers)
+        is_auto = isinstance(self.num_workers, AutoNumber)
+        self._ringfeed_epochs.load(state_dict, None if is_auto else self.num_workers)
+        if is_auto:
+            auto_of(self).load(state_dict)
         if state_dict != {}:
             self._iterator = None
             self._ringfeed_loaded = state_dict  # For join_fit().
 
     def _ringfeed_state(self, batches_back: int = 0) -> State:
-        return self._ringfeed_epochs.save(self._ringfeed_options(), batches_back)
+        state = self._ringfeed_epochs.save(self._ringfeed_options(), batches_back)
+        return (
+            state | auto_of(self).describe() if isinstance(self.num_workers, AutoNumber) else state
+        )
 
     def _ringfeed_options(self) -> Options:
         values = vars(self) if type(self) is DataLoader else self.__given
@@ -145,13 +166,11 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         return self._ringfeed_epochs.iter_step(super().__iter__)
 
     def _get_iterator(self) -> Any:
-        if self.num_workers == 0:
-            return InlineIterator(self, self._ringfeed_options(), self._ringfeed_epochs)
-        self.check_worker_number_rationality()
-        return WorkersIterator(self, self._ringfeed_options(), self._ringfeed_epochs)
+        is_auto = isinstance(self.num_workers, AutoNumber)
+        return make_iterator(self, self._ringfeed_options(), self._ringfeed_epochs, is_auto)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "_ringfeed_epochs": copy.copy(self._ringfeed_epochs),
-            "_iterator": None,
-        }
+        own = vars(self).keys() & {"_ringfeed_epochs", "_ringfeed_auto"}
+        return (
+            vars(self) | {name: copy.copy(vars(self)[name]) for name in own} | {"_iterator": None}
+        )

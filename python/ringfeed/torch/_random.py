@@ -21,6 +21,13 @@ class TorchRandomness(GlobalRandomness):
         _set(torch.default_generator, state[0])
         super().set(state[1])
 
+    def reseed(self, seed: bytes) -> None:
+        super().reseed(seed)
+        number = int.from_bytes(seed[16:24], "little") >> 1
+        torch.default_generator.manual_seed(number)
+        if torch.cuda.is_initialized():  # Otherwise torch.manual_seed() takes far longer.
+            torch.cuda.manual_seed_all(number)
+
     def glance(self, *others: Any) -> Any:
         return super().glance(torch.default_generator.get_state(), *others)
 

@@ -1,0 +1,132 @@
+"""How many workers an "auto" loader has, and how many batches ahead it asks for."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import stages
+from .ledger import NOTHING, Reading
+from .machine import Memory
+from .stages import COLLATE, CPU, SAMPLES, WAITING, WALL, WORK
+from .verdict import MOST_WORKERS
+
+MOST_AHEAD = 256
+_MOST_AT_FIRST = 4  # Until it is known how much memory each takes.
+_MOST_GROWTH = 8
+_HEADROOM = 1.3  # Batches vary.
+_STARVED = 0.02  # Of the trainer's time, spent waiting.
+_IDLE = 0.1  # Of the workers' time.
+_CALM_SECONDS = 3.0
+_FIRST_PAUSE_SECONDS = 2.0
+_RESERVE = 0.1  # Of the memory, which is left free.
+_LEAST_WORKER_BYTES = 32 << 20
+_MOST_BYTES_AHEAD = 2 << 30
+_TELLING = 24  # So many batches say how long one takes, even if a few are slow.
+
+
+def usual_number(cpus: float) -> int:
+    """Of workers, where nothing is measured."""
+    return max(min(int(cpus) - 1, 8), min(int(cpus), 2), 1)
+
+
+class Sizes(NamedTuple):
+    """In bytes."""
+
+    worker: float
+    batch: float
+
+
+class _Trial(NamedTuple):
+    """What there was before the pool last grew."""
+
+    workers: int
+    batch_seconds: float
+
+
+class Governor:
+    """It outlives its workers, so that each epoch starts where the last one ended."""
+
+    def __init__(self, cpus: float, prefetch: int) -> None:
+        self.workers = min(usual_number(cpus), _MOST_AT_FIRST)
+        self._cpus = cpus
+        self._prefetch = prefetch
+        self._deepened = 0
+        self._most_ahead = 4 * self.workers
+        self._recent = NOTHING
+        self._trial: _Trial | None = None
+        self._ceiling, self._ceiling_until, self._pause = MOST_WORKERS, 0.0, _FIRST_PAUSE_SECONDS
+        self._calm_since, self._most_wanted = 0.0, 0
+        self._memory, self._memory_read_at = Memory(0, 0), -math.inf
+
+    @property
+    def ahead(self) -> int:
+        usual = max(self._prefetch * self.workers, self._deepened)
+        return max(min(usual, self._most_ahead, MOST_AHEAD), self.workers + 1)
+
+    def deepen(self, by: int) -> None:
+        self._deepened = self.ahead + by
+
+    def has_seen_enough(self, period: Reading) -> bool:
+        return period.taken > 0 and period.made >= max(self.workers, _TELLING if self._trial else 0)
+
+    def review(self, period: Reading, now: float, sizes: Sizes, read: Callable[[], Memory]) -> None:
+        """`period` is the time since the last review."""
+        # The last few dozen batches count, however long ago they were.
+        weight = 2 * _TELLING / (2 * _TELLING + period.made)
+        self._recent = Reading(*(weight * a + b for a, b in zip(self._recent, period, strict=True)))  # type: ignore[arg-type, operator]
+        waited = stages.blocked(period.trainer[WAITING])
+        is_starved = waited > _STARVED * (waited + period.trainers_own()[WALL])
+        idle = period.workers[WAITING, WALL]
+        if is_starved and idle > _IDLE * period.workers[:, WALL].sum():
+            self.deepen(self.ahead // 2)
+
+        self._end_trial(period, now)
+        needed, affordable = self._demand()
+        wanted = min(needed, affordable, self._ceiling if now < self._ceiling_until else math.inf)
+        wanted = max(math.ceil(min(wanted, MOST_WORKERS) - 0.25), 1)
+        is_growing = is_starved and wanted > self.workers
+        if is_growing or now - self._memory_read_at >= 1:
+            self._memory, self._memory_read_at = read(), now
+            self._fit_memory(sizes, wanted if is_growing else self.workers)
+
+        self._most_wanted = max(self._most_wanted, wanted)
+        if now - self._calm_since >= _CALM_SECONDS:
+            if self._calm_since:
+                self.workers = min(self.workers, self._most_wanted)
+            self._calm_since, self._most_wanted = now, wanted
+
+    def _demand(self) -> tuple[float, float]:
+        """The workers that would keep up with the trainer, and those that the CPUs can carry."""
+        _, workers, _, taken, made = self._recent
+        cpu = workers[WORK, CPU].sum() / made
+        batch = cpu + stages.blocked(workers)[[SAMPLES, COLLATE]].sum() / made
+        step, step_cpu = self._recent.trainers_own()[[WALL, CPU]] / taken + 1e-9
+        # At full speed each batch takes CPU on both sides, and so the trainer's share is kept.
+        return _HEADROOM * batch / step, self._cpus * batch / (cpu + step_cpu)
+
+    def _fit_memory(self, sizes: Sizes, wanted: int) -> None:
+        spare = self._memory.available - _RESERVE * self._memory.limit
+        each = max(sizes.worker, _LEAST_WORKER_BYTES) + 2 * self._prefetch * sizes.batch
+        # Workers go on growing after they start, so only half of what is spare is taken at a time.
+        most = self.workers + math.floor(min(spare / 2 / each, MOST_WORKERS)) if spare > 0 else 0
+        workers = max(min(wanted, most, _MOST_GROWTH * self.workers), self.workers - 1, 1)
+        if workers >= 1.5 * self.workers and self._recent.made >= _TELLING:
+            self._trial = _Trial(self.workers, _batch_seconds(self._recent))
+        self.workers = workers
+        budget = min(max(spare, 0) / 4, _MOST_BYTES_AHEAD)
+        self._most_ahead = int(budget / max(sizes.batch, 1))
+
+    def _end_trial(self, period: Reading, now: float) -> None:
+        """If a disk or a server is at its limit, more workers only make each one wait longer."""
+        before, self._trial = self._trial, None
+        if before is None:
+            return
+        gain = self.workers / _batch_seconds(period) / (before.workers / before.batch_seconds)
+        if gain < 1.1:
+            self.workers = self._ceiling = before.workers
+            self._ceiling_until = now + self._pause
+            self._pause *= 2
+
+
+def _batch_seconds(period: Reading) -> float:
+    return float(period.workers[WORK, WALL].sum()) / period.made + 1e-9

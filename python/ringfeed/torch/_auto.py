@@ -1,0 +1,127 @@
+"""`num_workers="auto"`."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import IterDataPipe, MapDataPipe, _DatasetKind
+
+from .._loading import stats
+from .._loading.auto import Auto, AutoNumber
+from .._loading.epochs import Crew, Epochs, FreeCrew, Running
+from .._loading.free_scheduler import FreeEpoch
+from .._loading.options import Options
+from .._loading.sampling import Order, Sampling
+from .._loading.state import State
+from . import _samplers
+from ._iterators import InlineIterator, WorkersIterator, local_ranks, order_of, setting_of
+from ._job import TorchJob
+
+
+class TorchAuto(Auto):
+    last_epoch: State | None = None
+    """The seeds of the latest."""
+
+
+def auto_of(loader: Any) -> TorchAuto:
+    """Kept in the loader, which may be torch's own."""
+    auto: TorchAuto = vars(loader).setdefault("_ringfeed_auto", TorchAuto())
+    return auto
+
+
+def make_iterator(loader: Any, options: Options, epochs: Epochs | None, is_auto: bool) -> Any:
+    if is_auto and _is_free(loader, options):
+        return FreeIterator(loader, options, epochs)
+    if loader.num_workers == 0:
+        return InlineIterator(loader, options, epochs)
+    loader.check_worker_number_rationality()
+    return WorkersIterator(loader, options, epochs)
+
+
+def _is_free(loader: Any, options: Options) -> bool:
+    if isinstance(loader.dataset, IterDataPipe | MapDataPipe):  # Each worker takes a shard.
+        is_iterable = True
+    else:
+        is_iterable = loader._dataset_kind == _DatasetKind.Iterable
+    job = TorchJob(
+        dataset=loader.dataset,
+        iterable=is_iterable,
+        auto_collation=loader._auto_collation,
+        collate_fn=loader.collate_fn,
+        drop_last=loader.drop_last,
+        num_workers=loader.num_workers,
+        base_seed=0,
+        worker_init_fn=loader.worker_init_fn,
+        shared_seed=None,
+    )
+    options = dataclasses.replace(
+        options,
+        workers=loader.num_workers,
+        context=loader.multiprocessing_context,
+        prefetch=loader.prefetch_factor,
+        timeout=loader.timeout,
+    )
+    auto = auto_of(loader)
+    if auto.is_free(job, options, local_ranks()):
+        return True
+    if isinstance(loader.num_workers, AutoNumber):
+        loader.num_workers = AutoNumber(auto.fixed or 0)
+    return False
+
+
+class FreeIterator(WorkersIterator):
+    _crew: FreeCrew | None
+
+    def _open_epoch(
+        self, loader: Any, order: Order, saved: State | None, may_reuse: bool
+    ) -> Running:
+        auto, interval = auto_of(loader), self._given.snapshot_every_n_steps
+        last = auto.last_epoch if may_reuse else saved if saved and "number" in saved else None
+        resumed = saved if saved is not None and not saved["finished"] else None
+        sampler = loader._index_sampler
+        is_own = _samplers.is_torchs_own(sampler)
+        is_private = is_own and not _samplers.has_own_generator(sampler, loader.generator)
+        if saved is not None and resumed is None:
+            Sampling(order, interval).resume(saved["sampling"], [], is_over=True)
+        crew = self._crew
+        if crew is None or crew.workers.closed or not may_reuse:
+            crew = self._start_crew(loader, order, last)  # type: ignore[assignment]
+        assert crew is not None
+
+        seed = int(self._base_seed)
+        number = 0 if last is None else last["number"] + (resumed is None)
+        told = _samplers.epoch_of(sampler)
+        step = 1 if last is None or resumed else told - last["sampler_epoch"]
+
+        def foresee(number: int, epochs_on: int) -> Any:
+            shuffle = _shuffle_for(seed, number) if is_private else None
+            return _samplers.copy_of(sampler, shuffle, epochs_on)
+
+        if is_private:
+            order = order_of(loader, foresee(number, 0))
+        guess_next = (lambda: foresee(number + 1, step)) if is_own else None
+        crew.epoch = FreeEpoch(seed, number, self._rank, is_private, guess_next)
+        sampling = Sampling(order, interval)
+        if resumed is not None:
+            self._scheduler = crew.resume(sampling, resumed)
+        else:
+            self._scheduler = crew.begin(sampling, sampling.begin(iter(order.batches)), None, None)
+        auto.last_epoch = {
+            "base_seed": seed,
+            "shared_seed": None,
+            "number": number,
+            "sampler_epoch": told,
+        }
+        return Running(self._scheduler, auto.last_epoch, {})
+
+    def _crew_for(self, loader: Any, job: TorchJob, options: Options) -> Crew:
+        governor = auto_of(loader).governor
+        assert governor is not None
+        job = dataclasses.replace(job, num_workers=FreeCrew.MOST_WORKERS)
+        return FreeCrew(job, options, stats.of(loader), setting_of(loader, True), governor)
+
+
+def _shuffle_for(seed: int, epoch: int) -> torch.Generator:
+    word = np.random.SeedSequence([seed, epoch]).generate_state(1)[0]
+    return torch.Generator().manual_seed(int(word))
