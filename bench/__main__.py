@@ -12,6 +12,7 @@ from bench.rounds import SUITES, run_suite
 FULL = Plan(rounds=7, seconds=0.25, quick=False)
 QUICK = Plan(rounds=3, seconds=0.05, quick=True)
 USUAL_SUITES = [name for name in SUITES if name != "gpu-loaders"]
+LONG_SUITES = ("auto", "start", "cache", "share", "ray")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,9 +43,8 @@ def main() -> int:
     plan = Plan(options.rounds or plan.rounds, plan.seconds, plan.quick)
 
     results = Results({})
-    for name in options.suites or [
-        each for each in USUAL_SUITES if each not in ("cache", "share", "ray") or not plan.quick
-    ]:
+    usual = [each for each in USUAL_SUITES if each not in LONG_SUITES or not plan.quick]
+    for name in options.suites or usual:
         results.suites[name] = run_suite(name, plan)
         results.save(options.json)
     for title, table in tables.all_tables(results).items():

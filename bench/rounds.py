@@ -19,6 +19,8 @@ SUITES = {
     "devices": "bench.native.suite:devices",
     "arrays": "bench.arrays.suite:cases",
     "loaders": "bench.loaders.suite:cases",
+    "auto": "bench.loaders.auto:cases",
+    "start": "bench.loaders.start:cases",
     "cache": "bench.tables.caching:cases",
     "share": "bench.tables.sharing:cases",
     "ray": "bench.ray_ingest:cases",

@@ -208,6 +208,15 @@ def all_tables(results: Results) -> dict[str, str]:
         "scaling": by_case(results.table("scaling"), "with 10× the", scaling),
         "devices": by_case(results.table("devices"), "", devices),
         **_python(results),
+        "auto": by_contender(results.table("auto"), "batches a second", figure_of("rate")),
+        "start": markdown(
+            ["seconds to the first batch", "first epoch", "later"],
+            (
+                [f"{method}, {name}", row.of(name, "first_seconds"), row.of(name, "later_seconds")]
+                for method, row in results.table("start").items()
+                for name in row.figures
+            ),
+        ),
         **_tables(results),
         "targets": _targets(results),
     }

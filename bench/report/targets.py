@@ -81,6 +81,19 @@ def _loaders() -> Iterator[Target]:
         yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=most)
 
 
+def _tuning() -> Iterator[Target]:
+    ratio = over("auto", "stock, 2", "stock, 8", "stock, 16")
+    aims = {"computing": 0.95, "waiting": 0.95, "uneven, waiting": 1.8, "uneven, computing": 1.8}
+    for row, least in (aims | {"ten batches": 1.25}).items():
+        yield Target("auto", row, f"auto, {row} ÷ the best stock", ratio, least)
+    for method in ("spawn", "forkserver"):
+        for when, least in (("first", 3), ("later", 8)):
+            what = f"{method}, stock's wait for a first batch ÷ ours, {when} epoch"
+            yield Target(
+                "start", method, what, over("stock", "ringfeed", key=f"{when}_seconds"), least
+            )
+
+
 def _tables() -> Iterator[Target]:
     for row in ("training, PIL", "training, v2", "validation"):
         what, first = f"cache, {row} ÷ ", "cache, first epoch"
@@ -132,6 +145,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _senders(),
         _python(),
         _loaders(),
+        _tuning(),
         _tables(),
         _gpu(),
         _scaling(results),

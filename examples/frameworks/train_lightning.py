@@ -39,11 +39,12 @@ def train(
     resumable: bool = False,
     devices: int = 1,
     persistent_workers: bool = False,
+    num_workers: int | str = 2,
     **trainer_options: Any,
 ) -> list[tuple[list[int], float]]:
     """Returns the samples and the loss of each step. An epoch has four."""
     lightning.seed_everything(0, verbose=False)
-    options = {"batch_size": 16 // devices, "shuffle": True, "num_workers": 2}
+    options = {"batch_size": 16 // devices, "shuffle": True, "num_workers": num_workers}
     options["persistent_workers"] = persistent_workers
     callbacks: list[lightning.Callback] = [
         ModelCheckpoint(folder, "{step}", every_n_train_steps=2, save_top_k=-1),

@@ -28,3 +28,15 @@ def test_dispatched_batches_are_the_stock_ones(tmp_path):
         expected = with_stock_loader(example.train, str(tmp_path), step, dispatch_batches=True)
         with carrying(8 - step), ringfeed.torch.install():
             assert example.train(str(tmp_path), step, dispatch_batches=True) == expected
+
+
+@pytest.mark.parametrize("installed", ["auto", None])
+def test_auto_survives_prepare(installed):
+    from accelerate import Accelerator
+
+    given = ringfeed.torch.DataLoader(Images(), 16, True, num_workers=2 if installed else "auto")
+    with carrying(8), ringfeed.torch.install(num_workers=installed):
+        loader = Accelerator(cpu=True).prepare(given)
+        first, second = ([n for batch in loader for n in batch["index"].tolist()] for _ in range(2))
+    assert first != second and sorted(first) == sorted(second) == list(range(64))
+    assert [each["auto"] for each in ringfeed.torch.report(loader)["epochs"]] == [True, True]

@@ -133,3 +133,14 @@ def test_two_ranks_rebuild_our_loader_and_each_resumes_its_own(tmp_path):
 
     with pytest.raises(ValueError, match="loaders of 2 ranks, and this job has 1"):
         example.train(tmp_path / "alone", tmp_path / "step=2.ckpt", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}], ids=str)
+def test_auto_resumes_as_an_unbroken_run(tmp_path, options):
+    options = options | {"num_workers": "auto"}
+    unbroken = example.train(tmp_path, resumable=True, **options)
+    assert sorted(index for step, _ in unbroken for index in step) == sorted([*range(64)] * 3)
+    for name, done in CHECKPOINTS.items():
+        resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True, **options)
+        assert resumed == unbroken[done:], name

@@ -33,3 +33,10 @@ def test_persistent_workers_give_the_stock_losses(tmp_path):
         with through_ringfeed(epochs * EPOCH_BATCHES, epochs * EPOCH_BYTES):
             ringfeed.torch.install()
             assert example.train(str(tmp_path), checkpoint, **options) == expected
+
+
+@pytest.mark.slow
+def test_auto_fixes_the_trainers_number_as_it_seeds_its_workers(tmp_path):
+    expected = with_stock_loader(example.train, str(tmp_path / "stock"))
+    with ringfeed.torch.install(num_workers="auto"), pytest.warns(match="worker_init_fn seeds"):
+        assert example.train(str(tmp_path)) == expected

@@ -32,6 +32,19 @@ class OnlyDlpack:
         return self.tensor.__dlpack_device__()
 
 
+class WithPid:
+    """Here, so that a spawned worker need not import torch."""
+
+    def __init__(self):
+        self.value = "first"
+
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, index):
+        return f"{os.getpid()} {self.value}"
+
+
 def round_trip(value, **options):
     with ringfeed.Receiver(senders=1, **options) as rx, ringfeed.Sender(rx.handle) as tx:
         tx.send(value)

@@ -72,6 +72,10 @@ CASES = {
     ),
     "stream": lambda: DataLoader(Rewinding(), 5, **KEPT),
     "numpy": lambda: ringfeed.Loader(Samples(12, with_a_draw), 2, shuffle=True, **KEPT),
+    "auto": lambda: DataLoader(Samples(12, with_a_draw), 2, True, **KEPT | {"num_workers": "auto"}),
+    "auto, stateful sampler": lambda: DataLoader(
+        Samples(12, with_a_draw), 2, sampler=Shuffler(), num_workers="auto"
+    ),
     "device": lambda: DataLoader(range(12), 2, True, device="host", **KEPT),
     "no workers, sampler": lambda: DataLoader(range(12), 3, sampler=Shuffler()),
     "no workers, stream": lambda: DataLoader(Rewinding(), 3),

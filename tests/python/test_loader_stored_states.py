@@ -2,7 +2,7 @@
 
 Each file in stored_states/ is a compressed Python literal: for each case, a state and the batches
 that an unbroken run gave after it. Never change one, nor its cases. Running this module writes the
-file of a new format version.
+files that are missing.
 """
 
 import ast
@@ -67,6 +67,13 @@ CASES = {
 }
 
 
+AUTO_CASES = {
+    "torch": lambda: DataLoader(Samples(20, torch_draws), 2, True, num_workers="auto"),
+    "numpy": lambda: ringfeed.Loader(Samples(20, draws), 2, shuffle=True, num_workers="auto"),
+}
+FILES = {"1": CASES, "2": CASES, "2-auto": AUTO_CASES}
+
+
 def path_of(version):
     return Path(__file__).with_name("stored_states") / f"version-{version}.txt.xz"
 
@@ -75,17 +82,17 @@ def rest_and_next_epoch(rest, loader):
     return [[batch.tolist() for batch in epoch] for epoch in (rest, loader)]
 
 
-@pytest.fixture(scope="module", params=range(1, VERSION + 1))
-def stored(request):
-    return ast.literal_eval(lzma.decompress(path_of(request.param).read_bytes()).decode())
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_a_stored_state_resumes_at_the_right_batch(stored, case):
+@pytest.mark.parametrize(("version", "case"), [(v, case) for v in FILES for case in FILES[v]])
+def test_a_stored_state_resumes_at_the_right_batch(version, case):
+    stored = ast.literal_eval(lzma.decompress(path_of(version).read_bytes()).decode())
     seed_all(99)
-    loader = CASES[case]()
+    loader = FILES[version][case]()
     loader.load_state_dict(stored[case]["state"])
     assert rest_and_next_epoch(loader, loader) == stored[case]["batches"]
+
+
+def test_every_format_version_has_a_file():
+    assert FILES.keys() >= set(map(str, range(1, VERSION + 1)))
 
 
 def record(make):
@@ -97,6 +104,7 @@ def record(make):
 
 
 if __name__ == "__main__":
-    text = repr({case: record(make) for case, make in CASES.items()})
-    with path_of(VERSION).open("xb") as file:
-        file.write(lzma.compress(text.encode()))
+    for version, cases in FILES.items():
+        if not path_of(version).exists():
+            text = repr({case: record(make) for case, make in cases.items()})
+            path_of(version).write_bytes(lzma.compress(text.encode()))

@@ -1,12 +1,9 @@
 """What `num_workers="auto"` comes to for one loader."""
 
 import dataclasses
-import random
 import warnings
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from .._errors import BadValue
 from . import dependence, machine
@@ -15,7 +12,7 @@ from .governor import Governor, usual_number
 from .ledger import Setting
 from .options import Options
 from .protocol import Job
-from .randomness import Randomness
+from .randomness import Randomness, stir
 from .sampling import Order, Sampling
 from .state import State
 from .stats import Stats
@@ -115,7 +112,7 @@ class _Probe:
 
     def start(self, worker: int) -> None:
         self._job.start(worker)
-        self.randomness.reseed(random.randbytes(16) + np.random.bytes(16))
+        stir()
         before = self.randomness.get()
         self._init(worker)
         if self.randomness.get() != before:

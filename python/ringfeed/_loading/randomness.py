@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -36,6 +37,14 @@ def _torch_accessors(generator: Any) -> Accessors:
         generator.set_state(generator.get_state().new_tensor(list(state)))
 
     return lambda: generator.get_state().numpy().tobytes(), put
+
+
+def stir() -> None:
+    """Or a function that seeds a generator might leave it just as it found it."""
+    random.random()
+    np.random.random()
+    if torch := sys.modules.get("torch"):
+        torch.rand(1, device="cpu")
 
 
 class Randomness:

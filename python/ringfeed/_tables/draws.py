@@ -1,16 +1,13 @@
 """Whether a function draws from the global generators of Python, NumPy or torch."""
 
 import enum
-import random
 import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .._loading.randomness import GlobalRandomness
+from .._loading.randomness import GlobalRandomness, stir
 
 _ROUNDS = 3
 _LEAST_WATCH_SECONDS = 0.1
@@ -41,17 +38,9 @@ def who_drew(call: Callable[[], Any], seconds: float) -> Drawer:
         if watched.glance() != before:
             return Drawer.ANOTHER_THREAD
         with watched.preserved():
-            _stir()
+            stir()
             before = watched.glance()
             call()
             if watched.glance() == before:
                 return Drawer.UNKNOWN
     return Drawer.THE_CALL
-
-
-def _stir() -> None:
-    """Or a function that seeds a generator would leave it just as it did the last time."""
-    random.random()
-    np.random.random()
-    if torch := sys.modules.get("torch"):
-        torch.rand(1, device="cpu")

@@ -1,0 +1,105 @@
+"""The size of an "auto" pool, on simulated jobs and machines."""
+
+import os
+
+import pytest
+
+from ringfeed._loading import machine, stages
+from ringfeed._loading.governor import Governor, Sizes
+from ringfeed._loading.ledger import Reading
+from ringfeed._loading.machine import Memory
+
+GIB = 2**30
+
+
+def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batch_bytes=0):
+    """The pool's sizes over a minute. The disk serves so many batches a second at most."""
+    governor, sizes, now = Governor(cpus, 2), [], 1.0
+    while now < 60:
+        count = governor.workers
+        supply = min(count / (cpu + wait), disk, cpus / (cpu + step_cpu))
+        rate = min(supply, 1 / step)
+        batches = max(count, 24)
+        seconds = batches / rate
+        waited = count / disk - cpu if supply == disk else wait
+        trainer, workers = stages.no_times(), stages.no_times()
+        trainer[stages.MODEL] = batches * step, batches * step_cpu, 0
+        trainer[stages.WAITING, stages.WALL] = seconds - batches * step
+        workers[stages.SAMPLES] = batches * (cpu + waited), batches * cpu, 0
+        workers[stages.WAITING, stages.WALL] = max(count * seconds - batches * (cpu + waited), 0)
+        now += seconds
+        memory = Memory(16 * GIB, 12 * GIB - count * worker_bytes)
+        period = Reading(trainer, workers, stages.no_times(), batches, batches)
+        governor.review(period, now, Sizes(worker_bytes, batch_bytes), lambda m=memory: m)
+        sizes.append(governor.workers)
+    return sizes, governor
+
+
+@pytest.mark.parametrize(
+    ("job", "least", "most"),
+    [
+        ({"cpus": 32, "cpu": 0.1, "wait": 0, "step": 0.01}, 10, 14),
+        ({"cpus": 32, "cpu": 0.001, "wait": 0, "step": 0.1}, 1, 1),
+        ({"cpus": 2, "cpu": 0.001, "wait": 0.2, "step": 0.01}, 20, 27),
+        ({"cpus": 8, "cpu": 0.5, "wait": 0, "step": 0.001}, 8, 8),
+        ({"cpus": 8, "cpu": 0.1, "wait": 0, "step": 0.0125, "step_cpu": 0.1}, 4, 4),
+        ({"cpus": 32, "cpu": 0.1, "wait": 0, "step": 0.001, "worker_bytes": GIB}, 5, 10),
+    ],
+    ids=["enough", "slow model", "waits", "all CPUs", "the trainer's CPUs", "memory"],
+)
+def test_it_settles_at_the_number_that_the_job_needs(job, least, most):
+    sizes, _ = simulate(**job)
+    assert least <= sizes[-1] <= most
+    assert max(sizes) <= max(most, sizes[0])
+
+
+def test_it_takes_back_workers_that_only_queue_at_a_disk():
+    sizes, _ = simulate(cpus=2, cpu=0.0001, wait=0.02, step=0.01, disk=50)
+    assert sorted(sizes)[len(sizes) // 2] <= 8
+
+
+def test_the_look_ahead_keeps_to_its_memory():
+    _, governor = simulate(cpus=2, cpu=0.1, wait=0, step=0.01, batch_bytes=GIB // 8)
+    governor.deepen(1000)
+    assert governor.ahead == 16
+
+
+MEMINFO = {"proc/meminfo": f"MemTotal: {64 << 20} kB\nMemAvailable: {32 << 20} kB\n"}
+VERSION_2 = {
+    "proc/self/cgroup": "0::/job/step\n",
+    "sys/fs/cgroup/job/cpu.max": "50000 100000\n",
+    "sys/fs/cgroup/job/step/cpu.max": "max 100000\n",
+    "sys/fs/cgroup/job/memory.max": f"{8 * GIB}\n",
+    "sys/fs/cgroup/job/memory.current": f"{7 * GIB}\n",
+    "sys/fs/cgroup/job/memory.stat": f"anon 1\ninactive_file {3 * GIB}\n",
+    "sys/fs/cgroup/job/step/memory.max": "max\n",
+    "sys/fs/cgroup/job/step/memory.current": "5\n",
+}
+VERSION_1_IN_A_CONTAINER = {
+    "proc/self/cgroup": "4:cpu,cpuacct:/docker/1\n3:memory:/docker/1\n",
+    "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "50000\n",
+    "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+    "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{8 * GIB}\n",
+    "sys/fs/cgroup/memory/memory.usage_in_bytes": f"{7 * GIB}\n",
+    "sys/fs/cgroup/memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {3 * GIB}\n",
+}
+
+
+@pytest.mark.parametrize("files", [VERSION_2, VERSION_1_IN_A_CONTAINER])
+def test_a_rank_has_its_share_of_the_cgroup(tmp_path, files):
+    for name, text in (MEMINFO | files).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert machine.cpus(2, tmp_path) == 0.25
+    assert machine.memory(2, tmp_path) == (4 * GIB, 2 * GIB)
+
+
+def test_the_affinity_mask_and_the_launchers_ranks_count(tmp_path, monkeypatch):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert machine.cpus(1, tmp_path) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert machine.local_ranks(assumed=16) == 4
