@@ -42,7 +42,7 @@ class WithPid:
         return 100_000
 
     def __getitem__(self, index):
-        return f"{os.getpid()} {self.value}"
+        return f"{os.getpid()} {self.value} {os.environ['OMP_STAGE']}"
 
 
 def round_trip(value, **options):

@@ -74,6 +74,9 @@ def with_sampler(make):
 LOADERS = {
     "shuffled": lambda **options: DataLoader(Samples(300, draws), 3, True, **options),
     "numpy": lambda **options: ringfeed.Loader(Samples(300, draws), 3, shuffle=True, **options),
+    "the loader's generator": lambda **options: DataLoader(
+        Samples(300, draws), 3, True, generator=torch.Generator().manual_seed(1), **options
+    ),
     "its own generator": with_sampler(
         lambda: data.RandomSampler(range(300), True, generator=torch.Generator().manual_seed(1))
     ),
@@ -128,15 +131,17 @@ def test_a_batch_of_many_indices_reaches_a_worker():
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_late_worker_has_the_dataset_that_the_first_had(steer, method):
+def test_a_late_worker_has_the_dataset_that_the_first_had(steer, method, monkeypatch):
     steer(1)
+    monkeypatch.setenv("OMP_STAGE", "first")
     dataset = WithPid()
     with ringfeed.Loader(dataset, 1, multiprocessing_context=method, **AUTO) as loader:
         batches, seen = iter(loader), set()
         dataset.value = "changed"
+        monkeypatch.setenv("OMP_STAGE", "changed")
         steer(2)
         eventually(lambda: seen.add(next(batches)[0]) or len(seen) > 1)
-    assert {each.split()[1] for each in seen} == {"first"}
+    assert {each.partition(" ")[2] for each in seen} == {"first first"}
 
 
 def test_a_free_worker_takes_the_batches_behind_a_slow_one(steer):
@@ -168,7 +173,7 @@ def test_the_pool_grows_past_the_cpus_for_waits_and_shrinks_for_a_slow_model(mon
         eventually(is_one_left)
 
 
-@pytest.mark.parametrize("case", ["shuffled", "numpy", "its own generator"])
+@pytest.mark.parametrize("case", ["the loader's generator", "numpy", "its own generator"])
 @pytest.mark.parametrize("taken", [0, 17, 100, 101])
 def test_a_run_resumes_with_another_number_of_workers(steer, case, taken):
     steer(3)
@@ -212,6 +217,26 @@ def test_deaths_change_no_batch(steer):
             for worker in batches._workers if nth in (5, 40) else ():
                 worker.kill()
     assert got == expected
+
+
+def test_workers_go_on_when_the_process_that_forked_them_dies(steer):
+    steer(2)
+    with contextlib.closing(DataLoader(range(200), **KEPT)) as loader:
+        batches = iter(loader)
+        next(batches)
+        psutil.Process(batches._workers[0].pid).parent().kill()
+        steer(4, 1)
+        assert [len(list(batches)), len(list(loader))] == [199, 200]
+
+
+def test_a_batch_sampler_may_reuse_its_list():
+    def batches(batch):
+        for index in range(20):
+            batch[:] = [index]
+            yield batch
+
+    loader = DataLoader(range(20), batch_sampler=batches([]), **AUTO)
+    assert list(map(int, loader)) == list(range(20))
 
 
 def crashes_at_7(index):
@@ -278,7 +303,7 @@ def test_a_guess_does_not_outlive_a_change_to_shared_state(tmp_path, kind):
     shift = torch.zeros(()).share_memory_() if kind == "tensor" else multiprocessing.Value("i")
     with contextlib.closing(DataLoader(Counted(tmp_path / "log", shift), 6, **KEPT)) as loader:
         for epoch in range(3):
-            shift.fill_(epoch) if kind == "tensor" else setattr(shift, "value", epoch)
+            shift.data.fill_(epoch) if kind == "tensor" else setattr(shift, "value", epoch)
             assert [each.tolist() for each in loader] == [[*range(epoch, epoch + 6)]]
             time.sleep(0.1)
 
@@ -300,6 +325,14 @@ MODULES_GENERATOR = np.random.default_rng(0)
 
 def from_the_modules(index):
     return MODULES_GENERATOR.integers(99)
+
+
+class Chance:
+    rng = np.random.RandomState(0)
+
+
+def from_a_class(index):
+    return Chance.rng.rand()
 
 
 class Augment:
@@ -333,6 +366,7 @@ def seeds_torch_again(worker):
         (Stateful(4), None, "has a state_dict"),
         (data.Subset(Samples(4, Augment()), range(4)), None, "random's Random"),
         (Samples(4, from_the_modules), None, "numpy's Generator"),
+        (Samples(4, from_a_class), None, "numpy's RandomState"),
         (Samples(4), reseed, "worker_init_fn seeds"),
         (Samples(4), seeds_torch_again, "worker_init_fn seeds"),
         (Samples(4), gives_a_generator, "worker_init_fn makes a generator"),

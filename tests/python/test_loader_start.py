@@ -58,6 +58,8 @@ def test_each_worker_runs_the_users_modules_in_todays_surroundings(tmp_path, met
         print(json.dumps(answers))
     """
     prelude = """
+        LOCK = multiprocessing.get_context("spawn").Lock()  # If it leaks, that is said at exit.
+
         class Counting(Asking):
             def __getstate__(self):
                 self.pickled += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._errors import BadValue
-from . import dependence, machine
+from . import dependence, machine, starting
 from .epochs import Crew
 from .governor import Governor, usual_number
 from .ledger import Setting
@@ -40,6 +40,8 @@ class Auto:
         """Settles it, the first time. `options.workers` is the number to fix."""
         if not self._is_settled:
             reason = dependence.reason_in(job.dataset, job.collate_fn, job.iterable)
+            if reason is None and not starting.can_keep_job(options.context):
+                reason = "this multiprocessing context would give a late worker a later dataset"
             if reason is None and job.worker_init_fn is not None:
                 reason = _try_worker_init_fn(job, options)
             if reason is not None and self._must_be_free:

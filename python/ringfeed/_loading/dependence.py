@@ -9,6 +9,7 @@ import random
 import sys
 import sysconfig
 import types
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,8 +19,8 @@ from .source import is_stateful
 
 _MOST_OBJECTS = 5000
 _MOST_ITEMS = 32  # Of a list or a dict. The rest are taken to be like them.
-_SMALL_TENSOR = 4096
-_LEAVES = (str, bytes, int, float, type(None), type, types.ModuleType, types.CodeType)
+_MOST_WATCHED_BYTES = 8 << 20
+_LEAVES = (str, bytes, int, float, type(None), types.ModuleType, types.CodeType)
 _GENERATORS = (
     random.Random,
     np.random.Generator,
@@ -63,25 +64,31 @@ class SharedState:
 
     def __init__(self, *roots: Any) -> None:
         self._tensors = []
-        self.is_watchable = True
+        self._is_watchable = True
         torch = sys.modules.get("torch")
         for each in _reachable(roots, []):
+            modules = (str(kind.__module__) for kind in type(each).__mro__)
             if torch and issubclass(type(each), torch.Tensor):
-                self._tensors.append(each)
+                self._tensors += [each] if each.layout is torch.strided else []
             elif issubclass(type(each), np.memmap):
-                self.is_watchable &= each.mode not in ("r+", "w+")
-            elif any(
-                str(kind.__module__).startswith(_SHARED_MODULES) for kind in type(each).__mro__
-            ):
-                self.is_watchable = False
+                self._is_watchable &= each.mode not in ("r+", "w+")
+            elif any(module.startswith(_SHARED_MODULES) for module in modules):
+                self._is_watchable = False
 
-    def glance(self) -> Any:
-        """Something that changes when that does."""
-        return [
-            (each.is_inference() or each._version, each.numel() <= _SMALL_TENSOR and each.tolist())
-            for each in self._tensors
-            if each.layout is sys.modules["torch"].strided and each.is_shared()
-        ]
+    def glance(self) -> list[int] | None:
+        """Something that changes when that does, or None if that cannot be told."""
+        shared = [each for each in self._tensors if each.is_shared()]
+        size = sum(each.untyped_storage().nbytes() for each in shared)
+        if not self._is_watchable or size > _MOST_WATCHED_BYTES:
+            return None
+        return list(map(_checksum_of, shared)) if all(each.is_cpu for each in shared) else None
+
+
+def _checksum_of(tensor: Any) -> int:
+    """Not its _version, which writes through .data or .numpy() leave as it was."""
+    torch = sys.modules["torch"]
+    whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage())
+    return zlib.crc32(whole.numpy())
 
 
 def _reachable(root: Any, ignored: list[Any]) -> Iterator[Any]:
@@ -101,6 +108,8 @@ def _parts_of(value: Any) -> list[Any]:
     kind = type(value)
     if kind is types.FunctionType:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, *_globals_of(value)]
+    if issubclass(kind, type):
+        return list(_members_of(value))
     if kind is dict:
         return list(itertools.islice(value.values(), _MOST_ITEMS))
     if kind in (list, tuple, set, frozenset):
@@ -109,7 +118,7 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.base] if kind is np.ndarray else []
     if str(kind.__module__).startswith(("logging", "threading")):  # They lead everywhere.
         return []
-    parts = list(_members_of(kind))
+    parts = [kind]
     with contextlib.suppress(AttributeError, TypeError):
         parts += itertools.islice(object.__getattribute__(value, "__dict__").values(), 256)
     return parts + gc.get_referents(value)[:_MOST_ITEMS]

@@ -105,7 +105,7 @@ class FreeCrew(Crew):
     def begin(self, sampling: Sampling, mark: Mark, argument: Any, last: State | None) -> Scheduler:
         if self.scheduler is not None:
             self.scheduler.drop_batches()
-            if self._shared and self._shared.glance() != self._guessed_at:
+            if self.pool.guesses and self._shared and self._shared.glance() != self._guessed_at:
                 self.pool.drop_guesses()
             self.pool.forget_tasks()
         return self._start(sampling, Plan((), (Position(),), mark))
@@ -114,15 +114,13 @@ class FreeCrew(Crew):
         return FreePool(job, options, stats, self.ledger, self._governor)
 
     def _schedule(self, sampling: Sampling, plan: Plan) -> Scheduler:
-        shared, guess_next = self._shared, self.epoch.guess_next
+        guess_next = self.epoch.guess_next
 
         def guess() -> Iterable[Any]:
-            assert shared is not None and guess_next is not None
-            self._guessed_at = shared.glance()
-            return guess_next()
+            self._guessed_at = self._shared and self._shared.glance()
+            return () if guess_next is None or self._guessed_at is None else guess_next()
 
-        may_guess = shared and shared.is_watchable and guess_next
-        epoch = self.epoch._replace(guess_next=guess if may_guess else None)
+        epoch = self.epoch._replace(guess_next=guess if self._shared and guess_next else None)
         return FreeScheduler(self.pool, sampling, self._options, plan, epoch)
 
 

@@ -4,6 +4,7 @@ import collections
 import time
 from typing import Any
 
+from .._errors import WorkerFailed
 from . import board, machine, protocol
 from .governor import Governor, Sizes
 from .ledger import NOTHING, Ledger
@@ -11,6 +12,7 @@ from .options import Options
 from .pool import Pool
 from .position import Position
 from .protocol import FETCH, Task, WorkerLost
+from .starting import UNKNOWN_EXIT
 from .stats import Stats
 from .verdict import MOST_WORKERS
 
@@ -114,7 +116,14 @@ class FreePool(Pool):
             self.ledger.rows["dismissed"][number] = 1
         unused = [each for each in range(MOST_WORKERS) if each not in self.processes]
         for number in unused[: max(wanted - len(numbers), 0)]:
-            self.start(number, Position())
+            try:
+                self.start(number, Position())
+            except WorkerFailed:
+                if len(self.processes) == 1:
+                    raise
+                self.processes.pop(number).reap(0)
+                self.governor.hold_at(len(self._numbers_at_work()), time.monotonic())
+                break
         self.ledger.numbers = self._numbers_at_work()
         return len(numbers) != wanted
 
@@ -127,8 +136,9 @@ class FreePool(Pool):
     def _check_workers(self) -> None:
         for number, each in list(self.processes.items()):
             if self._is_dismissed(number) and each.is_started and not each.process.is_alive():
-                if each.process.exitcode != 0:
+                if each.process.exitcode not in (0, UNKNOWN_EXIT):
                     raise WorkerLost(number, each.obituary(), each.last_words())
+                self._is_board_right = False  # Its last task may have ended it, for all that.
                 each.reap(0)
                 del self.processes[number]
         self._flush()

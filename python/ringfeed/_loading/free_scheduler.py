@@ -106,7 +106,7 @@ class FreeScheduler(Scheduler):
         if loss.cause is not None:
             lost = self._pool.tasks_of(loss.number)
             self._allow_restart(f"{loss.cause}, {describe_work(lost)}", loss.last_words, lost)
-        self._pool.start(loss.number, Position())
+        self._start_again(loss.number, Position())
 
     @staticmethod
     def _first_turn(plan: Plan, fetches: list[Task]) -> int:

@@ -66,6 +66,13 @@ class Governor:
     def deepen(self, by: int) -> None:
         self._deepened = self.ahead + by
 
+    def hold_at(self, workers: int, now: float) -> None:
+        """For a while, which is longer each time."""
+        self.workers = self._ceiling = max(workers, 1)
+        self._ceiling_until = now + self._pause
+        self._pause *= 2
+        self._trial = None
+
     def has_seen_enough(self, period: Reading) -> bool:
         return period.taken > 0 and period.made >= max(self.workers, _TELLING if self._trial else 0)
 
@@ -123,9 +130,7 @@ class Governor:
             return
         gain = self.workers / _batch_seconds(period) / (before.workers / before.batch_seconds)
         if gain < 1.1:
-            self.workers = self._ceiling = before.workers
-            self._ceiling_until = now + self._pause
-            self._pause *= 2
+            self.hold_at(before.workers, now)
 
 
 def _batch_seconds(period: Reading) -> float:

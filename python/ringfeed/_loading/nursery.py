@@ -5,6 +5,7 @@ with its exit code. The child reads its descriptors from it: the first is a file
 that `spawn` would send.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -14,7 +15,7 @@ import signal
 import socket
 import sys
 import threading
-from multiprocessing import connection, resource_tracker, spawn
+from multiprocessing import connection, resource_tracker, spawn, util
 from typing import Any, NoReturn
 
 MOST_DESCRIPTORS = 250  # In one message.
@@ -57,9 +58,13 @@ def run_forked(requests: socket.socket, trainer: int, job: Any) -> NoReturn:
     global inherited_job
     inherited_job = job
     survive_ctrl_c()
+    atexit._clear()
     sentinel, code = _serve(requests, trainer), 1
     try:
+        # Newer Pythons leave this to whoever forks. It sends what a queue still holds.
+        atexit.register(util._exit_function)  # type: ignore[attr-defined]
         code = _become_worker(sentinel)
+        atexit._run_exitfuncs()
     finally:
         os._exit(code)
 
@@ -70,6 +75,7 @@ def take_surroundings(
     """Runs as a worker unpickles `rest`, and so before it imports the user's modules."""
     os.environ.clear()
     os.environ.update(environment)
+    importlib.invalidate_caches()
     for number, each in outputs.items():
         os.dup2(each.detach(), number)
         os.close(each.detach())
@@ -117,7 +123,12 @@ def _serve(requests: socket.socket, trainer: int) -> int:
         if not descriptors:
             watched.remove(requests)
             continue
-        if (pid := os.fork()) == 0:
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(descriptors[0])
+            continue
+        if pid == 0:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for each in (requests, woken, waker, *children.values()):

@@ -38,7 +38,8 @@ class WorkerProcess:
         self, starter: Starter, position: Position, replies: int, rows: int, board: int | None
     ) -> None:
         ends = socket.socketpair()
-        with ends[0], ends[1]:
+        with ends[0], ends[1], contextlib.ExitStack() as at_last:
+            at_last.callback(ends[0].shutdown, socket.SHUT_WR)  # A forked process may have a copy.
             self.process = starter.make(worker.run, (self._setup, self.number, position, ends))
             starter.start(self.process)
             self.pid = self.process.pid

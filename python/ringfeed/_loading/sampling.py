@@ -189,6 +189,8 @@ class Sampling:
         if indices is _NOTHING:
             drawn, after = [], mark._replace(exhausted=True)
         elif self._order.samples is None:
+            if type(indices) is list:  # The sampler may go on to fill it with the next batch.
+                indices = indices.copy()
             drawn, after = [indices], _after(mark, _samples_in(indices, self._order.batch_size))
         else:
             # After a short batch, the sampler's state may be of the next pass.

@@ -30,6 +30,7 @@ from .stages import DEVICE, MODEL, SAMPLER, START, UNPICKLING, WAITING
 from .step import Step, new
 
 _MOST_ATTEMPTS = 3
+_CLOSED = "the loader was closed; iterate over it again"
 
 
 class Plan(NamedTuple):
@@ -105,6 +106,10 @@ class Scheduler:
         self._lap(MODEL)
         try:
             return self._next_step()
+        except (OSError, ValueError, LookupError) as error:
+            if self.workers.closed:  # By a signal's handler or another thread, under our feet.
+                raise WorkerFailed(_CLOSED) from error
+            raise
         finally:
             if self._lap(WAITING) > self._ledger.history.posting_due:
                 self._ledger.history.post()
@@ -137,7 +142,7 @@ class Scheduler:
     def _next_step(self) -> Step:
         while not self.state.finished:
             if self.workers.closed and (self.state.tasks or self._failure or self._has_more()):
-                raise WorkerFailed(self._failure or "the loader was closed; iterate over it again")
+                raise WorkerFailed(self._failure or _CLOSED)
             if not self._all_asked or self.state.fetches < (self._window or 1):
                 self._deal(self._window or 1, None)
             if not self.state.tasks:
@@ -252,8 +257,16 @@ class Scheduler:
             self._allow_restart(f"{loss.cause}, {describe_work(lost)}", loss.last_words, lost)
         positions = self.state.positions_after(task for task in own if task not in lost)
         self._all_asked = False
-        self.workers.start(number, positions[number])
+        self._start_again(number, positions[number])
         self._deal(0, None)
+
+    def _start_again(self, number: int, position: Position) -> None:
+        try:
+            self.workers.start(number, position)
+        except WorkerFailed as error:
+            if not self._options.workers:
+                raise
+            self._fail(str(error))
 
     def _allow_restart(self, cause: str, last_words: str, lost: list[Task]) -> None:
         batch = next((task for task in lost if task.kind == FETCH), None)

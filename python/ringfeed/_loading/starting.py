@@ -16,15 +16,18 @@ import socket
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from multiprocessing import connection, forkserver, popen_fork, reduction, resource_tracker, spawn
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from .._errors import WorkerFailed
 from . import machine, nursery
 from .parcel import Parcel, dump_for_child, memory_file
+
+UNKNOWN_EXIT = 255  # As multiprocessing gives when its fork server has died.
 
 # Importing these starts no thread that a fork would lose, and opens no file or device.
 _SAFE_TO_FORK = (
@@ -57,6 +60,8 @@ class Starter:
         self._keeps_job = keeps_job
         self._parcel: Parcel | None = None
         self._template: _Template | None = None
+        self._clean: _Clean | None = None
+        self._surroundings: _Surroundings | None = None
         self.pickled_bytes = 0
 
     def make(self, target: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
@@ -65,15 +70,17 @@ class Starter:
             return self._context.Process(target=target, args=(self._job, *arguments), daemon=True)
         if self._method == "fork":
             self._template = self._template or _Template(self._context, self._job)
-            return _Process(self._template.requests, "fork", target, (None, *arguments))
-        kept = None if getattr(sys, "frozen", False) else _Clean.suited_to_now(self._method)
+            return _Process(self._template.requests, "fork", None, target, (None, *arguments))
+        if not _is_frozen() and not (self._clean and self._clean.is_running()):
+            self._clean = _Clean.suited_to_now(self._method)
+            self._surroundings = self._surroundings or _Surroundings()
         if self._parcel is None:  # While that imports its modules.
             self._parcel = Parcel(self._job)
             self.pickled_bytes = self._parcel.size
         arguments = (self._parcel, *arguments)
-        if kept is None:
+        if self._clean is None:
             return self._context.Process(target=target, args=arguments, daemon=True)
-        return _Process(kept.requests, self._method, target, arguments)
+        return _Process(self._clean.requests, self._method, self._surroundings, target, arguments)
 
     def start(self, process: Any) -> None:
         is_forked_here = self._method == "fork" and not self._keeps_job
@@ -85,7 +92,7 @@ class Starter:
             self._parcel = None
 
     def close(self) -> None:
-        self._parcel = None
+        self._parcel = self._clean = None
         if self._template is not None:
             self._template.close()
 
@@ -95,8 +102,17 @@ def prepare(context: Any) -> None:
     method = _method_of(context or multiprocessing, may_choose=False)
     process = multiprocessing.current_process()
     may_have_children = not process.daemon and not getattr(process, "_inheriting", False)
-    if method in ("spawn", "forkserver") and may_have_children and not getattr(sys, "frozen", 0):
+    if method in ("spawn", "forkserver") and may_have_children and not _is_frozen():
         _Clean.suited_to_now(method)
+
+
+def can_keep_job(context: Any) -> bool:
+    return _method_of(context or multiprocessing) is not None and not _is_frozen()
+
+
+def _is_frozen() -> bool:
+    """Whether the program is packed into one executable, which runs no other Python code."""
+    return getattr(sys, "frozen", False)
 
 
 def _method_of(context: Any, may_choose: bool = True) -> str | None:
@@ -129,12 +145,18 @@ class _Template:
 
 
 class _Clean:
-    _kept: "list[_Clean]" = []  # noqa: RUF012 - The last is in use. Others may still have workers.
+    """Once no one refers to it, its process ends with the last of its workers."""
+
+    _latest: "_Clean | None" = None
+    _sockets: ClassVar[weakref.WeakSet[socket.socket]] = weakref.WeakSet()
+    _processes: ClassVar[list[subprocess.Popen[bytes]]] = []
     _lock = threading.RLock()
 
     def __init__(self, circumstances: Any, modules: list[str]) -> None:
-        self._circumstances, self._modules = circumstances, modules
+        self._made_for = circumstances, modules
         self.requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._sockets.add(self.requests)
+        weakref.finalize(self, self.requests.close)
         path = spawn.get_preparation_data("")["sys_path"]
         program = _PROGRAM.format(
             path=[each for each in path if isinstance(each, str)],
@@ -146,7 +168,7 @@ class _Clean:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
             )
-            self._kept.append(self)
+            self._processes.append(self._process)
 
     @classmethod
     def suited_to_now(cls, method: str) -> "_Clean":
@@ -157,37 +179,29 @@ class _Clean:
             modules += [each for each in named if each != "__main__"]
         now = _circumstances()
         with cls._lock:
-            cls._kept[:] = [each for each in cls._kept if each._is_running()]
-            for each in cls._kept:
-                if each._circumstances == now and each._modules == modules:
-                    return each
-                each._retire()
-            return cls(now, modules)
+            cls._processes[:] = [each for each in cls._processes if each.poll() is None]
+            kept = cls._latest
+            if not (kept and kept.is_running() and kept._made_for == (now, modules)):
+                kept = cls._latest = cls(now, modules)
+            return kept
 
     @classmethod
     def end_all(cls) -> None:
-        for each in cls._kept:
-            each._retire()
-            if not multiprocessing.active_children():  # Or it has their exit codes yet to give.
-                each._process.kill()
-                each._process.wait()
+        if not multiprocessing.active_children():  # Or they have exit codes yet to give.
+            for each in cls._processes:
+                each.kill()
+                each.wait()
 
     @classmethod
     def disown_all(cls) -> None:
-        for each in cls._kept:
-            each.requests.close()
-            each._process.returncode = 0
-        cls._kept, cls._lock = [], threading.RLock()
+        for requests in cls._sockets:
+            requests.close()
+        for each in cls._processes:
+            each.returncode = 0
+        cls._latest, cls._processes, cls._lock = None, [], threading.RLock()
 
-    def _is_running(self) -> bool:
-        if self._process.poll() is not None:
-            self.requests.close()
-        return self._process.returncode is None
-
-    def _retire(self) -> None:
-        """It ends once its workers have."""
-        self._circumstances = None
-        self.requests.shutdown(socket.SHUT_RDWR)
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
 
 atexit.register(_Clean.end_all)
@@ -211,22 +225,33 @@ class _Process(BaseProcess):
     """One that a nursery forks."""
 
     def __init__(
-        self, requests: socket.socket, method: str, target: Callable[..., None], args: Any
+        self,
+        requests: socket.socket,
+        method: str,
+        surroundings: "_Surroundings | None",
+        target: Callable[..., None],
+        args: Any,
     ) -> None:
         super().__init__(target=target, args=args, daemon=True)
         self.name = self.name.replace("_Process", f"{method.title()}Process")
         self._start_method = method
-        self._requests = requests
+        self._for_popen = requests, surroundings
 
     def _Popen(self, _: BaseProcess) -> "_Popen":
-        return _Popen(self, vars(self).pop("_requests"))
+        return _Popen(self, *vars(self).pop("_for_popen"))
+
+    def _after_fork(self) -> None:
+        """It drops the finalizers that there are, and those of a spawned process are its own."""
+        if self._start_method == "fork":
+            super()._after_fork()  # type: ignore[misc]
 
 
 class _Popen(popen_fork.Popen):
     DupFd = nursery.Descriptor
 
-    def __init__(self, process: _Process, requests: socket.socket) -> None:
+    def __init__(self, process: _Process, requests: socket.socket, surroundings: Any) -> None:
         self._requests = requests
+        self._preparation = surroundings or {}
         self._descriptors: list[int] = []
         super().__init__(process)
 
@@ -237,9 +262,7 @@ class _Popen(popen_fork.Popen):
     def _launch(self, process: Any) -> None:
         with memory_file("start") as pickles:
             self.duplicate_for_child(pickles.fileno())
-            is_forked = process._start_method == "fork"
-            preparation: Any = {} if is_forked else _Surroundings(process.name)
-            for each in (preparation, process):
+            for each in (self._preparation, process):
                 dump_for_child(self, reduction.ForkingPickler(pickles), each)
             pickles.seek(0)
             self._status, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -257,8 +280,8 @@ class _Popen(popen_fork.Popen):
             socket.send_fds(self._requests, [b"."], [theirs.fileno()], socket.MSG_NOSIGNAL)
         if not (answer := self._status.recv(32)):
             raise WorkerFailed(
-                "the process that starts the workers has died; its standard error, or `dmesg` for "
-                "a lack of memory, says why. Iterate over the loader again"
+                "the process that starts the workers has died, or cannot fork; look at its "
+                "standard error, `dmesg` and the limit on processes, then iterate again"
             )
         self.pid = int(answer)
         left = self._descriptors
@@ -273,21 +296,22 @@ class _Popen(popen_fork.Popen):
             # It is left there, for an interrupted call or another thread. With the nursery dead,
             # there is only the end of the socket, once the worker has gone too.
             with contextlib.suppress(ConnectionError):
-                self.returncode = int(self._status.recv(32, socket.MSG_PEEK) or 255)
+                self.returncode = int(self._status.recv(32, socket.MSG_PEEK) or UNKNOWN_EXIT)
         return self.returncode
 
 
 class _Surroundings:
     """Arrives as the data that `spawn` prepares a process by."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+        self._rest = spawn.get_preparation_data("Worker")
+        self._rest["sys_argv"] = list(sys.argv)
 
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = {n: reduction.DupFd(n) for n in (1, 2) if os.path.exists(f"/proc/self/fd/{n}")}
         tracker = reduction.DupFd(resource_tracker.getfd())  # type: ignore[arg-type]
-        rest = spawn.get_preparation_data(self._name)
-        return nursery.take_surroundings, (dict(os.environ), outputs, tracker, rest)
+        return nursery.take_surroundings, (self._environment, outputs, tracker, self._rest)
 
 
 @contextlib.contextmanager

@@ -99,7 +99,8 @@ class FreeIterator(WorkersIterator):
             return _samplers.copy_of(sampler, shuffle, epochs_on)
 
         if is_private:
-            order = order_of(loader, foresee(number, 0))
+            private = order_of(loader, foresee(number, 0))
+            order = dataclasses.replace(private, randomness=order.randomness)
         guess_next = (lambda: foresee(number + 1, step)) if is_own else None
         crew.epoch = FreeEpoch(seed, number, self._rank, is_private, guess_next)
         sampling = Sampling(order, interval)
