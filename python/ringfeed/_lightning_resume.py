@@ -91,6 +91,9 @@ class Resuming:
         for loader, state in zip(loaders, _of_this_rank(trainer, saved, len(loaders)), strict=True):
             if epoch > self._epoch and state["epoch"] is not None:
                 state = state | {"epoch": state["epoch"] | {"finished": True}}
+                every = trainer.reload_dataloaders_every_n_epochs
+                if every and epoch % every == 0:  # A new "auto" loader draws a new seed.
+                    state["epoch"].pop("number", None)
             _set_epoch(loader, epoch)
             loader.load_state_dict(state)
         # In place of the iterator that Lightning has made already.

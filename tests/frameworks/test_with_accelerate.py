@@ -40,3 +40,18 @@ def test_auto_survives_prepare(installed):
         first, second = ([n for batch in loader for n in batch["index"].tolist()] for _ in range(2))
     assert first != second and sorted(first) == sorted(second) == list(range(64))
     assert [each["auto"] for each in ringfeed.torch.report(loader)["epochs"]] == [True, True]
+
+
+def test_with_auto_skipped_batches_are_those_of_the_same_shuffle():
+    import torch
+    from accelerate import Accelerator
+
+    def epoch(skipped):
+        torch.manual_seed(0)
+        accelerator = Accelerator(cpu=True)
+        loader = accelerator.prepare(torch.utils.data.DataLoader(range(16), 4, True, num_workers=1))
+        batches = accelerator.skip_first_batches(loader, skipped) if skipped else loader
+        return [each.tolist() for each in batches]
+
+    with ringfeed.torch.install(num_workers="auto"):
+        assert epoch(2) == epoch(0)[2:]

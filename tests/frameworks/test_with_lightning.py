@@ -11,6 +11,7 @@ import train_lightning as example
 from toy_data import Images
 
 from ringfeed.lightning import ResumeLoaders
+from ringfeed.torch import DataLoader
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -143,4 +144,21 @@ def test_auto_resumes_as_an_unbroken_run(tmp_path, options):
     assert sorted(index for step, _ in unbroken for index in step) == sorted([*range(64)] * 3)
     for name, done in CHECKPOINTS.items():
         resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", True, **options)
+        assert resumed == unbroken[done:], name
+
+
+@pytest.mark.slow
+def test_auto_resumes_when_each_epoch_has_a_new_loader(tmp_path, monkeypatch):
+    def train_dataloader(self):
+        return DataLoader(Images(), 16, True, num_workers="auto")
+
+    fit = example.lightning.Trainer.fit
+    monkeypatch.setattr(example.Classifier, "train_dataloader", train_dataloader)
+    monkeypatch.setattr(
+        example.lightning.Trainer, "fit", lambda self, model, _, **rest: fit(self, model, **rest)
+    )
+    options = {"reload_dataloaders_every_n_epochs": 1}
+    unbroken = example.train(tmp_path, **options)
+    for name, done in CHECKPOINTS.items():
+        resumed = example.train(tmp_path / "again", tmp_path / f"{name}.ckpt", **options)
         assert resumed == unbroken[done:], name

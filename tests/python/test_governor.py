@@ -5,16 +5,17 @@ import os
 import pytest
 
 from ringfeed._loading import machine, stages
-from ringfeed._loading.governor import Governor, Sizes
+from ringfeed._loading.governor import Costs, Governor
 from ringfeed._loading.ledger import Reading
 from ringfeed._loading.machine import Memory
 
 GIB = 2**30
 
 
-def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batch_bytes=0):
+def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batch_bytes=0, start=0):
     """The pool's sizes over a minute. The disk serves so many batches a second at most."""
     governor, sizes, now = Governor(cpus, 2), [], 1.0
+    costs = Costs(worker_bytes, batch_bytes, start)
     while now < 60:
         count = governor.workers
         supply = min(count / (cpu + wait), disk, cpus / (cpu + step_cpu))
@@ -30,7 +31,7 @@ def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batc
         now += seconds
         memory = Memory(16 * GIB, 12 * GIB - count * worker_bytes)
         period = Reading(trainer, workers, stages.no_times(), batches, batches)
-        governor.review(period, now, Sizes(worker_bytes, batch_bytes), lambda m=memory: m)
+        governor.review(period, now, costs, lambda m=memory: m)
         sizes.append(governor.workers)
     return sizes, governor
 
@@ -44,8 +45,9 @@ def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batc
         ({"cpus": 8, "cpu": 0.5, "wait": 0, "step": 0.001}, 8, 8),
         ({"cpus": 8, "cpu": 0.1, "wait": 0, "step": 0.0125, "step_cpu": 0.1}, 4, 4),
         ({"cpus": 32, "cpu": 0.1, "wait": 0, "step": 0.001, "worker_bytes": GIB}, 5, 10),
+        ({"cpus": 2, "cpu": 0.001, "wait": 1, "step": 0.001, "start": 4}, 6, 9),
     ],
-    ids=["enough", "slow model", "waits", "all CPUs", "the trainer's CPUs", "memory"],
+    ids=["enough", "slow model", "waits", "all CPUs", "the trainer's CPUs", "memory", "start"],
 )
 def test_it_settles_at_the_number_that_the_job_needs(job, least, most):
     sizes, _ = simulate(**job)

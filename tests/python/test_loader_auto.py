@@ -298,12 +298,23 @@ def test_the_next_epoch_starts_before_this_one_ends_and_a_wrong_guess_is_dropped
             assert torch.cat(list(loader)).tolist() == list(sampler)
 
 
-@pytest.mark.parametrize("kind", ["tensor", "value"])
+class Last:
+    def __init__(self, items):
+        self.items = items
+
+    def __int__(self):
+        return int(self.items[-1])
+
+
+@pytest.mark.parametrize("kind", ["tensor", "one of many", "value"])
 def test_a_guess_does_not_outlive_a_change_to_shared_state(tmp_path, kind):
-    shift = torch.zeros(()).share_memory_() if kind == "tensor" else multiprocessing.Value("i")
-    with contextlib.closing(DataLoader(Counted(tmp_path / "log", shift), 6, **KEPT)) as loader:
+    shift = torch.zeros(()).share_memory_() if kind != "value" else multiprocessing.Value("i")
+    dataset = Counted(tmp_path / "log", shift)
+    if kind == "one of many":
+        dataset.shift = Last([*(torch.zeros(()).share_memory_() for _ in range(40)), shift])
+    with contextlib.closing(DataLoader(dataset, 6, **KEPT)) as loader:
         for epoch in range(3):
-            shift.data.fill_(epoch) if kind == "tensor" else setattr(shift, "value", epoch)
+            shift.data.fill_(epoch) if kind != "value" else setattr(shift, "value", epoch)
             assert [each.tolist() for each in loader] == [[*range(epoch, epoch + 6)]]
             time.sleep(0.1)
 
@@ -423,3 +434,15 @@ def test_other_words_are_refused():
     ):
         with pytest.raises((ValueError, TypeError), match="num_workers"):
             make(range(4), num_workers="many")
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_torchs_own_loader_keeps_torchs_shuffle_so_that_frameworks_can_resume_it(persistent):
+    def run():
+        seed_all(0)
+        loader = data.DataLoader(range(12), 2, True, num_workers=1, persistent_workers=persistent)
+        return [([each.tolist() for each in loader], torch.rand(n).tolist()) for n in (0, 1, 0)]
+
+    expected = run()
+    with ringfeed.torch.install(num_workers="auto"):
+        assert run() == expected

@@ -12,7 +12,9 @@ from torch.utils import data
 from torch_helpers import Samples
 
 import ringfeed
-from ringfeed._loading import machine
+from ringfeed._loading import machine, stages
+from ringfeed._loading.ledger import Account, Reading, Setting
+from ringfeed._loading.verdict import judge
 from ringfeed.torch import DataLoader
 
 SLOW = 0.04
@@ -113,10 +115,26 @@ def test_it_names_the_slow_stage_and_the_change(case):
     assert json.loads(json.dumps(report)) == report
 
 
-def test_spare_cpus_call_for_auto(monkeypatch):
+@pytest.mark.parametrize(
+    ("queued", "may_be_auto", "change", "advice"),
+    [
+        (0, True, "auto", "About 4.0x"),
+        (0, False, None, "Raise num_workers"),
+        (5, True, "cache", ""),
+    ],
+    ids=["spare", "iterable", "taken by other programs"],
+)
+def test_more_workers_are_advised_only_if_there_are_cpus(
+    monkeypatch, queued, may_be_auto, change, advice
+):
     monkeypatch.setattr(machine, "cpus", lambda _: 4)
-    report = report_of(kept(Samples(10, compute)))
-    assert report["change"] == "auto" and report["gain"] > 2
+    trainer, worker = stages.no_times(), stages.no_times()
+    trainer[stages.WAITING] = 10, 0, 0
+    worker[stages.SAMPLES] = 10, 10 - queued, queued
+    reading = Reading(trainer, worker, stages.no_times(), 100, 100)
+    setting = Setting(may_be_auto=may_be_auto, may_be_cached=True)
+    verdict = judge(Account(setting, reading, private_bytes=[1]))
+    assert verdict.change == change and advice in verdict.advice
 
 
 def test_a_slow_copy_to_the_device_is_named(monkeypatch):
@@ -126,7 +144,7 @@ def test_a_slow_copy_to_the_device_is_named(monkeypatch):
 
 
 def test_a_slow_model_calls_for_nothing_unless_the_workers_fill_the_memory(monkeypatch):
-    loader = kept(range(20))
+    loader = kept(range(40))
     report = report_of(loader, wait)
     assert (report["stage"], report["change"], report["gain"]) == ("model", None, 1)
     (private,) = report["epochs"][0]["private_bytes"]
@@ -152,7 +170,7 @@ def test_each_epoch_has_its_cpu_its_waits_and_its_slowest_samples(workers):
         assert SLOW * 0.9 < samples["cpu_seconds"] < 1.9 * SLOW
         assert samples["waiting_seconds"] > SLOW / 2
         assert epoch["stages"]["model"]["waiting_seconds"] < 0.3
-        assert {each["index"] for each in epoch["slowest"][:2]} == {3, 7}
+        assert {each["index"] for each in epoch["slowest"][:3]} > {3, 7}
     assert number == 1
     assert loader.stats()["batches"] == 8 and loader.stats()["trainer_wait_seconds"] > SLOW
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dis
 import functools
 import gc
 import itertools
@@ -11,7 +12,7 @@ import sysconfig
 import types
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _MOST_OBJECTS = 5000
 _MOST_ITEMS = 32  # Of a list or a dict. The rest are taken to be like them.
 _MOST_WATCHED_BYTES = 8 << 20
 _LEAVES = (str, bytes, int, float, type(None), types.ModuleType, types.CodeType)
+_CONTAINERS = (dict, list, tuple, set, frozenset)
 _GENERATORS = (
     random.Random,
     np.random.Generator,
@@ -32,6 +34,14 @@ _GENERATORS = (
 )
 _LIBRARIES = ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 _SHARED_MODULES = ("multiprocessing", "mmap", "ctypes")
+
+
+class _Found(NamedTuple):
+    value: Any
+    holder: str
+    """The class or function that led to it."""
+    is_one_of_many: bool
+    """Whether others beside it were passed over."""
 
 
 def reason_in(dataset: Any, collate_fn: Any, is_iterable: bool) -> str | None:
@@ -53,9 +63,9 @@ def generator_in(root: Any) -> str | None:
     if torch := sys.modules.get("torch"):
         kinds += (torch.Generator,)
         shared.append(torch.default_generator)
-    for each in _reachable(root, shared):
+    for each, holder, _ in _reachable(root, shared):
         if issubclass(type(each), kinds) and type(each) is not random.SystemRandom:
-            return f"{type(each).__module__.partition('.')[0]}'s {type(each).__name__}"
+            return f"{type(each).__module__.partition('.')[0]}'s {type(each).__name__}, in {holder}"
     return None
 
 
@@ -63,13 +73,14 @@ class SharedState:
     """What the trainer can change in a dataset that its workers have already."""
 
     def __init__(self, *roots: Any) -> None:
-        self._tensors = []
+        self._tensors: list[_Found] = []
         self._is_watchable = True
         torch = sys.modules.get("torch")
-        for each in _reachable(roots, []):
+        for found in _reachable(roots, []):
+            each = found.value
             modules = (str(kind.__module__) for kind in type(each).__mro__)
             if torch and issubclass(type(each), torch.Tensor):
-                self._tensors += [each] if each.layout is torch.strided else []
+                self._tensors += [found] if each.layout is torch.strided else []
             elif issubclass(type(each), np.memmap):
                 self._is_watchable &= each.mode not in ("r+", "w+")
             elif any(module.startswith(_SHARED_MODULES) for module in modules):
@@ -77,11 +88,14 @@ class SharedState:
 
     def glance(self) -> list[int] | None:
         """Something that changes when that does, or None if that cannot be told."""
-        shared = [each for each in self._tensors if each.is_shared()]
-        size = sum(each.untyped_storage().nbytes() for each in shared)
-        if not self._is_watchable or size > _MOST_WATCHED_BYTES:
+        shared = [each for each in self._tensors if each.value.is_shared()]
+        if (
+            not self._is_watchable
+            or any(each.is_one_of_many or not each.value.is_cpu for each in shared)
+            or sum(each.value.untyped_storage().nbytes() for each in shared) > _MOST_WATCHED_BYTES
+        ):
             return None
-        return list(map(_checksum_of, shared)) if all(each.is_cpu for each in shared) else None
+        return [_checksum_of(each.value) for each in shared]
 
 
 def _checksum_of(tensor: Any) -> int:
@@ -91,16 +105,23 @@ def _checksum_of(tensor: Any) -> int:
     return zlib.crc32(whole.numpy())
 
 
-def _reachable(root: Any, ignored: list[Any]) -> Iterator[Any]:
+def _reachable(root: Any, ignored: list[Any]) -> Iterator[_Found]:
     """The nearest first, and no further than a bound."""
     seen = {id(each): each for each in ignored}
-    queue = collections.deque([root])
+    queue = collections.deque([_Found(root, "it", False)])
     while queue and len(seen) < _MOST_OBJECTS:
-        value = queue.popleft()
-        if id(value) not in seen and not issubclass(type(value), _LEAVES):
-            seen[id(value)] = value
-            yield value
-            queue.extend(_parts_of(value))
+        value, holder, is_one_of_many = found = queue.popleft()
+        if id(value) in seen or issubclass(type(value), _LEAVES):
+            continue
+        seen[id(value)] = value
+        yield found
+        if type(value) in _CONTAINERS:
+            is_one_of_many |= len(value) > _MOST_ITEMS
+        elif issubclass(type(value), type | types.FunctionType):
+            holder = value.__qualname__
+        elif type(value).__module__ != "builtins":
+            holder = type(value).__qualname__
+        queue.extend(_Found(each, holder, is_one_of_many) for each in _parts_of(value))
 
 
 def _parts_of(value: Any) -> list[Any]:
@@ -110,10 +131,8 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, *_globals_of(value)]
     if issubclass(kind, type):
         return list(_members_of(value))
-    if kind is dict:
-        return list(itertools.islice(value.values(), _MOST_ITEMS))
-    if kind in (list, tuple, set, frozenset):
-        return list(itertools.islice(value, _MOST_ITEMS))
+    if kind in _CONTAINERS:
+        return list(itertools.islice(value.values() if kind is dict else value, _MOST_ITEMS))
     if issubclass(kind, np.ndarray):
         return [value.base] if kind is np.ndarray else []
     if str(kind.__module__).startswith(("logging", "threading")):  # They lead everywhere.
@@ -145,7 +164,8 @@ def _globals_of(function: types.FunctionType) -> Iterator[Any]:
     codes = [function.__code__]
     for code in codes:
         codes += (each for each in code.co_consts if isinstance(each, types.CodeType))
-        for value in map(function.__globals__.get, code.co_names):
+        names = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+        for value in map(function.__globals__.get, names):
             yield value
             if isinstance(value, types.ModuleType) and _is_users(vars(value).get("__file__")):
                 yield from map(vars(value).get, code.co_names)

@@ -5,8 +5,8 @@ import time
 from typing import Any
 
 from .._errors import WorkerFailed
-from . import board, machine, protocol
-from .governor import Governor, Sizes
+from . import board, machine, protocol, stages
+from .governor import Costs, Governor
 from .ledger import NOTHING, Ledger
 from .options import Options
 from .pool import Pool
@@ -35,15 +35,18 @@ class FreePool(Pool):
         """Tasks of the next epoch, by their bytes."""
         self._unposted: collections.deque[tuple[int, bytes]] = collections.deque()
         self._is_board_right = True
+        self._starts = 0
         self._reviewed, self._review_due = NOTHING, 0.0
 
     def start(self, number: int, position: Position) -> None:
         self._is_board_right &= number not in self.processes
         self.ledger.rows["dismissed"][number] = self.ledger.rows["ticket"][number] = 0
+        self._starts += 1
         super().start(number, position)
         self._flush()
 
     def start_all(self, positions: tuple[Position, ...]) -> None:
+        self.governor.begin_pool(time.monotonic())
         self._resize()
 
     def await_start(self) -> None:
@@ -101,11 +104,13 @@ class FreePool(Pool):
         self._reviewed = reading
         self._check_workers()
         moved = self._receiver.stats()
-        sizes = Sizes(
-            self.ledger.rows["private_bytes"].max(), moved["ring_bytes"] / (moved["datasets"] or 1)
+        costs = Costs(
+            worker_bytes=self.ledger.rows["private_bytes"].max(),
+            batch_bytes=moved["ring_bytes"] / (moved["datasets"] or 1),
+            start_seconds=reading.workers[stages.START, stages.CPU] / self._starts,
         )
         ranks = self.ledger.account.setting.ranks
-        self.governor.review(period, now, sizes, lambda: machine.memory(ranks))
+        self.governor.review(period, now, costs, lambda: machine.memory(ranks))
         if self._resize():
             self._reviewed = self.ledger.read()
 

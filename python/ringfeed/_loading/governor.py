@@ -21,6 +21,7 @@ _FIRST_PAUSE_SECONDS = 2.0
 _RESERVE = 0.1  # Of the memory, which is left free.
 _LEAST_WORKER_BYTES = 32 << 20
 _MOST_BYTES_AHEAD = 2 << 30
+_STARTING = 0.25  # Of the CPUs, which starting workers may take after a first allowance.
 _TELLING = 24  # So many batches say how long one takes, even if a few are slow.
 
 
@@ -29,11 +30,11 @@ def usual_number(cpus: float) -> int:
     return max(min(int(cpus) - 1, 8), min(int(cpus), 2), 1)
 
 
-class Sizes(NamedTuple):
-    """In bytes."""
-
-    worker: float
-    batch: float
+class Costs(NamedTuple):
+    worker_bytes: float
+    batch_bytes: float
+    start_seconds: float = 0
+    """Of CPU, for one worker."""
 
 
 class _Trial(NamedTuple):
@@ -53,6 +54,7 @@ class Governor:
         self._deepened = 0
         self._most_ahead = 4 * self.workers
         self._recent = NOTHING
+        self._pool_began = self._start_seconds = 0.0
         self._trial: _Trial | None = None
         self._ceiling, self._ceiling_until, self._pause = MOST_WORKERS, 0.0, _FIRST_PAUSE_SECONDS
         self._calm_since, self._most_wanted = 0.0, 0
@@ -62,6 +64,10 @@ class Governor:
     def ahead(self) -> int:
         usual = max(self._prefetch * self.workers, self._deepened)
         return max(min(usual, self._most_ahead, MOST_AHEAD), self.workers + 1)
+
+    def begin_pool(self, now: float) -> None:
+        self._pool_began, self._trial = now, None
+        self.workers = min(self.workers, self._worth_starting(now))
 
     def deepen(self, by: int) -> None:
         self._deepened = self.ahead + by
@@ -76,7 +82,7 @@ class Governor:
     def has_seen_enough(self, period: Reading) -> bool:
         return period.taken > 0 and period.made >= max(self.workers, _TELLING if self._trial else 0)
 
-    def review(self, period: Reading, now: float, sizes: Sizes, read: Callable[[], Memory]) -> None:
+    def review(self, period: Reading, now: float, costs: Costs, read: Callable[[], Memory]) -> None:
         """`period` is the time since the last review."""
         # The last few dozen batches count, however long ago they were.
         weight = 2 * _TELLING / (2 * _TELLING + period.made)
@@ -90,17 +96,24 @@ class Governor:
         self._end_trial(period, now)
         needed, affordable = self._demand()
         wanted = min(needed, affordable, self._ceiling if now < self._ceiling_until else math.inf)
-        wanted = max(math.ceil(min(wanted, MOST_WORKERS) - 0.25), 1)
+        self._start_seconds = costs.start_seconds
+        most = max(self._worth_starting(now), self.workers)
+        wanted = max(math.ceil(min(wanted, most) - 0.25), 1)
         is_growing = is_starved and wanted > self.workers
         if is_growing or now - self._memory_read_at >= 1:
             self._memory, self._memory_read_at = read(), now
-            self._fit_memory(sizes, wanted if is_growing else self.workers)
+            self._fit_memory(costs, wanted if is_growing else self.workers)
 
         self._most_wanted = max(self._most_wanted, wanted)
         if now - self._calm_since >= _CALM_SECONDS:
             if self._calm_since:
                 self.workers = min(self.workers, self._most_wanted)
             self._calm_since, self._most_wanted = now, wanted
+
+    def _worth_starting(self, now: float) -> int:
+        allowance = self._cpus * _STARTING * (now - self._pool_began + 4)
+        workers = int(min(allowance / max(self._start_seconds, 1e-6), MOST_WORKERS))
+        return max(workers, usual_number(self._cpus))
 
     def _demand(self) -> tuple[float, float]:
         """The workers that would keep up with the trainer, and those that the CPUs can carry."""
@@ -111,9 +124,9 @@ class Governor:
         # At full speed each batch takes CPU on both sides, and so the trainer's share is kept.
         return _HEADROOM * batch / step, self._cpus * batch / (cpu + step_cpu)
 
-    def _fit_memory(self, sizes: Sizes, wanted: int) -> None:
+    def _fit_memory(self, costs: Costs, wanted: int) -> None:
         spare = self._memory.available - _RESERVE * self._memory.limit
-        each = max(sizes.worker, _LEAST_WORKER_BYTES) + 2 * self._prefetch * sizes.batch
+        each = max(costs.worker_bytes, _LEAST_WORKER_BYTES) + 2 * self._prefetch * costs.batch_bytes
         # Workers go on growing after they start, so only half of what is spare is taken at a time.
         most = self.workers + math.floor(min(spare / 2 / each, MOST_WORKERS)) if spare > 0 else 0
         workers = max(min(wanted, most, _MOST_GROWTH * self.workers), self.workers - 1, 1)
@@ -121,7 +134,7 @@ class Governor:
             self._trial = _Trial(self.workers, _batch_seconds(self._recent))
         self.workers = workers
         budget = min(max(spare, 0) / 4, _MOST_BYTES_AHEAD)
-        self._most_ahead = int(budget / max(sizes.batch, 1))
+        self._most_ahead = int(budget / max(costs.batch_bytes, 1))
 
     def _end_trial(self, period: Reading, now: float) -> None:
         """If a disk or a server is at its limit, more workers only make each one wait longer."""

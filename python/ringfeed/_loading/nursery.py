@@ -9,12 +9,15 @@ import atexit
 import contextlib
 import gc
 import importlib
+import io
 import os
 import random
 import signal
 import socket
 import sys
 import threading
+import traceback
+import weakref
 from multiprocessing import connection, resource_tracker, spawn, util
 from typing import Any, NoReturn
 
@@ -25,6 +28,7 @@ _PARENT_CHECK_SECONDS = 0.3
 inherited_job: Any = None
 """In a worker that descends from the trainer by forks."""
 _descriptors: list[int] = []
+_files: "weakref.WeakSet[Any] | None" = None  # Those that a spawned worker has opened.
 
 
 class Descriptor:
@@ -38,7 +42,7 @@ class Descriptor:
 
 
 def run_clean(requests: int, modules: list[str]) -> NoReturn:
-    """In a new interpreter. A worker ends as a spawned one does, with its files flushed."""
+    """In a new interpreter."""
     survive_ctrl_c()
     trainer, before = os.getppid(), _resources()
     for name in modules:
@@ -50,7 +54,9 @@ def run_clean(requests: int, modules: list[str]) -> NoReturn:
         os.execv(sys.executable, [*sys.orig_argv[: sys.orig_argv.index("-c") + 2]])
     sentinel = _serve(socket.socket(fileno=requests), trainer)
     _seed_afresh()
-    sys.exit(_become_worker(sentinel))
+    global _files
+    _files = weakref.WeakSet()
+    _live_as_worker(sentinel)
 
 
 def run_forked(requests: socket.socket, trainer: int, job: Any) -> NoReturn:
@@ -59,14 +65,15 @@ def run_forked(requests: socket.socket, trainer: int, job: Any) -> NoReturn:
     inherited_job = job
     survive_ctrl_c()
     atexit._clear()
-    sentinel, code = _serve(requests, trainer), 1
-    try:
-        # Newer Pythons leave this to whoever forks. It sends what a queue still holds.
-        atexit.register(util._exit_function)  # type: ignore[attr-defined]
-        code = _become_worker(sentinel)
-        atexit._run_exitfuncs()
-    finally:
-        os._exit(code)
+    # Newer Pythons leave this to whoever forks. It sends what a queue still holds.
+    atexit.register(util._exit_function)  # type: ignore[attr-defined]
+    _live_as_worker(_serve(requests, trainer))
+
+
+def freeze() -> None:
+    """As gc.freeze(), which hides the open files from whoever is to close them."""
+    _note_files()
+    gc.freeze()
 
 
 def take_surroundings(
@@ -150,6 +157,38 @@ def _report_exits(children: dict[int, socket.socket]) -> None:
 def _tell(request: socket.socket, number: int) -> None:
     with contextlib.suppress(OSError):
         request.send(b"%d" % number, socket.MSG_NOSIGNAL)
+
+
+def _note_files() -> None:
+    if _files is not None:
+        base = io.IOBase.__base__  # The class in C, which is far quicker to check for.
+        _files.update(each for each in gc.get_objects() if issubclass(type(each), base))  # type: ignore[arg-type]
+
+
+def _live_as_worker(sentinel: int) -> NoReturn:
+    """It does not end by taking the interpreter down, which takes half a second with torch."""
+    code = 1
+    try:
+        code = _become_worker(sentinel)
+        atexit._run_exitfuncs()
+        _note_files()
+        _close_files([each for each in _files or () if each not in (sys.stdout, sys.stderr)])
+    except SystemExit as error:
+        code = error.code if isinstance(error.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        util._flush_std_streams()  # type: ignore[attr-defined]
+        os._exit(code)
+
+
+def _close_files(files: list[Any]) -> None:
+    """The outer layers first, as they write to the inner ones."""
+    layers = (io.TextIOWrapper, io.BufferedWriter | io.BufferedRandom, io.RawIOBase)
+    text, buffered, raw = ([each for each in files if isinstance(each, kind)] for kind in layers)
+    for each in (*text, *set(files).difference(text, buffered, raw), *buffered):
+        with contextlib.suppress(Exception):
+            each.close()
 
 
 def _become_worker(sentinel: int) -> int:

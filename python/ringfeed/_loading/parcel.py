@@ -12,6 +12,7 @@ from multiprocessing import context, reduction
 from typing import Any
 
 from .. import _native
+from . import nursery
 
 # In a worker, while it opens its parcel.
 _descriptors: list[int] = []
@@ -80,7 +81,7 @@ class Arrival:
         finally:
             os.close(_descriptors[0])
             _apart.clear()
-            gc.freeze()
+            nursery.freeze()
             if collects:
                 gc.enable()
 

@@ -28,6 +28,7 @@ _WORTH_MENDING = 0.1  # Of an epoch.
 _WORTH_A_CHANGE = 1.3  # As a gain.
 _LARGE_PICKLE = 8 << 20
 _MUCH_MEMORY = 0.25  # Of all that there is.
+_CARRYING, _STARTING = 1e-4, 0.1  # Seconds, roughly: of a batch on each side, and of an epoch.
 MOST_WORKERS = 64
 
 _FEWER_OBJECTS = "Make a batch of a few tensors or arrays, not of many Python objects."
@@ -61,7 +62,7 @@ def blame(account: Account) -> Times:
     seconds[WAITING] -= receiving
     # The pin thread's batches come one after another, as if from one more worker.
     work = np.zeros_like(seconds)
-    work[WORK] = reading.workers[WORK, WALL] / max(len(account.private_bytes), 1)
+    work[WORK] = reading.workers[WORK, WALL] / _workers_in(account)
     work[DEVICE] = reading.pinning[DEVICE, WALL]
     if work.any():
         seconds += seconds[WAITING] * work / work.sum()
@@ -73,8 +74,16 @@ def blame(account: Account) -> Times:
 
 def judge(account: Account) -> Verdict:
     seconds = blame(account)
-    if account.setting.is_persistent:
-        seconds[START] = 0  # It is paid once.
+    if not account.setting.is_persistent:
+        return _judge(account, seconds)
+    start, is_long = seconds[START], seconds[START] > _WORTH_MENDING * seconds.sum()
+    seconds[START] = 0
+    verdict = _judge(account, seconds)
+    aside = f" That leaves out {start:.1f} s for starting, which is paid once." if is_long else ""
+    return verdict._replace(headline=verdict.headline + aside)
+
+
+def _judge(account: Account, seconds: Times) -> Verdict:
     total = max(float(seconds.sum()), 1e-9)
     stage = int(seconds[:MODEL].argmax())
     if seconds[MODEL] >= (1 - _WORTH_MENDING) * total:
@@ -90,8 +99,10 @@ def judge(account: Account) -> Verdict:
         change, advice = "persistent_workers", "Set persistent_workers=True."
     elif stage == START:
         advice = "Make the dataset's __iter__ quicker, or the epochs longer."
-    elif stage in (SAMPLES, COLLATE) and (more := _gain_of_auto(account)) >= _WORTH_A_CHANGE:
+    elif stage in (SAMPLES, COLLATE) and (more := _gain_of_workers(account)) >= _WORTH_A_CHANGE:
         change, gain, advice = "auto", more, 'Set num_workers="auto".'
+        if not account.setting.may_be_auto:
+            change, advice = None, "Raise num_workers, and see that each worker has its own share."
     elif stage == SAMPLES and account.setting.may_be_cached:
         change, advice = "cache", "Put ringfeed.cache around what is not random, such as decoding."
     headline = f"The slow stage is {stages.NAMES[stage]}: {seconds[stage] / total:.0%} of the epoch"
@@ -113,17 +124,25 @@ def _judge_memory(account: Account, model: float) -> Verdict:
     return Verdict("model", None, 1.0, headline, "Nothing in the loader would help.")
 
 
-def _gain_of_auto(account: Account) -> float:
+def _gain_of_workers(account: Account) -> float:
     """With the workers that it takes, the epoch is as long as the trainer or the CPUs make it."""
-    if not account.setting.may_be_auto:
+    if account.setting.is_auto:
         return 1
     trainer, workers = account.reading.trainer, account.reading.workers
     own = account.reading.trainers_own()
     work = (trainer + workers)[WORK].sum(0)
-    least = max(
-        own[WALL],
-        (work[CPU] + own[CPU]) / machine.cpus(account.setting.ranks),
-        work[WALL] / min(MOST_WORKERS, max(account.reading.taken, 1)),
-    )
+    taken, elapsed = max(account.reading.taken, 1), trainer[SAMPLER:BETWEEN, WALL].sum()
     start = 0 if account.setting.is_persistent else trainer[START, WALL]
-    return float((trainer[SAMPLER:BETWEEN, WALL].sum() + start) / (least + start))
+    cpus, cpu = machine.cpus(account.setting.ranks), work[CPU] + own[CPU]
+    if work[stages.QUEUED] > work[CPU] / 4:  # There were no more to be had.
+        cpus = min(cpus, cpu / max(elapsed - stages.blocked(work) / _workers_in(account), 1e-9))
+    # What a loader has yet to pay if it has no workers.
+    carrying, starting = (0, 0) if account.private_bytes else (_CARRYING * taken, _STARTING)
+    least = max(
+        own[WALL] + carrying, (cpu + 2 * carrying) / cpus, work[WALL] / min(MOST_WORKERS, taken)
+    )
+    return float((elapsed + start) / (least + start + starting))
+
+
+def _workers_in(account: Account) -> int:
+    return max(len(account.private_bytes), 1)

@@ -2,11 +2,11 @@
 
 import contextlib
 import faulthandler
-import gc
 import hashlib
 import os
 import pickle
 import socket
+import time
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ def run(
     nursery.survive_ctrl_c()
     _native.exit_after(setup.trainer_pid)
     _native.keep_freed_memory()
-    gc.freeze()  # Or a collection would write to, and so copy, every page of the trainer's objects.
+    nursery.freeze()  # Or a collection would write to, and so copy, every inherited page.
     ends[0].close()
     with ends[1] as trainer:
         trainer.setblocking(True)
@@ -81,6 +81,7 @@ def run(
     try:
         row = stages.map_rows(rows)[number : number + 1]
         meter = _native.Meter(row["times"][0], WAITING)
+        row["times"][0, START, [stages.WALL, stages.CPU]] += time.process_time()  # Its imports.
         job = job.open() if isinstance(job, Arrival) else job or nursery.inherited_job
         with (
             contextlib.suppress(ReceiverGone, SenderDied, Stopped),

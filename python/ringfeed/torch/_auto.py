@@ -82,11 +82,14 @@ class FreeIterator(WorkersIterator):
         sampler = loader._index_sampler
         is_own = _samplers.is_torchs_own(sampler)
         is_private = is_own and not _samplers.has_own_generator(sampler, loader.generator)
+        # A loader that has no state can be resumed only by the global generators, as torch's is.
+        has_state = self._epochs is not None
+        is_private &= has_state or not _samplers.shuffles(sampler)
         if saved is not None and resumed is None:
             Sampling(order, interval).resume(saved["sampling"], [], is_over=True)
         crew = self._crew
         if crew is None or crew.workers.closed or not may_reuse:
-            crew = self._start_crew(loader, order, last)  # type: ignore[assignment]
+            crew = self._start_crew(loader, order, last if has_state else None)  # type: ignore[assignment]
         assert crew is not None
 
         seed = int(self._base_seed)

@@ -13,6 +13,7 @@ from torch.utils.data import (
     BatchSampler,
     IterDataPipe,
     MapDataPipe,
+    Subset,
     _DatasetKind,
     dataloader,
     graph_settings,
@@ -44,9 +45,12 @@ def local_ranks() -> int:
 
 def setting_of(loader: Any, is_auto: bool = False) -> Setting:
     is_iterable = loader._dataset_kind == _DatasetKind.Iterable
+    dataset = loader.dataset
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
     was_auto = is_auto or "_ringfeed_auto" in vars(loader)
     return Setting(
-        dataset=type(loader.dataset).__name__,
+        dataset=type(dataset).__name__,
         is_auto=is_auto,
         may_be_auto=not was_auto and not is_iterable,
         may_be_cached=not is_iterable,

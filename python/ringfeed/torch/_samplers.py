@@ -1,6 +1,7 @@
 """torch's own samplers, whose order an "auto" loader can seed, and foresee."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch.utils import data
 
 from .._loading.sampling import samplers_in
+from ._random import TorchRandomness
 
 _SHUFFLING = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 _OWN = (*_SHUFFLING, data.BatchSampler, data.SequentialSampler, data.DistributedSampler)
@@ -21,6 +23,10 @@ def is_torchs_own(sampler: Any) -> bool:
 def has_own_generator(sampler: Any, loaders: torch.Generator | None) -> bool:
     generator = getattr(samplers_in(sampler)[-1], "generator", None)
     return generator is not None and generator is not loaders
+
+
+def shuffles(sampler: Any) -> bool:
+    return type(samplers_in(sampler)[-1]) in _SHUFFLING
 
 
 def epoch_of(sampler: Any) -> int:
@@ -37,7 +43,8 @@ def copy_of(sampler: Any, shuffle: torch.Generator | None, epochs_on: int = 0) -
     elif type(sampler) is data.DistributedSampler:
         result.epoch += epochs_on
     elif type(sampler) in _SHUFFLING:
-        return _Repeating(result, (shuffle or sampler.generator).get_state())
+        generator = shuffle or sampler.generator
+        return _Repeating(result, generator.get_state()) if generator else _Peeking(result)
     return result
 
 
@@ -52,3 +59,16 @@ class _Repeating:
         self._sampler.generator = torch.Generator()
         self._sampler.generator.set_state(self._state)
         yield from self._sampler
+
+
+class _Peeking:
+    """Shuffles by the global generator, and leaves that as it was."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+
+    def __iter__(self) -> Iterator[Any]:
+        with TorchRandomness().preserved():  # They draw only before their first index.
+            indices = iter(self._sampler)
+            first = list(itertools.islice(indices, 1))
+        return itertools.chain(first, indices)
