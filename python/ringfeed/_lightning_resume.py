@@ -87,17 +87,22 @@ class Resuming:
         ):
             loop._combined_loader_states_to_load = []
         self._epoch = saved["epoch"]
+        every = trainer.reload_dataloaders_every_n_epochs
+        is_reloaded = epoch > self._epoch and every and epoch % every == 0
+        if is_reloaded:
+            loop.setup_data()
         loaders = _training_loaders(trainer)
         for loader, state in zip(loaders, _of_this_rank(trainer, saved, len(loaders)), strict=True):
             if epoch > self._epoch and state["epoch"] is not None:
                 state = state | {"epoch": state["epoch"] | {"finished": True}}
-                every = trainer.reload_dataloaders_every_n_epochs
-                if every and epoch % every == 0:  # A new "auto" loader draws a new seed.
+                if is_reloaded:  # A new "auto" loader draws a new seed.
                     state["epoch"].pop("number", None)
             _set_epoch(loader, epoch)
             loader.load_state_dict(state)
         # In place of the iterator that Lightning has made already.
         iter(loop._data_fetcher)
+        if is_reloaded:  # An unbroken run starts a loader as it reloads it, and then again.
+            iter(loop._data_fetcher)
 
     def _hold_back(self, trainer: Any) -> None:
         """Lightning is about to start the loaders, too soon for the states that it has loaded."""

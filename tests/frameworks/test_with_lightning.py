@@ -148,9 +148,10 @@ def test_auto_resumes_as_an_unbroken_run(tmp_path, options):
 
 
 @pytest.mark.slow
-def test_auto_resumes_when_each_epoch_has_a_new_loader(tmp_path, monkeypatch):
+@pytest.mark.parametrize("workers", [2, "auto"])
+def test_it_resumes_when_each_epoch_has_a_new_loader(tmp_path, monkeypatch, workers):
     def train_dataloader(self):
-        return DataLoader(Images(), 16, True, num_workers="auto")
+        return DataLoader(Images(), 16, True, num_workers=workers)
 
     fit = example.lightning.Trainer.fit
     monkeypatch.setattr(example.Classifier, "train_dataloader", train_dataloader)

@@ -45,7 +45,7 @@ def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batc
         ({"cpus": 8, "cpu": 0.5, "wait": 0, "step": 0.001}, 8, 8),
         ({"cpus": 8, "cpu": 0.1, "wait": 0, "step": 0.0125, "step_cpu": 0.1}, 4, 4),
         ({"cpus": 32, "cpu": 0.1, "wait": 0, "step": 0.001, "worker_bytes": GIB}, 5, 10),
-        ({"cpus": 2, "cpu": 0.001, "wait": 1, "step": 0.001, "start": 4}, 6, 9),
+        ({"cpus": 2, "cpu": 0.001, "wait": 1, "step": 0.001, "start": 2}, 4, 16),
     ],
     ids=["enough", "slow model", "waits", "all CPUs", "the trainer's CPUs", "memory", "start"],
 )

@@ -46,7 +46,7 @@ class FreePool(Pool):
         self._flush()
 
     def start_all(self, positions: tuple[Position, ...]) -> None:
-        self.governor.begin_pool(time.monotonic())
+        self.governor.begin_pool()
         self._resize()
 
     def await_start(self) -> None:

@@ -21,7 +21,8 @@ _FIRST_PAUSE_SECONDS = 2.0
 _RESERVE = 0.1  # Of the memory, which is left free.
 _LEAST_WORKER_BYTES = 32 << 20
 _MOST_BYTES_AHEAD = 2 << 30
-_STARTING = 0.25  # Of the CPUs, which starting workers may take after a first allowance.
+_FORK_SECONDS = 0.02  # Roughly, and one after another.
+_LEAST_WORK_SECONDS = 10.0
 _TELLING = 24  # So many batches say how long one takes, even if a few are slow.
 
 
@@ -54,7 +55,7 @@ class Governor:
         self._deepened = 0
         self._most_ahead = 4 * self.workers
         self._recent = NOTHING
-        self._pool_began = self._start_seconds = 0.0
+        self._work = self._last_pools_work = self._start_seconds = 0.0
         self._trial: _Trial | None = None
         self._ceiling, self._ceiling_until, self._pause = MOST_WORKERS, 0.0, _FIRST_PAUSE_SECONDS
         self._calm_since, self._most_wanted = 0.0, 0
@@ -65,9 +66,9 @@ class Governor:
         usual = max(self._prefetch * self.workers, self._deepened)
         return max(min(usual, self._most_ahead, MOST_AHEAD), self.workers + 1)
 
-    def begin_pool(self, now: float) -> None:
-        self._pool_began, self._trial = now, None
-        self.workers = min(self.workers, self._worth_starting(now))
+    def begin_pool(self) -> None:
+        self._work, self._last_pools_work, self._trial = 0.0, self._work, None
+        self.workers = min(self.workers, self._worth_starting())
 
     def deepen(self, by: int) -> None:
         self._deepened = self.ahead + by
@@ -97,7 +98,8 @@ class Governor:
         needed, affordable = self._demand()
         wanted = min(needed, affordable, self._ceiling if now < self._ceiling_until else math.inf)
         self._start_seconds = costs.start_seconds
-        most = max(self._worth_starting(now), self.workers)
+        self._work += period.workers[WORK, WALL].sum()
+        most = max(self._worth_starting(), self.workers)
         wanted = max(math.ceil(min(wanted, most) - 0.25), 1)
         is_growing = is_starved and wanted > self.workers
         if is_growing or now - self._memory_read_at >= 1:
@@ -110,9 +112,12 @@ class Governor:
                 self.workers = min(self.workers, self._most_wanted)
             self._calm_since, self._most_wanted = now, wanted
 
-    def _worth_starting(self, now: float) -> int:
-        allowance = self._cpus * _STARTING * (now - self._pool_began + 4)
-        workers = int(min(allowance / max(self._start_seconds, 1e-6), MOST_WORKERS))
+    def _worth_starting(self) -> int:
+        """Work takes least time, starting and ending included, with the root of its ratio to what
+        a worker costs. As much is expected to come as has been done."""
+        work = max(self._work, self._last_pools_work, _LEAST_WORK_SECONDS)
+        cost = _FORK_SECONDS + 2 * self._start_seconds / self._cpus
+        workers = min(int(math.sqrt(work / cost)), MOST_WORKERS)
         return max(workers, usual_number(self._cpus))
 
     def _demand(self) -> tuple[float, float]:
