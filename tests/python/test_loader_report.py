@@ -170,7 +170,7 @@ def test_each_epoch_has_its_cpu_its_waits_and_its_slowest_samples(workers):
         assert SLOW * 0.9 < samples["cpu_seconds"] < 1.9 * SLOW
         assert samples["waiting_seconds"] > SLOW / 2
         assert epoch["stages"]["model"]["waiting_seconds"] < 0.3
-        assert {each["index"] for each in epoch["slowest"][:3]} > {3, 7}
+        assert {each["index"] for each in epoch["slowest"][:3]} >= {3, 7}
     assert number == 1
     assert loader.stats()["batches"] == 8 and loader.stats()["trainer_wait_seconds"] > SLOW
 

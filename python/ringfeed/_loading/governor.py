@@ -53,6 +53,7 @@ class Governor:
         self._cpus = cpus
         self._prefetch = prefetch
         self._deepened = 0
+        self._worker_bytes: float = _LEAST_WORKER_BYTES
         self._most_ahead = 4 * self.workers
         self._recent = NOTHING
         self._work = self._last_pools_work = self._start_seconds = 0.0
@@ -131,7 +132,8 @@ class Governor:
 
     def _fit_memory(self, costs: Costs, wanted: int) -> None:
         spare = self._memory.available - _RESERVE * self._memory.limit
-        each = max(costs.worker_bytes, _LEAST_WORKER_BYTES) + 2 * self._prefetch * costs.batch_bytes
+        self._worker_bytes = max(self._worker_bytes, costs.worker_bytes)
+        each = self._worker_bytes + 2 * self._prefetch * costs.batch_bytes
         # Workers go on growing after they start, so only half of what is spare is taken at a time.
         most = self.workers + math.floor(min(spare / 2 / each, MOST_WORKERS)) if spare > 0 else 0
         workers = max(min(wanted, most, _MOST_GROWTH * self.workers), self.workers - 1, 1)

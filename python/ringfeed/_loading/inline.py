@@ -93,17 +93,22 @@ class Inline:
 
     def _finish(self, batch: Any) -> Any:
         if self.mover:
-            return Pickled(*self.mover.route.reduce(batch, None))
-        return batch if self._options.finish is None else self._options.finish(batch)
+            batch = Pickled(*self.mover.route.reduce(batch, None))
+        elif self._options.finish is not None:
+            batch = self._options.finish(batch)
+        else:
+            return batch
+        self._ledger.meter.lap(stages.DEVICE)
+        return batch
 
     def _fetch(self, task: Task, source: Source) -> None:
         meter = self._ledger.meter
         try:
             batch = source.fetch(task.argument)
             note = source.note(batch)
-            meter.lap(stages.SNAPSHOT)
+            if note is not None:
+                meter.lap(stages.SNAPSHOT)
             task.answer(BATCH, note, self._finish(batch))
-            meter.lap(stages.DEVICE)
             if slowest := stages.newly_slowest(meter):
                 self._ledger.note_slowest(slowest)
         except Exception as error:

@@ -39,7 +39,7 @@ class PinThread:
 def _serve(
     receiver: Receiver, finish: Finisher, inbox: Inbox, bell: queue.SimpleQueue[None], times: Times
 ) -> None:
-    meter = Meter(times, WAITING)
+    meter = Meter(times)
     arrived: Inbox = collections.deque()
     while True:
         try:

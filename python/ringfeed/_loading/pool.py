@@ -23,6 +23,7 @@ from .stats import Stats
 from .step import new
 
 _POLL_SECONDS = 0.1
+_MEMORY_SECONDS = 3.0
 # iter() waits this long for workers to start, so that they prefetch while the caller gets ready.
 _START_SECONDS = 0.5
 # How long a worker gets to leave by itself. One that is busy has only batches that no one wants.
@@ -82,6 +83,7 @@ class Pool:
             options.snapshot_every_n_steps,
             route.reduce if route else None,
             has_board=board is not None,
+            memory_due=0 if ledger.history.is_empty() else time.monotonic() + _MEMORY_SECONDS,
         )
         self._inbox: collections.deque[tuple[int, Any]] = collections.deque()
         self._unanswered: dict[int, Task] = {}

@@ -64,6 +64,9 @@ class History:
         self._ledger = weakref.ref(ledger)
         self.posting_due = self.posting_due or time.monotonic() + _POSTING_SECONDS
 
+    def is_empty(self) -> bool:
+        return not self._accounts
+
     def report(self) -> Report:
         latest = self._latest()
         epochs = [_describe(*each) for each in self._accounts if each[1].reading.taken]

@@ -148,7 +148,8 @@ class Scheduler:
             if not self.state.tasks:
                 break
             task = self._await(self._options.in_order)
-            self._lap(WAITING if task.kind == FETCH else START)
+            if self._window or task.kind != FETCH:
+                self._lap(WAITING if task.kind == FETCH else START)
             box = task.box
             if self._options.route is not None:
                 self._bring_to_device(task)

@@ -68,15 +68,23 @@ def map_rows(descriptor: int) -> NDArray[np.void]:
 
 def load_samples(meter: Meter, dataset: Any, indices: Any, get_many: Any = None) -> Any:
     """One by one, unless there is a `__getitems__`. An exception gets a note of the index."""
+    if get_many is not None:
+        try:
+            return get_many(indices)
+        except Exception as error:
+            _add_note(error, f"the samples at {describe_indices(indices)}")
+            raise
+    indices = indices if type(indices) is list else list(indices)
+    left = iter(indices)
     try:
-        return meter.load(dataset, indices) if get_many is None else get_many(indices)
+        return meter.load(dataset, left) or [dataset[index] for index in left]
     except Exception as error:
-        if get_many is None:
-            note = f"The dataset was loading the sample at index {_label(meter.failed_index)}."
-        else:
-            note = f"The dataset was loading the samples at {describe_indices(indices)}."
-        vars(error).setdefault("__notes__", []).append(note)
+        _add_note(error, f"the sample at index {_label(indices[-1 - operator.length_hint(left)])}")
         raise
+
+
+def _add_note(error: Exception, what: str) -> None:
+    vars(error).setdefault("__notes__", []).append(f"The dataset was loading {what}.")
 
 
 def collating(meter: Meter, collate_fn: Callable[[Any], Any], samples: Any) -> Any:

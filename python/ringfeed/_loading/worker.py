@@ -54,6 +54,8 @@ class Setup:
     snapshot_interval: SnapshotInterval
     reduce_for_device: Reduce | None
     has_board: bool
+    memory_due: float
+    """When to read its memory first. That takes long for an epoch of moments."""
 
 
 def run(
@@ -80,7 +82,7 @@ def run(
     faulthandler.register(protocol.DUMP_STACK, log)
     try:
         row = stages.map_rows(rows)[number : number + 1]
-        meter = _native.Meter(row["times"][0], WAITING)
+        meter = _native.Meter(row["times"][0])
         row["times"][0, START, [stages.WALL, stages.CPU]] += time.process_time()  # Its imports.
         job = job.open() if isinstance(job, Arrival) else job or nursery.inherited_job
         with (
@@ -133,7 +135,7 @@ class _Worker:
         self._number = number
         self._meter = meter
         self._cells = {name: row[name].data for name in stages.COUNTS}
-        self._memory_due = 0.0
+        self._memory_due = setup.memory_due
         self._lane = lane
         self._ahead = max(setup.prefetch - 1, 1)
         self._where = f"in {setup.title} worker process {number}"
@@ -210,7 +212,8 @@ class _Worker:
         # No name holds the batch, so that the tensors made in the lane need not be copied.
         box: list[Any] = [None]
         outcome, note = self._fetch(indices, box)
-        meter.lap(SNAPSHOT)
+        if note is not None:
+            meter.lap(SNAPSHOT)
         self._cells["batches"][0] += 1
         try:
             self._lane._give((ticket, outcome, note, stages.newly_slowest(meter)), box)
