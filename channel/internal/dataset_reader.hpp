@@ -77,7 +77,7 @@ class DatasetReader {
   void close() noexcept;
 
   // For stats() and inspect-ring.
-  void count_host_copy(std::size_t bytes) noexcept;
+  Atomic64& copied_bytes() noexcept;
   void set_device_totals(const DeviceTotals& totals) noexcept;
   DeviceTotals device_totals() const noexcept;
   void describe_drain(std::string_view device, std::optional<int> cpu) noexcept;

@@ -12,6 +12,7 @@
 namespace ringfeed::detail {
 
 class EntryWriter;
+class LaneHost;
 class RepeatSender;
 class ReservedTensors;
 
@@ -38,6 +39,8 @@ class PayloadSource {
 class DatasetWriter {
  public:
   DatasetWriter(std::string_view channel, const SenderOptions& options);
+  /// For a queue or a stream. A dataset that does not fit in one entry is an error there.
+  explicit DatasetWriter(std::shared_ptr<LaneHost> host);
   ~DatasetWriter();
 
   static DatasetWriter& of(const Sender& sender) { return *sender.writer_; }
@@ -68,6 +71,7 @@ class DatasetWriter {
   std::vector<ReceiverStatus> receivers() const;
 
  private:
+  explicit DatasetWriter(std::unique_ptr<LaneWriter> lane);
   Status note_sent(Status status) noexcept;
   void leave() noexcept;
   void require_idle() const;

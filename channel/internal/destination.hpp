@@ -2,13 +2,12 @@
 
 #include <ringfeed/dataset.hpp>
 
+#include "bell.hpp"
 #include "buffer_pool.hpp"
 #include "item_reader.hpp"
 #include "mapping.hpp"
 
 namespace ringfeed::detail {
-
-class DatasetReader;
 
 /// The memory of a block that a Destination was given.
 const std::shared_ptr<Mapping>& mapping_of(const StorageRef& block);
@@ -74,8 +73,8 @@ class DestinationOf : public Destination {
 /// Leaves large tensors in their blocks, and puts the rest on the heap.
 class HostDestination final : public DestinationOf<Tensor> {
  public:
-  explicit HostDestination(DatasetReader& reader)
-      : DestinationOf(payload_alignment), reader_(reader) {}
+  /// It adds the bytes of large tensors that it copies to `copied`.
+  explicit HostDestination(Atomic64& copied) : DestinationOf(payload_alignment), copied_(copied) {}
 
   StorageRef place(const Item& item, const StorageRef& block, bool keepable) override;
   StorageRef allocate(std::size_t size) override { return pool_.take(size); }
@@ -85,7 +84,7 @@ class HostDestination final : public DestinationOf<Tensor> {
   void add(const Item& item, StorageRef buffer, std::size_t offset) override;
 
  private:
-  DatasetReader& reader_;
+  Atomic64& copied_;
   BufferPool pool_{heap_allocator(), BufferPool::Idle::freed};
 };
 

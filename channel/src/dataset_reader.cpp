@@ -51,7 +51,8 @@ DatasetReader::DatasetReader(std::string_view name, const ReceiverOptions& optio
     : seat_(std::make_unique<SeatReader>(name, settings_of(options, pace))),
       epochs_(std::make_unique<Epochs>(*seat_)),
       picker_(std::make_unique<LanePicker>(*seat_, *epochs_)),
-      unpacker_(std::make_unique<Unpacker>(seat_->geometry(), seat_->seat().deliveries)),
+      unpacker_(std::make_unique<Unpacker>(seat_->geometry().lanes, seat_->geometry().max_dataset,
+                                           seat_->seat().deliveries)),
       takeover_(std::make_unique<Takeover>(*seat_, *epochs_)) {}
 
 DatasetReader::~DatasetReader() = default;
@@ -241,9 +242,7 @@ ReceiverStats DatasetReader::stats() const noexcept {
   return {totals.datasets, totals.payload_bytes, totals.copied_bytes};
 }
 
-void DatasetReader::count_host_copy(std::size_t bytes) noexcept {
-  count(seat_->seat().deliveries.copied_bytes, bytes);
-}
+Atomic64& DatasetReader::copied_bytes() noexcept { return seat_->seat().deliveries.copied_bytes; }
 
 void DatasetReader::set_device_totals(const DeviceTotals& totals) noexcept {
   Deliveries& shown = seat_->seat().deliveries;

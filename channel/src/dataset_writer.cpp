@@ -11,7 +11,13 @@ namespace ringfeed::detail {
 bool is_channel_name(std::string_view text) { return Address(text).is_name(); }
 
 DatasetWriter::DatasetWriter(std::string_view channel, const SenderOptions& options)
-    : lane_(std::make_unique<LaneWriter>(channel, options)),
+    : DatasetWriter(std::make_unique<LaneWriter>(channel, options)) {}
+
+DatasetWriter::DatasetWriter(std::shared_ptr<LaneHost> host)
+    : DatasetWriter(std::make_unique<LaneWriter>(std::move(host))) {}
+
+DatasetWriter::DatasetWriter(std::unique_ptr<LaneWriter> lane)
+    : lane_(std::move(lane)),
       drafts_(*lane_),
       entries_(std::make_unique<EntryWriter>(*lane_, drafts_)),
       repeats_(std::make_unique<RepeatSender>(*lane_, *entries_)),

@@ -1,6 +1,5 @@
 #include "destination.hpp"
 
-#include "dataset_reader.hpp"
 #include "lane_reader.hpp"
 
 namespace ringfeed::detail {
@@ -21,7 +20,7 @@ StorageRef HostDestination::place(const Item& item, const StorageRef& block, boo
 void HostDestination::write(const StorageRef& to, std::size_t offset, Bytes bytes,
                             const StorageRef& /*block*/) {
   copy_bytes(to.bytes() + offset, bytes);
-  reader_.count_host_copy(bytes.size());
+  count(copied_, bytes.size());
 }
 
 Packing HostDestination::pack(std::size_t size, std::size_t dataset_bytes) {

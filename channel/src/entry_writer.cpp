@@ -28,7 +28,7 @@ bool EntryWriter::plan() {
     total += item.payload_bytes;
     if (total > limit) return false;
     // One block is left for the record.
-    item.detached = wants_block(item) && blocks_.size() + 1 < max_entry_blocks;
+    item.detached = wants_block(item) && blocks_.size() + 1 < lane_.most_blocks();
     if (!item.detached) continue;
     // A spent draft goes with the first tensor that starts it, and any other is copied.
     std::uint32_t block = drafts_.block_at(item.payload).value_or(no_block);
@@ -101,6 +101,10 @@ Status EntryWriter::send_whole(Deadline& deadline, PayloadSource* source) {
 
 void EntryWriter::check_sliceable(const Deadline& deadline) {
   const Geometry& geometry = lane_.geometry();
+  if (geometry.pattern == Pattern::queue) {
+    fail(Errc::too_large, "an item is over the queue's capacity, {}; raise that",
+         format_size(entry_limit(geometry)));
+  }
   std::size_t total = 0;
   for (const OutgoingItem& item : items_.all()) {
     if (item.payload_bytes > geometry.max_dataset - total) {

@@ -10,7 +10,7 @@ using Taken = DatasetReader::Taken;
 
 HostReceiver::HostReceiver(std::string_view name, const ReceiverOptions& options)
     : reader_(name, options, DatasetReader::Pace::on_demand),
-      destination_(reader_),
+      destination_(reader_.copied_bytes()),
       refiller_(std::make_unique<Refiller>(reader_)) {}
 
 HostReceiver::~HostReceiver() {

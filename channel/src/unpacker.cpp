@@ -23,6 +23,19 @@ bool Unpacker::unpack(const FullEntry& record, Destination& destination) {
   return true;
 }
 
+void Unpacker::unpack_whole(const FullEntry& record, Destination& destination) {
+  try {
+    read_items(record);
+    if (const Item& first = items_.front(); first.kind != ItemKind::whole) {
+      refuse_item(first, "dataType", offsetof(ItemInfo, kind), "only a channel carries slices");
+    }
+    build({items_.data(), count_}, record, nullptr, destination);
+  } catch (...) {
+    destination.clear();
+    throw;
+  }
+}
+
 void Unpacker::count_dataset() noexcept {
   count(totals_.datasets, 1);
   count(totals_.payload_bytes, payload_bytes_);

@@ -10,12 +10,14 @@ namespace ringfeed::detail {
 /// Destination. It keeps its memory from one to the next.
 class Unpacker {
  public:
-  Unpacker(const Geometry& geometry, Deliveries& totals)
-      : totals_(totals), assemblies_(geometry.lanes, Assembly(geometry.max_dataset)) {}
+  Unpacker(std::size_t lanes, std::size_t max_dataset, Deliveries& totals)
+      : totals_(totals), assemblies_(lanes, Assembly(max_dataset)) {}
 
   /// Returns whether `record` completes a dataset. If it does, or this throws, the same record may
   /// be given again.
   [[gnu::noinline]] bool unpack(const FullEntry& record, Destination& destination);
+  /// For a queue or a stream, which have no slices. If this throws, the dataset is left empty.
+  void unpack_whole(const FullEntry& record, Destination& destination);
   /// Adds the last dataset that was completed to the seat's totals.
   void count_dataset() noexcept;
   /// Forgets a lane's sliced dataset. If more of it comes, that is skipped.

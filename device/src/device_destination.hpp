@@ -10,13 +10,13 @@ namespace ringfeed::detail {
 /// A dataset whose name asks for it stays on the host.
 class DeviceDestination final : public DestinationOf<DeviceTensor> {
  public:
-  DeviceDestination(const std::shared_ptr<Device>& device, Copier& copier, DatasetReader& reader,
+  DeviceDestination(const std::shared_ptr<Device>& device, Copier& copier, Atomic64& copied,
                     const DrainOptions& options)
       : DestinationOf(device_alignment),
         copier_(copier),
         prefetch_(options.prefetch),
         buffers_(device, options.device_memory.value_or(~std::size_t{0})),
-        host_(reader) {}
+        host_(copied) {}
 
   StorageRef place(const Item& item, const StorageRef& block, bool keepable) override {
     if (on_host()) return host_.place(item, block, keepable);

@@ -17,7 +17,7 @@ class DrainLoop {
       : reader_(reader),
         handoff_(handoff),
         copier_(*device, options),
-        destination_(device, copier_, reader, options),
+        destination_(device, copier_, reader.copied_bytes(), options),
         pending_(options.prefetch) {}
 
   /// Returns when the handoff is closed. Throws if the device fails.

@@ -20,6 +20,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_outfeed(module);
   bind_uploading(module);
   bind_pixels(module);
+  bind_queue(module);
   bind_receiver(module);
   bind_sender(module);
   bind_collate(module);

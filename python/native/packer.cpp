@@ -10,6 +10,12 @@ namespace {
 
 // A tensor that comes twice is found by a search, so only the first few are looked for.
 constexpr std::size_t most_seen = 64;
+// In an item. No program can mind whether a shorter string is one object or two.
+constexpr Py_ssize_t long_string = 64;
+// Bytes cost two copies more in a structure than in a tensor.
+constexpr Py_ssize_t long_bytes = 32 * detail::kib;
+// The reducer pickles those beyond this, as a dataset can have only so many.
+constexpr std::size_t most_item_tensors = 100'000;
 
 }  // namespace
 
@@ -37,6 +43,18 @@ void Packer::pack_exactly(nb::handle value, nb::handle reducer, nb::handle heade
   seen_.clear();
 }
 
+void Packer::pack_item(nb::handle value, nb::handle reducer) {
+  reducer_ = reducer;
+  clear();
+  exact_ = is_item_ = true;
+  if (!put(value, 2) || shares_memory()) {
+    clear();
+    is_item_ = true;
+    put_reduced(reducer.attr("reduce_whole")(value), 2);
+  }
+  seen_.clear();
+}
+
 void Packer::start(nb::handle header) {
   clear();
   if (!header.is_valid()) return;
@@ -55,7 +73,7 @@ bool Packer::shares_memory() {
 }
 
 void Packer::clear() noexcept {
-  exact_ = plain_list_ = false;
+  exact_ = is_item_ = plain_list_ = false;
   extents_.clear();
   if (!containers_.empty()) containers_.clear();
   structure_.clear();
@@ -80,9 +98,31 @@ bool Packer::put(nb::handle value, std::size_t depth) {
   if (is_plain_dict(object) || is_plain_list(object) || PyTuple_CheckExact(object)) {
     return put_container(value, depth);
   }
+  if (is_item_) {
+    const Py_ssize_t length = PyUnicode_CheckExact(object) ? PyUnicode_GET_LENGTH(object)
+                              : PyBytes_CheckExact(object) ? PyBytes_GET_SIZE(object)
+                                                           : 0;
+    if (length >= long_string && is_met_again(value)) return false;
+    if (length >= long_bytes && put_long_bytes(value)) return true;
+  }
   if (put_plain(value) || put_array(value)) return true;
   if (!exact_) put_reduced(reducer_.attr("reduce")(value), depth);
   return !exact_;
+}
+
+// Its parent and the caller each have a reference. With another, it may be met again.
+bool Packer::is_met_again(nb::handle value) {
+  return exact_ && Py_REFCNT(value.ptr()) > 2 && !containers_.insert(value.ptr()).second;
+}
+
+bool Packer::put_long_bytes(nb::handle value) {
+  if (!PyBytes_CheckExact(value.ptr())) return false;
+  const detail::Bytes bytes = detail::as_bytes({PyBytes_AS_STRING(value.ptr()), nb::len(value)});
+  structure_.tagged("bytes").tensor(tensors_.size());
+  tensor_bytes_ += bytes.size();
+  tensors_.emplace_back(DType::uint8, Shape{std::ssize(bytes)}, bytes);
+  owners_.push_back(nb::borrow(value));
+  return true;
 }
 
 bool Packer::put_plain(nb::handle value) {
@@ -118,14 +158,10 @@ bool Packer::put_container(nb::handle value, std::size_t depth) {
   PyObject* const object = value.ptr();
   const bool is_dict = is_plain_dict(object);
   const bool is_list = is_plain_list(object);
-  // Its parent and the caller each have a reference. With another, it may be met again.
-  if (exact_ && (is_dict || is_list) && Py_REFCNT(object) > 2 &&
-      !containers_.insert(object).second) {
-    return false;
-  }
-
   // Packing a value can run Python code, so each is held, and the size is checked again.
   const Py_ssize_t size = is_dict ? PyDict_GET_SIZE(object) : Py_SIZE(object);
+  if ((is_dict || is_list || (is_item_ && size != 0)) && is_met_again(value)) return false;
+
   const auto count = static_cast<std::size_t>(size);
   Py_ssize_t done = 0;
   if (is_dict) {
@@ -163,6 +199,11 @@ bool Packer::put_array(nb::handle value) {
   if (!held) held = hold_raw(value);
   if (!held) return false;
   const bool from_torch = held->is_torch;
+  if (exact_ && is_item_ &&
+      (tensors_.size() >= most_item_tensors ||
+       (from_torch && value.attr("is_shared")().is(Py_True)))) {
+    return false;
+  }
 
   const detail::Bytes bytes = held->view.bytes();
   // So that an empty array that comes twice is noticed too.

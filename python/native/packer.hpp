@@ -25,6 +25,9 @@ class Packer {
   /// With a `header`, it goes in a tuple: after those fields, and before one that the caller
   /// writes.
   void pack_exactly(nb::handle value, nb::handle reducer, nb::handle header);
+  /// The same with no header, and for a queue: tuples and long strings keep their aliases too, and
+  /// a torch tensor in shared memory is left to the reducer.
+  void pack_item(nb::handle value, nb::handle reducer);
   void clear() noexcept;
 
   StructureBuilder& structure() { return structure_; }
@@ -54,6 +57,8 @@ class Packer {
   bool shares_memory();
   /// These return false at what cannot be put exactly.
   bool put(nb::handle value, std::size_t depth);
+  bool is_met_again(nb::handle value);
+  bool put_long_bytes(nb::handle value);
   bool put_plain(nb::handle value);
   bool put_container(nb::handle value, std::size_t depth);
   bool put_array(nb::handle value);
@@ -66,6 +71,7 @@ class Packer {
   std::vector<nb::object> owners_;
   std::vector<Seen> seen_;
   bool exact_ = false;
+  bool is_item_ = false;
   std::vector<Extent> extents_;
   std::unordered_set<const PyObject*> containers_;
   std::size_t tensor_bytes_ = 0;

@@ -35,6 +35,7 @@ void bind_errors();
 void bind_meter(nb::module_& module);
 void bind_outfeed(nb::module_& module);
 void bind_pixels(nb::module_& module);
+void bind_queue(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
 void bind_steps(nb::module_& module);

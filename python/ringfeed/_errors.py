@@ -57,7 +57,8 @@ class SenderAborted(LaneError):
 
 
 class DatasetLost(LaneError):
-    """The receiver before this one died with part of a sliced dataset."""
+    """The receiver before this one died with part of a sliced dataset; or, from a queue's join(),
+    an item will never be done."""
 
     code = "dataset_lost"
     sequence: int

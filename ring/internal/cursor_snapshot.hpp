@@ -34,6 +34,15 @@ class CursorSnapshot {
     oldest_ = std::min(oldest_, slowest_);
   }
 
+  /// For a queue or a stream. Nothing counts as waiting there, and any holder holds a block. The
+  /// acquire pairs with the release in QueueList::retire().
+  CursorSnapshot(const Atomic64& oldest, std::uint64_t head)
+      : head_(head),
+        slowest_(head),
+        oldest_(std::min(head, oldest.load(std::memory_order_acquire))),
+        reading_(kept_bit),
+        borrowers_(~kept_bit) {}
+
   std::uint64_t head() const { return head_; }
   /// The first entry that some seat has yet to consume.
   std::uint64_t slowest() const { return slowest_; }
@@ -44,7 +53,7 @@ class CursorSnapshot {
 
   /// Whether a seat may yet read a block with these `holders`, last named by `entry`.
   bool holds(std::uint32_t holders, std::uint64_t entry) const {
-    if ((holders & reading_) != 0) return true;
+    if ((holders & (reading_ | borrowers_)) != 0) return true;
     for (std::uint32_t closed = holders & closed_; closed != 0; closed &= closed - 1) {
       if (entry < tails_[static_cast<std::size_t>(std::countr_zero(closed))]) return true;
     }
@@ -58,6 +67,7 @@ class CursorSnapshot {
   std::uint64_t oldest_;
   std::uint32_t reading_ = 0;
   std::uint32_t closed_ = 0;
+  std::uint32_t borrowers_ = 0;
 };
 
 }  // namespace ringfeed::detail

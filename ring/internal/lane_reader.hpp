@@ -25,7 +25,17 @@ struct FullEntry : ring::Entry {
   bool keepable = true;
   std::vector<EntryBlock> blocks;
   StorageRef record_lease;  // If the record is in a block.
+
+  void drop_leases() noexcept {
+    blocks.clear();
+    record_lease = {};
+  }
+  /// Borrows these blocks, of which there is one at least. They are not trusted.
+  void borrow(Loans& loans, std::span<const BlockRef> refs);
 };
+
+/// Copies out the references to a committed entry's blocks. It has no entry_fault().
+void read_refs(const Lane& lane, const SlotBody& body, std::vector<BlockRef>& refs);
 
 /// One receiver's progress through one lane, whose memory it does not trust.
 class LaneReader : boost::noncopyable {
@@ -135,7 +145,7 @@ class LaneReader : boost::noncopyable {
   void drop_leases() noexcept;
   void load();
   void load_committed();
-  void load_blocks(const std::byte* refs, std::size_t count);
+  void load_blocks(const SlotBody& body);
 
   Origin origin_;
   Segment& segment_;

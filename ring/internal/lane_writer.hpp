@@ -13,6 +13,22 @@
 
 namespace ringfeed::detail {
 
+/// A queue's or a stream's hold on a lane. It has the lane's lock, and stands in for the seats: it
+/// says which entries are kept, and wakes whoever reads them.
+class LaneHost : boost::noncopyable {
+ public:
+  virtual ~LaneHost() = default;
+
+  /// Called after each commit, with the number of entries.
+  virtual void committed(std::uint64_t /*head*/) noexcept {}
+  /// Called in place of committing a marker.
+  virtual void finish() noexcept {}
+
+  std::shared_ptr<Segment> segment;
+  Lane lane;
+  std::size_t most_blocks = max_entry_blocks;  // Of one entry.
+};
+
 /// The sender of one lane: reserve, write, then commit or discard.
 class LaneWriter : boost::noncopyable {
  public:
@@ -23,10 +39,13 @@ class LaneWriter : boost::noncopyable {
   static constexpr std::size_t max_farewell_bytes = 4 * kib;
 
   LaneWriter(std::string_view channel, const SenderOptions& options);
+  /// Such a lane has records alone: no markers, and no joining or leaving.
+  explicit LaneWriter(std::shared_ptr<LaneHost> host);
   ~LaneWriter() { close({}); }
 
   const Geometry& geometry() const { return geometry_; }
   std::uint32_t lane() const { return lane_.index; }
+  std::size_t most_blocks() const { return most_blocks_; }
 
   /// What the blocks of an entry may come to, besides its drafts.
   std::size_t entry_room() noexcept { return pool_.entry_room(); }
@@ -46,7 +65,7 @@ class LaneWriter : boost::noncopyable {
     return reserve(bytes, {}, only_part, deadline);
   }
 
-  /// The same, with fewer than max_entry_blocks beside it. Each `index` is a draft's, or no_block.
+  /// The same, with fewer than most_blocks() beside it. Each `index` is a draft's, or no_block.
   std::byte* reserve(std::size_t bytes, std::span<const BlockRef> blocks, Part part,
                      Deadline& deadline);
   const std::shared_ptr<Mapping>& block(std::size_t nth) const {
@@ -174,7 +193,9 @@ class LaneWriter : boost::noncopyable {
   std::shared_ptr<Segment> segment_;
   Geometry geometry_;
   Header& header_;
-  SenderMembership membership_;
+  // One or the other.
+  std::optional<SenderMembership> membership_;
+  std::shared_ptr<LaneHost> host_;
   Lane lane_;
   BlockPool pool_;
   Ringer ringer_;
@@ -182,7 +203,8 @@ class LaneWriter : boost::noncopyable {
   std::size_t page_;
   std::size_t inline_limit_;
   std::size_t record_room_;  // The most of the ring that may be used up to the end of a record.
-  std::span<Seat> seats_;
+  std::size_t most_blocks_ = max_entry_blocks;
+  std::span<Seat> seats_;  // None if it has a host.
 
   // What has been committed.
   std::uint64_t head_ = 0;

@@ -1,5 +1,5 @@
 // The segment format. Every byte that two processes share is declared here, but for Bell and Party,
-// which bell.hpp has with their states.
+// which bell.hpp has with their states, and what shared_layout.hpp adds for queues and streams.
 //
 // A segment is one sparse file, and a page is allocated before anyone maps it.
 //
@@ -67,6 +67,13 @@ inline constexpr std::uint32_t max_entry_blocks = blocks_per_lane / 4;
 
 // ---- The header --------------------------------------------------------------------------------
 
+/// Who reads a segment's entries.
+enum class Pattern : std::uint8_t {
+  channel,  // Each seat reads them all.
+  queue,    // One consumer takes each.
+  stream,   // Subscribers read the last few, and are not waited for.
+};
+
 /// Written once, before anyone else can open the segment. Each party works from a checked copy.
 struct Geometry {
   std::uint32_t lanes;
@@ -75,7 +82,8 @@ struct Geometry {
   std::uint32_t ring_bytes;     // A power of two.
   std::uint32_t depth;          // Zero: automatic.
   std::uint16_t fixed_senders;  // 1 if every lane awaits a sender in every epoch.
-  std::uint16_t ordered;        // This and the next are for the layer above.
+  std::uint8_t ordered;         // For the layer above, as is `max_dataset`.
+  Pattern pattern;
   std::uint64_t max_dataset;
   std::uint64_t capacity;
   std::uint64_t block_range;  // The bytes of the file in which one lane's blocks lie.
@@ -206,6 +214,8 @@ struct LaneControl {
   // For tools.
   Atomic64 bytes;
   Atomic64 reserved_since_ns;
+  /// In a queue or a stream, where no cursor holds the sender back: the first entry that it keeps.
+  Atomic64 oldest;
   std::array<Cursor, max_seats> cursors;
 };
 
@@ -270,6 +280,9 @@ struct BlockRef {
   std::uint64_t bytes;
 };
 
+/// In a queue or a stream, the bit of `holders` that a commit sets. Readers add their own.
+inline constexpr std::uint32_t kept_bit = 1U << 31U;
+
 /// Written by the sender, but that each receiver clears its own bit in `holders`.
 struct alignas(record_alignment) BlockSlot {
   Atomic32 holders;     // A bit for each seat, set before the commit. Zero: free.
@@ -299,16 +312,30 @@ inline constexpr std::size_t block_table_offset = sizeof(LaneControl);
 inline constexpr std::size_t slots_offset =
     align_up(block_table_offset + blocks_per_lane * sizeof(BlockSlot), 4 * kib);
 
-constexpr std::size_t header_bytes(const Geometry& geometry) {
+/// What a queue or a stream adds to the header, and a queue to each slot.
+inline constexpr std::size_t pattern_header_bytes = 8 * kib;
+inline constexpr std::size_t node_bytes = 32;
+
+constexpr std::size_t pattern_header_offset(const Geometry& geometry) {
   return sizeof(Header) + geometry.lanes * sizeof(Bell);
+}
+
+constexpr std::size_t header_bytes(const Geometry& geometry) {
+  return pattern_header_offset(geometry) +
+         (geometry.pattern != Pattern::channel ? pattern_header_bytes : 0);
 }
 
 constexpr std::size_t ring_offset(const Geometry& geometry) {
   return slots_offset + geometry.slots * sizeof(Slot);
 }
 
-constexpr std::size_t lane_bytes(const Geometry& geometry) {
+constexpr std::size_t nodes_offset(const Geometry& geometry) {
   return ring_offset(geometry) + geometry.ring_bytes;
+}
+
+constexpr std::size_t lane_bytes(const Geometry& geometry) {
+  return nodes_offset(geometry) +
+         (geometry.pattern == Pattern::queue ? geometry.slots * node_bytes : 0);
 }
 
 constexpr std::size_t lane_offset(const Geometry& geometry, std::uint32_t lane) {

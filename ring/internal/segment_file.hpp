@@ -8,6 +8,7 @@
 
 #include "descriptor.hpp"
 #include "lane_rules.hpp"
+#include "location.hpp"
 
 namespace ringfeed::detail {
 
@@ -18,6 +19,11 @@ Geometry read_geometry(const Descriptor& file, const std::string& label);
 
 /// What the file of a named channel is called, before the name.
 inline constexpr std::string_view name_prefix = "ringfeed.";
+constexpr Naming naming_of(Pattern pattern) {
+  return pattern == Pattern::queue    ? Naming{"queue", "ringfeed-queue."}
+         : pattern == Pattern::stream ? Naming{"stream", "ringfeed-stream."}
+                                      : Naming{"channel", name_prefix};
+}
 /// Removes a channel's name unless some party holds a lock, and says whether it did. It also takes
 /// one that is corrupt or of another version.
 bool remove_unused_channel(const std::string& name);

@@ -8,7 +8,11 @@
 namespace ringfeed::detail {
 
 std::shared_ptr<Segment> Address::open(Descriptor file) const {
-  return Segment::open(std::move(file), label(), directory());
+  auto segment = Segment::open(std::move(file), label(), directory());
+  if (const Pattern found = segment->geometry().pattern; found != pattern_) {
+    fail(Errc::not_a_segment, "{} is in fact a {}; open it as one", label(), naming_of(found).noun);
+  }
+  return segment;
 }
 
 std::shared_ptr<Segment> Address::create(const Settings& settings,

@@ -14,8 +14,10 @@ namespace ringfeed::detail {
 /// Where a channel is found, and how its segment comes and goes there.
 class Address : public Location {
  public:
-  explicit Address(std::string_view text) : Location(text, {"channel", name_prefix}) {}
+  explicit Address(std::string_view text, Pattern pattern = Pattern::channel)
+      : Location(text, naming_of(pattern)), pattern_(pattern) {}
 
+  /// Throws unless it is a segment of this pattern.
   std::shared_ptr<Segment> open(Descriptor file) const;
 
   /// Creates a segment and lets `prepare` finish it before anyone else can see it. Returns null if
@@ -28,6 +30,9 @@ class Address : public Location {
   void remove(const Descriptor& file, ByteLocks& locks) const;
   /// For a party that has let go of its byte: removes the name if it was the last.
   void leave(const Segment& segment, ByteLocks& locks) const noexcept;
+
+ private:
+  Pattern pattern_;
 };
 
 }  // namespace ringfeed::detail

@@ -4,6 +4,7 @@
 
 #include "fail.hpp"
 #include "memory_budget.hpp"
+#include "shared_layout.hpp"
 #include "text.hpp"
 
 namespace ringfeed::detail {
@@ -79,21 +80,25 @@ Geometry geometry_of(const Settings& settings, std::size_t capacity) {
   const ring::Options& options = settings.options;
   capacity -= capacity % (2 * page_size());
   const std::uint32_t depth = options.depth.value_or(0);
-  const std::size_t wanted = std::max(usual_ring, wanted_ring(options, capacity));
+  const std::size_t wanted = settings.pattern == Pattern::channel
+                                 ? std::max(usual_ring, wanted_ring(options, capacity))
+                                 : settings.ring_bytes;
   const std::size_t ring_bytes =
       std::clamp(std::min(wanted, std::bit_floor(capacity / 2)), smallest_ring, largest_ring);
   const std::size_t slots = std::max(std::min(ring_bytes, usual_ring) / record_alignment,
                                      std::bit_ceil(std::size_t{depth} + fewest_slots / 2));
-  return {.lanes = options.senders.value_or(options.max_senders),
-          .seats = options.receivers,
-          .slots = static_cast<std::uint32_t>(slots),
-          .ring_bytes = static_cast<std::uint32_t>(ring_bytes),
-          .depth = depth,
-          .fixed_senders = options.senders.has_value(),
-          .ordered = settings.ordered,
-          .max_dataset = settings.max_dataset,
-          .capacity = capacity,
-          .block_range = ample_range(capacity)};
+  return {
+      .lanes = options.senders.value_or(options.max_senders),
+      .seats = options.receivers,
+      .slots = settings.pattern == Pattern::queue ? queue_slots : static_cast<std::uint32_t>(slots),
+      .ring_bytes = static_cast<std::uint32_t>(ring_bytes),
+      .depth = depth,
+      .fixed_senders = options.senders.has_value(),
+      .ordered = settings.ordered,
+      .pattern = settings.pattern,
+      .max_dataset = settings.max_dataset,
+      .capacity = capacity,
+      .block_range = ample_range(capacity)};
 }
 
 // The file is sparse, but `ulimit -f` counts its holes too.
@@ -148,7 +153,8 @@ bool is_sound(const Preamble& preamble) {
          geometry.seats >= 1 && geometry.seats <= max_seats &&
          is_power_between(geometry.slots, fewest_slots, 2 * std::size_t{max_depth}) &&
          is_power_between(geometry.ring_bytes, smallest_ring, largest_ring) &&
-         geometry.depth <= max_depth &&  //
+         geometry.depth <= max_depth && geometry.pattern <= Pattern::stream &&
+         (geometry.pattern != Pattern::queue || geometry.slots == queue_slots) &&
          geometry.capacity >= min_capacity() && geometry.capacity <= max_capacity &&
          geometry.capacity % (2 * page_size()) == 0 && geometry.block_range % page_size() == 0 &&
          geometry.block_range >= geometry.capacity &&

@@ -17,6 +17,9 @@ struct Settings {
   Succession succession = Succession::none;
   /// Refuses a seat in a named channel of another user's, as it will run what senders send.
   bool must_own = false;
+  Pattern pattern = Pattern::channel;
+  /// For a queue or a stream: the ring that it wants, a power of two.
+  std::size_t ring_bytes = 0;
 };
 
 /// `free_space` is that of the directory, for a named channel. Throws on options out of range.

@@ -59,12 +59,7 @@ Lane enter(Segment& segment, const ByteLocks& locks, std::uint32_t index) {
     std::this_thread::sleep_for(1ms);
     WaitHook::call();
   }
-  Lane lane = segment.map_lane(index, Pages::allocate);
-  lane.control->generation.fetch_add(1, std::memory_order_relaxed);
-  // Pairs with the acquire in Segment::lanes_in_use().
-  segment.header().lanes_in_use[index / 64].fetch_or(std::uint64_t{1} << (index % 64),
-                                                     std::memory_order_release);
-  return lane;
+  return open_lane(segment, index);
 }
 
 Lane claim_best(Segment& segment, ByteLocks& locks) {
@@ -98,6 +93,15 @@ Lane claim_best(Segment& segment, ByteLocks& locks) {
 }
 
 }  // namespace
+
+Lane open_lane(Segment& segment, std::uint32_t index) {
+  Lane lane = segment.map_lane(index, Pages::allocate);
+  lane.control->generation.fetch_add(1, std::memory_order_relaxed);
+  // Pairs with the acquire in Segment::lanes_in_use().
+  segment.header().lanes_in_use[index / 64].fetch_or(std::uint64_t{1} << (index % 64),
+                                                     std::memory_order_release);
+  return lane;
+}
 
 std::shared_ptr<Segment> await_channel(const Address& address, Deadline& deadline) {
   using std::chrono::milliseconds;

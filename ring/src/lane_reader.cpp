@@ -4,6 +4,22 @@
 
 namespace ringfeed::detail {
 
+void read_refs(const Lane& lane, const SlotBody& body, std::vector<BlockRef>& refs) {
+  refs.clear();
+  for (std::size_t nth = 0; nth < body.blocks; ++nth) refs.push_back(lane.ref(body, nth));
+}
+
+void FullEntry::borrow(Loans& loans, std::span<const BlockRef> refs) {
+  // Nothing is lent until all are mapped: a lease dropped on an error would free its block.
+  for (const BlockRef& ref : refs) loans.prepare(ref);
+  for (const BlockRef& ref : refs) blocks.push_back({ref.label, ref.bytes, loans.lend(ref)});
+  if (refs.back().label == BlockRef::the_record) {
+    bytes = blocks.back().bytes();
+    record_lease = std::move(blocks.back().lease);
+    blocks.pop_back();
+  }
+}
+
 LaneReader::LaneReader(Segment& segment, std::uint32_t index, std::uint32_t seat,
                        const Ringer& ringer, std::shared_ptr<ByteLocks> seat_lock)
     : segment_(segment),
@@ -39,10 +55,7 @@ void LaneReader::ring_sender() const noexcept {
   }
 }
 
-void LaneReader::drop_leases() noexcept {
-  entry_.blocks.clear();
-  entry_.record_lease = {};
-}
+void LaneReader::drop_leases() noexcept { entry_.drop_leases(); }
 
 bool LaneReader::stamp_is_stray() const {
   const std::uint32_t stamp = lane_.slot(tail_).stamp.load(std::memory_order_relaxed);
@@ -114,32 +127,20 @@ void LaneReader::load_committed() {
   entry_.kind = body.kind == Kind::joined && open_ ? Kind::died : body.kind;
   entry_.part = body.part;
   entry_.bytes = {lane_.ring + offset, body.record_bytes};
-  if (body.blocks != 0) {
-    load_blocks(lane_.ring + offset + refs_offset(body.record_bytes), body.blocks);
-  }
+  if (body.blocks != 0) load_blocks(body);
 }
 
-void LaneReader::load_blocks(const std::byte* refs, std::size_t count) {
+void LaneReader::load_blocks(const SlotBody& body) {
   if (!loans_) {
     refs_.reserve(max_entry_blocks);
     entry_.blocks.reserve(max_entry_blocks);
-    loans_ = std::make_shared<Loans>(segment_, lane_, seat_, ringer_, seat_lock_);
+    const Access access = segment_.geometry().seats == 1 ? Access::read_write : Access::read_only;
+    loans_ =
+        std::make_shared<Loans>(segment_, lane_, Terms{1U << seat_, access}, ringer_, seat_lock_);
   }
-  // Nothing is lent until all are mapped: a lease dropped on an error would free its block.
-  refs_.clear();
-  for (std::size_t nth = 0; nth < count; ++nth) {
-    refs_.push_back(snapshot<BlockRef>(refs + nth * sizeof(BlockRef)));
-    loans_->prepare(refs_.back());
-  }
-  for (const BlockRef& ref : refs_)
-    entry_.blocks.push_back({ref.label, ref.bytes, loans_->lend(ref)});
+  read_refs(lane_, body, refs_);
+  entry_.borrow(*loans_, refs_);
   entry_.keepable = loans_->within_budget();
-
-  if (refs_.back().label == BlockRef::the_record) {
-    entry_.bytes = entry_.blocks.back().bytes();
-    entry_.record_lease = std::move(entry_.blocks.back().lease);
-    entry_.blocks.pop_back();
-  }
 }
 
 std::size_t LaneReader::waiting_entries() const {

@@ -25,8 +25,8 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
       segment_(await_channel(address_, deadline)),
       geometry_(segment_->geometry()),
       header_(segment_->header()),
-      membership_(address_, *segment_, options.await_restart),
-      lane_(claim_lane(*segment_, membership_.locks(), options.lane)),
+      membership_(std::in_place, address_, *segment_, options.await_restart),
+      lane_(claim_lane(*segment_, membership_->locks(), options.lane)),
       pool_(*segment_, lane_),
       sleeper_(*lane_.sender_bell, lane_.control->party),
       page_(page_size()),
@@ -41,6 +41,24 @@ LaneWriter::LaneWriter(std::string_view channel, const SenderOptions& options, D
          lane_.index, segment_->label());
   }
   publish();
+  pool_.watch();
+}
+
+LaneWriter::LaneWriter(std::shared_ptr<LaneHost> host)
+    : address_(""),
+      segment_(host->segment),
+      geometry_(segment_->geometry()),
+      header_(segment_->header()),
+      host_(std::move(host)),
+      lane_(host_->lane),
+      pool_(*segment_, lane_),
+      sleeper_(*lane_.sender_bell, lane_.control->party),
+      page_(page_size()),
+      inline_limit_(inline_limit(geometry_)),
+      record_room_(geometry_.ring_bytes),
+      most_blocks_(host_->most_blocks) {
+  refs_.reserve(max_entry_blocks);
+  resume();
   pool_.watch();
 }
 
@@ -96,6 +114,10 @@ void LaneWriter::await_reuse(std::size_t bytes, std::size_t entries) {
 
 bool LaneWriter::mark(Bytes marker, Deadline& deadline) {
   require_idle();
+  if (host_) {
+    host_->finish();
+    return true;
+  }
   refs_.clear();
   std::byte* const place = await_room(Kind::marker, marker.size(), only_part, deadline);
   if (place == nullptr) return false;
@@ -109,7 +131,7 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
                                   Deadline& deadline) {
   const std::size_t size = footprint(record_bytes, refs_.size());
   const std::uint32_t place = place_for(size);
-  const bool paced = geometry_.depth == 0 || part != only_part;
+  const bool paced = !host_ && (geometry_.depth == 0 || part != only_part);
 
   const auto has_room = [&] {
     check_peers();
@@ -163,6 +185,7 @@ void LaneWriter::hand_over_blocks() noexcept {
 }
 
 void LaneWriter::ring_each_seat() noexcept {
+  if (host_) return host_->committed(head_);
   for (Seat& seat : seats_) ringer_.ring(seat.bell);
   if (head_ % 256 == 0) sleeper_.note_progress();
 }
@@ -177,6 +200,11 @@ void LaneWriter::discard() noexcept {
 void LaneWriter::close(Bytes farewell) noexcept {
   if (state_ == State::closed || origin_.inherited()) return;
   discard();
+  if (host_) {
+    state_ = State::closed;
+    pool_.leave();
+    return host_.reset();
+  }
   // Every other entry has left room for this one.
   const auto bytes = static_cast<std::uint32_t>(farewell.size());
   copy_bytes(open({place_for(footprint(bytes, 0)), bytes, 0, Kind::left, only_part}), farewell);
@@ -186,17 +214,18 @@ void LaneWriter::close(Bytes farewell) noexcept {
   pool_.leave();
   // A batch that someone keeps would keep the whole file with it.
   if (!header_.flags().any_attending()) pool_.trim();
-  membership_.leave();
+  membership_->leave();
 }
 
 void LaneWriter::check_peers() {
   origin_.require("sender");
   if (stopped_.load(std::memory_order_relaxed)) fail(Errc::stopped, "the sender was stopped");
-  if (probe_timer_.is_due() || membership_.gave_up()) probe_seats();
+  if (!membership_) return probe_timer_.restart();
+  if (probe_timer_.is_due() || membership_->gave_up()) probe_seats();
 
   const SeatFlags flags = header_.flags();
   if (flags.stopped != 0) fail(Errc::stopped, "{} was stopped by its receiver", segment_->label());
-  if (!flags.any_attending() || membership_.gave_up()) {
+  if (!flags.any_attending() || membership_->gave_up()) {
     known_flags_ = 0;  // So that no fast path is taken.
     fail(Errc::receiver_gone, "the receiver of {} {}; nothing more can be sent", segment_->label(),
          flags.closed == flags.taken ? "has closed" : "died");
@@ -214,16 +243,16 @@ void LaneWriter::probe_seats() {
            lane_.index, segment_->label());
     }
     if ((flags.taken & ~flags.dead & bit) == 0 ||
-        membership_.locks().held_by_another(held_seat_byte(seat))) {
+        membership_->locks().held_by_another(held_seat_byte(seat))) {
       continue;
     }
-    vacant = membership_.succession() != Succession::none;
+    vacant = membership_->succession() != Succession::none;
     if (vacant) break;
     // An only receiver gives up its lock when it closes, though its leases live on.
     const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
     if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
   }
-  membership_.note_vacancy(vacant);
+  membership_->note_vacancy(vacant);
   probe_timer_.restart();
 }
 

@@ -26,11 +26,11 @@ StorageRef LentBlock::window(const StorageRef& lease, bool writable) {
   return Window::open(segment, std::move(mapping), lease);
 }
 
-Loans::Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ringer,
+Loans::Loans(Segment& segment, Lane lane, Terms terms, const Ringer& ringer,
              std::shared_ptr<ByteLocks> seat_lock)
     : segment_(segment.shared_from_this()),
       lane_(std::move(lane)),
-      seat_bit_(1U << seat),
+      terms_(terms),
       ringer_(ringer),
       seat_lock_(std::move(seat_lock)) {}
 
@@ -78,13 +78,13 @@ void Loans::prepare(const BlockRef& ref) {
         mapped_bytes_ + size > 2 * geometry.capacity) {
       fail(Errc::corrupt_segment, "block {} lies outside its lane", ref.index);
     }
-    block.mapping_ =
-        segment_->map(block_offset(geometry, lane_.index, place), size, generation,
-                      geometry.seats == 1 ? Access::read_write : Access::read_only, Pages::expect);
+    block.mapping_ = segment_->map(block_offset(geometry, lane_.index, place), size, generation,
+                                   terms_.access, Pages::expect);
     block.index_ = ref.index;
     block.generation_ = generation;
     block.set_address(block.mapping_->data());
     mapped_bytes_ += size;
+    ++mapped_blocks_;
     if (mapped_bytes_ > always_kept_bytes) chore_.schedule();
   }
   if (ref.bytes > block.mapping_->bytes().size()) {
@@ -114,7 +114,7 @@ void Loans::give_back(LentBlock& block) noexcept {
   block.lent_.store(false, std::memory_order_release);
   // Pairs with the acquire in BlockPool::holders_of().
   if (!disowned_.load(std::memory_order_relaxed)) {
-    holders.fetch_and(~seat_bit_, std::memory_order_release);
+    holders.fetch_and(~terms_.holder_bits, std::memory_order_release);
   }
   // Pairs with the acquire in any_lent().
   lent_blocks_.fetch_sub(1, std::memory_order_release);
@@ -136,6 +136,7 @@ void Loans::forget(bool all) noexcept {
 
 void Loans::unmap(LentBlock& block) noexcept {
   mapped_bytes_ -= block.mapping_->bytes().size();
+  --mapped_blocks_;
   block.mapping_.reset();
 }
 

@@ -35,12 +35,18 @@ class LentBlock final : public Storage {
   std::atomic<bool> lent_{false};
 };
 
+/// How one reader borrows.
+struct Terms {
+  std::uint32_t holder_bits;  // Those of a block's `holders` that it clears when done.
+  Access access;              // Read-only if anyone else may read the block too.
+};
+
 /// One receiver's side of a lane's blocks. Leases may be dropped on any thread; all else belongs to
 /// the receiver's.
 class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
  public:
   /// `seat_lock` is kept until the last lease drops. It may be null.
-  Loans(Segment& segment, Lane lane, std::uint32_t seat, const Ringer& ringer,
+  Loans(Segment& segment, Lane lane, Terms terms, const Ringer& ringer,
         std::shared_ptr<ByteLocks> seat_lock);
   ~Loans();
 
@@ -50,10 +56,10 @@ class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
   StorageRef lend(const BlockRef& ref);
 
   /// Whether all that is lent now could be kept for ever, and the sender still go on.
-  bool within_budget() const {
-    return may_keep(segment_->geometry(), lent_bytes_.load(std::memory_order_relaxed),
-                    lent_blocks_.load(std::memory_order_relaxed));
-  }
+  bool within_budget() const { return may_keep(segment_->geometry(), lent_bytes(), lent_blocks()); }
+  std::size_t lent_bytes() const { return lent_bytes_.load(std::memory_order_relaxed); }
+  std::size_t lent_blocks() const { return lent_blocks_.load(std::memory_order_relaxed); }
+  std::size_t mapped_blocks() const { return mapped_blocks_; }
 
   /// Unmaps the blocks that the sender has freed, or all that are not lent.
   void forget_freed() noexcept { forget(false); }
@@ -75,10 +81,11 @@ class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
   Origin origin_;
   std::shared_ptr<Segment> segment_;
   Lane lane_;
-  std::uint32_t seat_bit_;
+  Terms terms_;
   Ringer ringer_;
   std::shared_ptr<ByteLocks> seat_lock_;
   std::size_t mapped_bytes_ = 0;
+  std::size_t mapped_blocks_ = 0;
   std::atomic<std::size_t> lent_bytes_{0};
   std::atomic<std::size_t> lent_blocks_{0};
   std::array<LentBlock, blocks_per_lane> blocks_;

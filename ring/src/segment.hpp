@@ -31,6 +31,12 @@ struct Lane {
 
   Slot& slot(std::uint64_t entry) const { return slots[entry & slot_mask]; }
 
+  /// The nth block of a committed entry that has no entry_fault(). It is not trusted.
+  BlockRef ref(const SlotBody& body, std::size_t nth) const {
+    return snapshot<BlockRef>(ring + (body.position & ring_mask) + refs_offset(body.record_bytes) +
+                              nth * sizeof(BlockRef));
+  }
+
   bool committed(std::uint64_t entry) const { return slot(entry).commits(entry); }
 
   /// The number of entries committed. The acquire pairs with a release in LaneWriter::append().
@@ -68,6 +74,12 @@ class Segment : public std::enable_shared_from_this<Segment> {
   Bell& sender_bell(std::uint32_t lane) const {
     return reinterpret_cast<Bell*>(header_->data() + sizeof(Header))[lane];
   }
+  /// A QueueHeader or a StreamHeader.
+  template <class PatternHeader>
+  PatternHeader& pattern_header() const {
+    static_assert(sizeof(PatternHeader) <= pattern_header_bytes);
+    return *reinterpret_cast<PatternHeader*>(header_->data() + pattern_header_offset(geometry_));
+  }
 
   /// The acquire pairs with the release in a sender's claim of the lane.
   std::uint64_t lanes_in_use(std::size_t word) const {
@@ -79,6 +91,7 @@ class Segment : public std::enable_shared_from_this<Segment> {
 
   Lane map_lane(std::uint32_t index, Pages pages);
   CursorSnapshot cursors(const Lane& lane, std::uint64_t head) const {
+    if (geometry_.pattern != Pattern::channel) return {lane.control->oldest, head};
     return {header().flags(), std::span(lane.control->cursors).first(geometry_.seats), head};
   }
 

@@ -100,7 +100,8 @@ class SenderAborted : public LaneError {
   std::shared_ptr<const std::string> reason_;  // Shared, as copying an exception must not throw.
 };
 
-/// A receiver that died had consumed this dataset, and may not have used it.
+/// A receiver that died had consumed this dataset, and may not have used it. From a queue's join():
+/// this item will never be done.
 class DatasetLost : public LaneError {
  public:
   DatasetLost(const std::string& message, std::uint32_t lane, std::uint64_t sequence)

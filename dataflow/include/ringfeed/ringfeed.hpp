@@ -9,6 +9,7 @@
 #include <ringfeed/launch_parameters.hpp>
 #include <ringfeed/outfeed.hpp>
 #include <ringfeed/pump.hpp>
+#include <ringfeed/queue.hpp>
 #include <ringfeed/receiver.hpp>
 #include <ringfeed/ring.hpp>
 #include <ringfeed/sender.hpp>

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <mutex>
+
+#include "dataset_writer.hpp"
+#include "queue_lane.hpp"
+
+namespace ringfeed::detail {
+
+/// One process's putting. Each put under way has a lane to itself, so none waits for another.
+class QueueProducers {
+ public:
+  explicit QueueProducers(QueueList& list) : list_(list) {}
+
+  Status put(const ViewContents& item, Deadline& deadline) {
+    std::unique_ptr<Producer> producer = take_idle();
+    bool is_unlinked = false;
+    const ScopeExit tidy_up([&] {
+      if (origin_.inherited()) return static_cast<void>(producer.release());
+      keep_idle(std::move(producer), is_unlinked);
+    });
+    // The item is copied while the queue is still full, and is ready when room comes.
+    const auto try_put = [&] {
+      origin_.require("call");
+      is_unlinked = is_unlinked || write(producer, item);
+      if (!is_unlinked || !producer->lane->link()) return false;
+      is_unlinked = false;
+      return true;
+    };
+    if (try_put()) return Status::ok;
+    if (!list_.producers().wait(try_put, deadline)) return Status::full;
+    // One large item's going may have made room for several.
+    if (list_.rules().maxsize == 0) list_.producers().ring();
+    return Status::ok;
+  }
+
+  void leave_lanes() noexcept {
+    const std::lock_guard lock(mutex_);
+    idle_.clear();
+  }
+
+ private:
+  struct Producer {
+    explicit Producer(std::shared_ptr<QueueLane> held) : lane(std::move(held)), writer(lane) {}
+
+    bool write(const ViewContents& item) {
+      Deadline at_once(no_wait);
+      lane->stage();
+      if (writer.send(item, at_once) == Status::ok) return true;
+      lane->make_room();
+      return writer.send(item, at_once) == Status::ok;
+    }
+
+    std::shared_ptr<QueueLane> lane;
+    DatasetWriter writer;
+  };
+
+  /// Commits `item` in the producer's lane or in another. Returns false if every lane is full.
+  bool write(std::unique_ptr<Producer>& producer, const ViewContents& item) {
+    for (std::uint32_t first = 0; !producer || !producer->write(item);) {
+      producer.reset();
+      std::shared_ptr<QueueLane> lane = QueueLane::claim(list_, first);
+      if (!lane) return false;
+      first = lane->lane.index + 1;
+      producer = std::make_unique<Producer>(std::move(lane));
+    }
+    return true;
+  }
+
+  std::unique_ptr<Producer> take_idle() {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return nullptr;
+    std::unique_ptr<Producer> producer = std::move(idle_.back());
+    idle_.pop_back();
+    return producer;
+  }
+
+  void keep_idle(std::unique_ptr<Producer> producer, bool is_unlinked) noexcept {
+    try {
+      if (is_unlinked) producer->lane->withdraw();
+      const std::lock_guard lock(mutex_);
+      if (producer) idle_.push_back(std::move(producer));
+    } catch (const std::exception&) {
+      // The lane's next producer withdraws the item.
+    }
+  }
+
+  Origin origin_;
+  QueueList& list_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Producer>> idle_;
+};
+
+}  // namespace ringfeed::detail

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "../src/segment.hpp"
+#include "byte_locks.hpp"
+#include "crowd_bell.hpp"
+
+namespace ringfeed::detail {
+
+/// An item, as it was last seen.
+struct QueueItem {
+  ItemRef ref;
+  ItemState state;
+  bool was_returned = false;
+};
+
+/// One process's view of a queue's list, which shared_layout.hpp describes. It is thread-safe and
+/// never waits, and its caller may be killed or stopped at any instruction.
+class QueueList : boost::noncopyable {
+ public:
+  explicit QueueList(std::shared_ptr<Segment> segment);
+  ~QueueList();
+
+  const std::shared_ptr<Segment>& segment() const { return segment_; }
+  QueueHeader& header() const { return header_; }
+  const QueueRules& rules() const { return rules_; }
+  /// The most that the waiting items may come to, unless there is only one.
+  std::size_t capacity() const { return entry_limit(segment_->geometry()); }
+  CrowdBell consumers() const { return CrowdBell(header_.consumers); }
+  CrowdBell producers() const { return CrowdBell(header_.producers); }
+  CrowdBell joiners() const { return CrowdBell(header_.joiners); }
+
+  /// Throws unless it is in use.
+  const Lane& lane(std::uint32_t index);
+
+  // ---- For the holder of a lane
+
+  /// How far the consumers had got, when a producer last looked.
+  struct Taken {
+    ItemRef item;
+    std::uint64_t bytes = 0;
+  };
+
+  /// Call before committing the entry.
+  void stage(std::uint32_t place);
+  /// Puts a committed entry of so many `bytes` at the end of the queue, unless that is full.
+  bool link(std::uint32_t place, std::size_t bytes, Taken& taken);
+  /// Gives up a lane's last entry, unless it was linked.
+  void void_if_unlinked(std::uint32_t place);
+  /// Lets a lane's sender overwrite what is done with. Returns the first entry that it may not.
+  std::uint64_t retire(const Lane& lane);
+
+  // ---- For the holder of a seat
+
+  std::optional<QueueItem> take(std::uint32_t seat);
+  /// These four are for an item that is out. The first says that only task_done is left.
+  void hold(QueueItem& item);
+  /// Returns false if it was held, and another party finished it first.
+  bool finish(const QueueItem& item);
+  /// As if it had never been taken, but that it is out of its order.
+  void give_back(const QueueItem& item);
+  /// Has it delivered again if the rules allow, or else counts it as lost.
+  void abandon(const QueueItem& item);
+  /// Abandons what the last consumer in `seat` had, and frees what it had borrowed.
+  void recover(std::uint32_t seat);
+
+  // ---- For anyone
+
+  /// Recovers the seats of dead consumers, unless some party has looked for them lately.
+  void probe();
+  /// The items that are linked and not taken; and those with the returned ones.
+  std::size_t linked();
+  std::size_t size();
+  bool is_held(const QueueItem& item);
+  /// Finishes some held item, if there is one.
+  bool finish_any();
+  /// Whether every item that was put is done.
+  bool all_done();
+
+ private:
+  Node& node(ItemRef item);
+  ItemState state_of(ItemRef item);
+  bool move(const QueueItem& item, ItemState to);
+  std::optional<QueueItem> first_waiting(ItemRef& head);
+  ItemRef last_linked();
+  Taken last_taken();
+  std::optional<QueueItem> take_returned(std::uint32_t seat);
+  void release_blocks(ItemRef item);
+  void announce_returns();
+  template <class Visit>
+  bool find_taken(Visit visit);
+  [[noreturn]] void fail_corrupt() const;
+
+  std::shared_ptr<Segment> segment_;
+  QueueHeader& header_;
+  QueueRules rules_;
+  std::size_t nodes_offset_;                           // From a lane's ring.
+  std::array<std::atomic<Lane*>, max_lanes> lanes_{};  // Each is mapped when first needed.
+  Atomic64 returns_seen_{0};                           // Since when none has been found returned.
+  Atomic32 probing_{0};
+  std::optional<ByteLocks> prober_;
+};
+
+}  // namespace ringfeed::detail

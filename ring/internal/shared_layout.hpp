@@ -1,0 +1,124 @@
+// What queues and streams add to the format in layout.hpp.
+//
+// Their lanes are a channel's, but no cursor holds a sender back. It keeps the entries from
+// LaneControl::oldest on, and each block whose `holders` are not zero.
+//
+// A queue links the entries of all its lanes into one list, as Michael and Scott do, through a Node
+// for each slot. One compare-and-swap puts an item: that of the last node's `next`. One takes it:
+// that of its node's `state`. The header's `head` and `tail` trail those, and anyone moves them on.
+// Every word carries the item's position, so a party that was stopped cannot mistake a reused node.
+//
+//   staged --> waiting --- get ---> taken --------------------------------> done
+//      |          |                 |  ^ '--> held --- task_done, death ---^
+//      '----------'--> voided       v  | get
+//          never linked           returned     its consumer died, or was interrupted
+#pragma once
+
+#include "layout.hpp"
+
+namespace ringfeed::detail {
+
+// ---- A queue -----------------------------------------------------------------------------------
+
+inline constexpr std::uint32_t queue_slots = 8192;
+inline constexpr std::uint32_t max_consumers = 1024;
+/// In a block's `holders`: one more than the seat of the consumer that has borrowed it, or zero.
+inline constexpr std::uint32_t borrower_bits = 0xffff;
+
+/// An item's position in its queue, counted from 1 and modulo 2^40, and the place of its node.
+struct ItemRef {
+  static constexpr unsigned place_bits = 24;
+  static constexpr std::uint64_t place_mask = (std::uint64_t{1} << place_bits) - 1;
+
+  std::uint64_t word = 0;
+
+  static constexpr ItemRef of(std::uint64_t position, std::uint32_t place) {
+    return {position << place_bits | place};
+  }
+  static constexpr std::uint32_t place_of(std::uint32_t lane, std::uint64_t entry) {
+    return 1 + lane * queue_slots + static_cast<std::uint32_t>(entry % queue_slots);
+  }
+
+  constexpr std::uint64_t position() const { return word >> place_bits; }
+  /// Zero for the header's node, which comes before the first item.
+  constexpr std::uint32_t place() const { return static_cast<std::uint32_t>(word & place_mask); }
+  constexpr std::uint32_t lane() const { return (place() - 1) / queue_slots; }
+  constexpr std::uint32_t slot() const { return (place() - 1) % queue_slots; }
+
+  /// How many positions it is after `other`.
+  constexpr std::int64_t after(ItemRef other) const {
+    return static_cast<std::int64_t>((position() - other.position()) << place_bits) >> place_bits;
+  }
+  constexpr bool operator==(const ItemRef&) const = default;
+};
+
+enum class Phase : std::uint8_t {
+  staged,    // Its producer has yet to try to link it.
+  waiting,   // It is linked, or its producer is trying.
+  taken,     // A consumer has it, and its blocks are still kept.
+  held,      // The same, but it cannot be delivered again, and only awaits task_done.
+  returned,  // Any consumer may take it, out of its order.
+  done,
+  voided,
+};
+
+struct ItemState {
+  std::uint64_t position = 0;
+  Phase phase = Phase::staged;
+  std::uint32_t seat = 0;
+  std::uint32_t deliveries = 0;
+
+  bool is_out() const { return phase == Phase::taken || phase == Phase::held; }
+
+  // 4, 12, 8 and 40 bits, from the lowest.
+  constexpr std::uint64_t pack() const {
+    return static_cast<std::uint64_t>(phase) | seat << 4U | deliveries << 16U | position << 24U;
+  }
+  static constexpr ItemState unpack(std::uint64_t word) {
+    return {word >> 24U, static_cast<Phase>(word & 0xfU),
+            static_cast<std::uint32_t>(word >> 4U & 0xfffU),
+            static_cast<std::uint32_t>(word >> 16U & 0xffU)};
+  }
+};
+
+struct alignas(node_bytes) Node {
+  Atomic64 next;   // An ItemRef: its own, until another is linked after it.
+  Atomic64 state;  // An ItemState.
+  Atomic64 bytes;  // Of all items up to and with this one.
+};
+
+/// Where any number of parties sleep. The lowest bit says that some may, and the rest count rings.
+struct alignas(apart) CrowdWord {
+  Atomic32 state;
+};
+
+/// Written once, as the geometry is.
+struct QueueRules {
+  std::uint64_t maxsize;     // Zero: none.
+  std::uint32_t joinable;    // 1 if items await task_done.
+  std::uint32_t deliveries;  // The most for one item.
+};
+
+struct QueueHeader {
+  QueueRules rules;
+  Atomic64 returns;    // Changes after an item has been returned.
+  Atomic64 lost;       // Counted before the item is done, so a kill may count one twice.
+  Atomic64 last_lost;  // An ItemRef.
+  Atomic64 reported;   // Of the lost, those that a join has told of.
+  Atomic64 probed_at_ns;
+  alignas(apart) Atomic64 head;  // The last item taken, or one before it.
+  alignas(apart) Atomic64 tail;  // The last item linked, or one before it.
+  alignas(apart) Node origin;
+  CrowdWord consumers;
+  CrowdWord producers;
+  CrowdWord joiners;
+  /// The process in each seat. It is zero once nothing in the queue names the seat.
+  std::array<Atomic32, max_consumers> pids;
+};
+
+static_assert(sizeof(Node) == node_bytes);
+
+/// Held by a consumer until it has dropped its last lease, and by whoever tidies up after it.
+constexpr std::size_t consumer_byte(std::uint32_t seat) { return trim_byte(max_lanes) + seat; }
+
+}  // namespace ringfeed::detail

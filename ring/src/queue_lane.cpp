@@ -1,0 +1,68 @@
+#include "queue_lane.hpp"
+
+#include "fail.hpp"
+#include "lane_claim.hpp"
+
+namespace ringfeed::detail {
+namespace {
+
+// Moving to a lane costs system calls, so it should last a while.
+bool is_half_empty(QueueList& list, const Lane& lane) {
+  const std::uint64_t oldest = list.retire(lane);
+  const std::uint64_t head = lane.head();
+  if (head - oldest > queue_slots / 2) return false;
+  if (head != oldest && lane.slot(head - 1).read().position - lane.slot(oldest).read().position >
+                            lane.ring_mask / 2) {
+    return false;
+  }
+  const auto is_busy = [](const BlockSlot& block) {
+    return block.holders.load(std::memory_order_relaxed) != 0;
+  };
+  return std::count_if(lane.blocks, lane.blocks + blocks_per_lane, is_busy) <= blocks_per_lane / 2;
+}
+
+}  // namespace
+
+std::shared_ptr<QueueLane> QueueLane::claim(QueueList& list, std::uint32_t first) {
+  Segment& segment = *list.segment();
+  auto locks = std::make_unique<ByteLocks>(segment.file());
+  std::uint32_t taken = 0;
+  for (std::uint32_t index = first; index < segment.geometry().lanes; ++index) {
+    if (segment.lane_in_use(index) && !is_half_empty(list, list.lane(index))) continue;
+    if (!locks->try_hold(lane_byte(index))) {
+      ++taken;
+    } else if (locks->held_by_another(trim_byte(index))) {
+      locks->release(lane_byte(index));
+    } else {
+      return std::make_shared<QueueLane>(list, std::move(locks), index);
+    }
+  }
+  if (taken == segment.geometry().lanes) {
+    fail(Errc::too_many_senders, "{} has {} producers, which is the limit; close it in some",
+         segment.label(), taken);
+  }
+  return nullptr;
+}
+
+QueueLane::QueueLane(QueueList& list, std::unique_ptr<ByteLocks> locks, std::uint32_t index)
+    : list_(list), locks_(std::move(locks)) {
+  segment = list.segment();
+  lane = open_lane(*segment, index);
+  head_ = lane.head();
+  // The last producer may have died between committing and linking.
+  if (head_ != 0) list.void_if_unlinked(ItemRef::place_of(index, head_ - 1));
+}
+
+// A LaneWriter leaves slots to spare, so the next one's node is never in use.
+void QueueLane::stage() {
+  place_ = ItemRef::place_of(lane.index, head_);
+  bytes_before_ = lane.control->bytes.load(std::memory_order_relaxed);
+  list_.stage(place_);
+}
+
+bool QueueLane::link() {
+  const std::uint64_t bytes = lane.control->bytes.load(std::memory_order_relaxed) - bytes_before_;
+  return list_.link(place_, align_up(bytes, record_alignment), taken_);
+}
+
+}  // namespace ringfeed::detail

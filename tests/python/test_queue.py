@@ -1,0 +1,473 @@
+"""Queue and JoinableQueue, against what multiprocessing's do and what only these promise."""
+
+import collections
+import dataclasses
+import os
+import pickle
+import queue
+import signal
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import FORK, PATIENCE, eventually, run_python
+
+import ringfeed
+from ringfeed import _queues
+
+LARGE = 100_000
+both = pytest.mark.parametrize("module", [ringfeed, FORK], ids=["ringfeed", "standard"])
+
+
+def start(target, *arguments, context=FORK):
+    child = context.Process(target=target, args=arguments)
+    child.start()
+    return child
+
+
+def run(target, *arguments, context=FORK):
+    child = start(target, *arguments, context=context)
+    child.join(PATIENCE)
+    return child.exitcode
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def through(module, value):
+    q = module.Queue()
+    q.put(value)
+    return q.get(timeout=PATIENCE)
+
+
+@pytest.fixture
+def name():
+    name = f"test-{uuid.uuid4().hex}"
+    yield name
+    path_of(name).unlink(missing_ok=True)
+
+
+def path_of(name):
+    return Path(os.environ.get("RINGFEED_DIR", "/dev/shm"), f"ringfeed-queue.{name}")
+
+
+# ---- As the standard library's: each of these runs on both
+
+
+@both
+def test_sizes_and_timeouts(module):
+    q = module.Queue(2)
+    assert (q.empty(), q.full(), q.qsize()) == (True, False, 0)
+    for call in (q.get_nowait, lambda: q.get(False, 100), lambda: q.get(timeout=-1)):
+        pytest.raises(queue.Empty, call)
+    q.put("a", block=False)
+    q.put(obj="b", timeout=1)
+    assert (q.full(), q.qsize()) == (True, 2)
+    for call in (lambda: q.put_nowait(0), lambda: q.put(0, 0, 100), lambda: q.put(0, timeout=-1)):
+        pytest.raises(queue.Full, call)
+    began = time.monotonic()
+    pytest.raises(queue.Full, q.put, np.zeros(LARGE), True, 0.05)
+    assert [q.get(), q.get(True, None)] == ["a", "b"]
+    pytest.raises(queue.Empty, q.get, True, 0.05)
+    assert time.monotonic() - began >= 0.09
+    assert not module.Queue(-1).full()
+
+
+@both
+def test_closing(module):
+    q = module.JoinableQueue()
+    q.put(1)
+    q.get()
+    pytest.raises(AssertionError, q.join_thread)
+    q.close()
+    q.join_thread()
+    q.cancel_join_thread()
+    for call in (q.get, lambda: q.put(1)):
+        with pytest.raises(ValueError, match="is closed"):
+            call()
+    q.task_done()
+    q.join()
+    with pytest.raises(ValueError, match="called too many times"):
+        q.task_done()
+
+
+@both
+def test_any_process_may_say_that_a_task_is_done(module):
+    q = module.JoinableQueue()
+    q.put(1)
+    q.put(2)
+    assert run(q.get) == 0
+    q.get()
+    time.sleep(0.1)
+    q.qsize()  # By now the child's end has been noticed.
+    assert run(q.task_done) == 0
+    q.task_done()
+    q.join()
+
+
+@both
+def test_join_waits_for_the_tasks_that_tasks_add(module):
+    tasks, seen = module.JoinableQueue(), FORK.Value("i", 0)
+
+    def work():
+        for depth in iter(tasks.get, None):
+            for _ in range(2 if depth else 0):
+                tasks.put(depth - 1)
+            with seen.get_lock():
+                seen.value += 1
+            tasks.task_done()
+
+    workers = [start(work) for _ in range(3)]
+    tasks.put(8)
+    tasks.join()
+    assert seen.value == 511
+    for _ in workers:
+        tasks.put(None)
+    for worker in workers:
+        worker.join()
+
+
+@dataclasses.dataclass
+class Sample:
+    image: object
+    label: object
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+@both
+def test_types_aliases_and_cycles(module):
+    plain = [None, True, 2**70, -0.5, "é\udc80", b"x" * LARGE, bytearray(3), {1}, (), range(3), len]
+    plain += [Point(1, 2), collections.Counter("aab"), np.float32(2), {(1, 2): 3}]
+    for value in [*plain, plain]:
+        got = through(module, value)
+        assert got == value and type(got) is type(value)
+    for shared in ([1], {}, (1, [2]), "s" * 100, b"b" * LARGE, np.ones(LARGE), np.ones(0)):
+        first, second = through(module, [shared, shared])
+        assert first is second
+    loop = Sample(np.arange(LARGE), [])
+    loop.label.append(loop)
+    got = through(module, loop)
+    assert got.label[0] is got and np.array_equal(got.image, loop.image)
+
+
+@both
+def test_arrays_of_any_kind(module):
+    grid = np.arange(LARGE).reshape(100, -1)
+    dates = np.array(["2020-01-01"], "M8[D]")
+    for array in (grid, grid.T, grid[::2, 1::3], np.array(5), np.ma.array([1]), dates):
+        got = through(module, {"x": array})["x"]
+        assert (type(got), got.dtype, got.flags.fnc) == (type(array), array.dtype, array.flags.fnc)
+        assert np.array_equal(got, array) and got.flags.writeable
+
+
+@both
+def test_a_connection_travels(module):
+    near, far = FORK.Pipe()
+    through(module, far).send("hello")
+    assert near.recv() == "hello"
+
+
+@both
+@pytest.mark.unsanitized
+def test_torch_tensors_and_those_that_are_shared(module):
+    torch = pytest.importorskip("torch")
+    shared, own = torch.zeros(4).share_memory_(), torch.arange(LARGE).view(100, -1)
+    weight = torch.nn.Parameter(torch.zeros(2).share_memory_())
+    q = module.Queue()
+    q.put(own.clone())
+    q.put([shared])
+    q.put(Sample([own.T, weight], shared[2:]))
+
+    def use():
+        assert torch.equal(q.get(), own)
+        q.get()[0][0] = 1
+        sample = q.get()
+        assert sample.image[0].stride() == own.T.stride()
+        assert type(sample.image[1]) is torch.nn.Parameter
+        sample.image[1].data += 3
+        sample.label += 2
+
+    assert run(use) == 0
+    assert shared.tolist() == [1, 0, 2, 2] and weight.tolist() == [3, 3]
+    assert own.is_shared() == (module is FORK)
+
+
+# ---- Order and sharing
+
+
+def test_each_item_goes_to_one_consumer_in_its_producers_order():
+    q, results = ringfeed.Queue(16), ringfeed.Queue()
+
+    def produce(who):
+        for number in range(1500):
+            q.put((who, number, np.full(LARGE if number % 50 == 0 else 3, number, np.int32)))
+
+    def consume():
+        got = []
+        for who, number, array in iter(q.get, None):
+            assert (array == number).all() and q.qsize() <= 16
+            got.append((who, number))
+        results.put(got)
+
+    def on_threads(target, *arguments):
+        threads = [threading.Thread(target=target, args=each) for each in arguments]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    consumers = [start(on_threads, consume, (), ()) for _ in range(2)]
+    for producer in [start(on_threads, produce, (2 * n,), (2 * n + 1,)) for n in range(2)]:
+        producer.join()
+    for _ in range(4):
+        q.put(None)
+    shares = [results.get(timeout=PATIENCE) for _ in range(4)]
+    for consumer in consumers:
+        consumer.join()
+    assert sorted(each for got in shares for each in got) == [
+        (who, number) for who in range(4) for number in range(1500)
+    ]
+    for got in shares:
+        assert sorted(got, key=lambda each: each[0]) == sorted(got)
+
+
+def test_a_put_that_finished_first_is_got_first_though_its_producer_is_gone():
+    q = ringfeed.Queue()
+    for number in range(0, 12, 2):
+        q.put(number)
+        assert run(lambda n=number: (q.put(n + 1), die())) == -signal.SIGKILL
+    assert [q.get_nowait() for _ in range(12)] == list(range(12))
+
+
+@pytest.mark.unsanitized
+def test_a_million_small_items_fit():
+    q = ringfeed.Queue()
+    for number in range(1_000_000):
+        q.put(number, False)
+    assert q.qsize() == 1_000_000
+    assert all(q.get(False) == number for number in range(1_000_000))
+
+
+class Tagged(ringfeed.JoinableQueue):
+    def __init__(self, tag, **options):
+        super().__init__(**options)
+        self.tag = tag
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_it_outlives_its_creator(method, name, tmp_path):
+    (tmp_path / "program.py").write_text(f"""if True:
+        import multiprocessing, os, ringfeed
+        def relay(*queues):
+            for q in queues:
+                print(q.get(timeout=60), flush=True)
+        if __name__ == "__main__":
+            queues = ringfeed.Queue(), ringfeed.JoinableQueue(name={name!r})
+            multiprocessing.get_context({method!r}).Process(target=relay, args=queues).start()
+            for q in queues:
+                q.put("left behind")
+            os._exit(0)
+    """)
+    code = f"import os, sys; os.execv(sys.executable, [sys.executable, '{tmp_path}/program.py'])"
+    assert run_python(code) == "left behind\n" * 2
+
+
+def test_a_pickled_queue_is_the_same_queue():
+    q = Tagged("mine")
+    other = pickle.loads(pickle.dumps(q))
+    other.put(1)
+    assert (type(other), other.tag, q.get_nowait()) == (Tagged, "mine", 1)
+    gone = pickle.dumps(ringfeed.Queue())
+    with pytest.raises(ringfeed.Error, match="has closed it"):
+        pickle.loads(gone)
+    assert ringfeed.Queue[int].__origin__ is ringfeed.Queue
+
+
+def test_a_name_lasts_while_it_has_items_or_users(name):
+    run_python(f"import ringfeed; q = ringfeed.Queue(5, name={name!r}); q.put('left')")
+    with pytest.raises(ValueError, match="maxsize of 5"):
+        ringfeed.Queue(6, name=name)
+    with pytest.raises(ValueError, match="as a Queue"):
+        ringfeed.JoinableQueue(name=name)
+    first, second = ringfeed.Queue(name=name), ringfeed.Queue(name=name)
+    assert first.get_nowait() == "left"
+    first.close()
+    assert path_of(name).exists()
+    second.close()
+    assert not path_of(name).exists()
+
+
+def test_bad_arguments_and_items():
+    with pytest.raises(ValueError, match="capacity is 1 B"):
+        ringfeed.Queue(capacity=1)
+    with pytest.raises(ValueError, match="0 to 254"):
+        ringfeed.JoinableQueue(redeliver=1000)
+    with ringfeed.Receiver() as channel, pytest.raises(ringfeed.Error, match="in fact a channel"):
+        ringfeed.Queue(name=channel.handle)
+    q = ringfeed.Queue(1, capacity="1MiB")
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        q.put(lambda: 0)
+    with pytest.raises(ValueError, match="over the queue's capacity"):
+        q.put(np.zeros(2**18))
+    q.put_nowait(1)
+    assert q.get_nowait() == 1
+
+
+def test_a_put_that_waits_long_for_the_capacity_warns(monkeypatch):
+    monkeypatch.setattr(_queues, "_LONG_WAIT", 0.01)
+    q = ringfeed.Queue(capacity="1MiB")
+    q.put(np.zeros(LARGE))
+    with pytest.warns(RuntimeWarning, match="capacity is 1 MiB"), pytest.raises(queue.Full):
+        q.put(np.ones(LARGE), timeout=0.05)
+    assert not q.get().any() and q.empty()
+
+
+def is_shared_memory(array):
+    address = array.ctypes.data
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        low, high = (int(each, 16) for each in line.split()[0].split("-"))
+        if low <= address < high:
+            return "memfd:ringfeed" in line
+    return False
+
+
+def test_arrays_are_lent_and_any_number_may_be_kept_through_a_fork():
+    q = ringfeed.Queue()
+    kept = []
+    for number in range(700):
+        q.put(Sample(np.full(5000, number), None))
+        kept.append(q.get().image)
+        if number == 9:
+            assert run(lambda: kept[0].fill(-1)) == 0
+    assert is_shared_memory(kept[20]) and not is_shared_memory(kept[-1])
+    assert all((array == number).all() for number, array in enumerate(kept))
+
+
+# ---- Deaths and interruptions
+
+
+def test_an_item_is_redelivered_as_it_was_put():
+    q = ringfeed.JoinableQueue(redeliver=True)
+    for number in range(3):
+        q.put(np.full(LARGE, number))
+
+    def finish_one_of_two():
+        for _ in range(2):
+            q.get().fill(-1)
+        q.task_done()
+        die()
+
+    run(finish_one_of_two)
+    got = [q.get(timeout=PATIENCE) for _ in range(2)]
+    assert sorted(np.unique(each).item() for each in got) == [1, 2]
+    pytest.raises(TimeoutError, q.join, 0)
+    q.task_done()
+    q.task_done()
+    q.join(PATIENCE)
+
+
+def test_a_task_belongs_to_its_thread():
+    q = ringfeed.JoinableQueue(redeliver=True)
+    q.put("first")
+    q.put("second")
+    may_end = threading.Event()
+    thread = threading.Thread(target=lambda: (q.get(), may_end.wait()))
+    thread.start()
+    eventually(lambda: q.qsize() == 1)
+    with pytest.raises(ValueError, match="on the thread that got it"):
+        q.task_done()
+    assert q.get() == "second"
+    q.task_done()
+    may_end.set()
+    assert q.get(timeout=PATIENCE) == "first"
+
+
+@pytest.mark.parametrize(("redeliver", "deaths"), [(False, 1), (True, 3)])
+def test_an_item_that_is_lost_for_good_makes_join_raise(redeliver, deaths):
+    q = ringfeed.JoinableQueue(redeliver=redeliver)
+    q.put("poison")
+    for _ in range(deaths):
+        assert run(lambda: (q.get(timeout=PATIENCE), die())) == -signal.SIGKILL
+    with pytest.raises(ringfeed.DatasetLost, match="1 item of .* never be done") as caught:
+        q.join(PATIENCE)
+    assert caught.value.sequence == 0 and q.empty()
+    q.join(0)
+
+
+class Raises:
+    errors = []
+
+    def __reduce__(self):
+        return Raises.next_error, ()
+
+    @staticmethod
+    def next_error():
+        if Raises.errors:
+            raise Raises.errors.pop()
+        return "opened"
+
+
+def test_an_interrupted_get_loses_nothing_but_a_bad_item_is_dropped():
+    q = ringfeed.JoinableQueue()
+    q.put([Raises(), np.ones(LARGE)])
+    q.put(Raises())
+    Raises.errors = [KeyboardInterrupt()]
+    pytest.raises(KeyboardInterrupt, q.get)
+    assert q.qsize() == 2
+    text, array = q.get()
+    assert text == "opened" and array.all()
+    q.task_done()
+    Raises.errors = [ImportError()]
+    pytest.raises(ImportError, q.get)
+    pytest.raises(ringfeed.DatasetLost, q.join)
+
+
+def test_a_signal_ends_a_wait_and_its_handler_may_use_the_queue():
+    q = ringfeed.JoinableQueue(1)
+
+    def interrupted(call, handler):
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        return call()
+
+    def check():
+        stop = signal.default_int_handler
+        pytest.raises(KeyboardInterrupt, interrupted, q.get, stop)
+        assert interrupted(q.get, lambda *_: q.put("woken")) == "woken"
+        pytest.raises(KeyboardInterrupt, interrupted, q.join, stop)
+        q.put(1)
+        pytest.raises(KeyboardInterrupt, interrupted, lambda: q.put(2), stop)
+        interrupted(lambda: q.put(4), lambda *_: (q.get(), q.put(3), q.get()))
+        assert q.get() == 4 and q.empty()
+
+    assert run(check) == 0
+
+
+@pytest.mark.unsanitized
+def test_forking_while_other_threads_use_it():
+    q, done = ringfeed.Queue(4), threading.Event()
+
+    def churn():
+        while not done.is_set():
+            q.put(np.ones(LARGE // 10))
+            assert q.get().all()
+
+    def once():
+        q.put(np.ones(3))
+        assert q.get().all()
+
+    threads = [threading.Thread(target=churn) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    codes = [run(once) for _ in range(15)]
+    done.set()
+    for thread in threads:
+        thread.join()
+    assert codes == [0] * 15 and q.empty()
