@@ -23,6 +23,7 @@ from ._loading.numpy_job import collate
 from ._native import list_devices
 from ._native import version as __version__
 from ._outfeed import Outfeed
+from ._queues import JoinableQueue, Queue
 from ._receiver import Receiver, broadcast
 from ._sender import Sender
 from ._tables.caching import cache
@@ -34,11 +35,13 @@ __all__ = [
     "EndOfSequence",
     "Error",
     "FormatError",
+    "JoinableQueue",
     "LaneError",
     "Loader",
     "Message",
     "Outfeed",
     "PackedTensor",
+    "Queue",
     "Receiver",
     "ReceiverGone",
     "Sender",
