@@ -71,7 +71,8 @@ ringfeed_test_program(channel_test USES base codec ring channel
           channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp channel/ownership_test.cpp
           channel/polling_test.cpp channel/queue_test.cpp
           channel/repeats_test.cpp channel/restart_test.cpp
-          channel/slices_test.cpp channel/stress_test.cpp channel/surroundings_test.cpp)
+          channel/slices_test.cpp channel/stream_test.cpp channel/stress_test.cpp
+          channel/surroundings_test.cpp)
 if(CMAKE_CXX_FLAGS_DEBUG MATCHES "sanitize=thread")
   # The rest work across processes, where ThreadSanitizer is blind, and would take it minutes.
   set(threaded_only --source-file=*drafts*,*keeping*,*polling*,*queue*,*stress*)

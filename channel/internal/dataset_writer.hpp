@@ -4,6 +4,7 @@
 #include <exception>
 
 #include <ringfeed/sender.hpp>
+#include <ringfeed/stream.hpp>
 
 #include "deadline.hpp"
 #include "drafts.hpp"
@@ -44,6 +45,8 @@ class DatasetWriter {
   ~DatasetWriter();
 
   static DatasetWriter& of(const Sender& sender) { return *sender.writer_; }
+  /// The Sender inside a Publisher. Its finish() closes the stream.
+  static Sender for_stream(std::string_view name, const PublisherOptions& options);
 
   Status send(const ViewContents& dataset, Deadline& deadline);
   /// The tensors' bytes come from `source`, if there is one. If that throws, nothing is sent.

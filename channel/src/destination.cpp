@@ -11,7 +11,8 @@ const std::shared_ptr<Mapping>& mapping_of(const StorageRef& block) {
 std::optional<HeldBytes> hold_block_of(Bytes bytes) { return Window::hold_behind(bytes); }
 
 StorageRef HostDestination::place(const Item& item, const StorageRef& block, bool keepable) {
-  if (keepable) return LentBlock::window(block, true);
+  const auto offset = static_cast<std::size_t>(item.payload.data() - block.bytes());
+  if (keepable) return LentBlock::window(block, true, offset);
   StorageRef copy = allocate(item.tensor_bytes);
   write(copy, 0, item.payload, block);
   return copy;

@@ -18,7 +18,7 @@ bool wants_block(const OutgoingItem& item) {
 }  // namespace
 
 bool EntryWriter::plan() {
-  const std::size_t limit = entry_limit(lane_.geometry());
+  const std::size_t limit = lane_.most_bytes();
   const std::span<OutgoingItem> items = items_.all();
   std::size_t total = 0;
   std::size_t cost = 0;
@@ -103,7 +103,12 @@ void EntryWriter::check_sliceable(const Deadline& deadline) {
   const Geometry& geometry = lane_.geometry();
   if (geometry.pattern == Pattern::queue) {
     fail(Errc::too_large, "an item is over the queue's capacity, {}; raise that",
-         format_size(entry_limit(geometry)));
+         format_size(lane_.most_bytes()));
+  }
+  if (geometry.pattern == Pattern::stream) {
+    fail(Errc::too_large,
+         "a frame is over this stream's limit of {}; lower its keep, borrow or max_subscribers",
+         format_size(lane_.most_bytes()));
   }
   std::size_t total = 0;
   for (const OutgoingItem& item : items_.all()) {

@@ -142,7 +142,8 @@ int HostReceiver::fileno() {
   origin_.require("receiver");
   if (!poll_thread_) {
     poll_thread_ =
-        std::make_unique<PollThread>(reader_, [this](Timeout timeout) { return look(timeout); });
+        std::make_unique<PollThread>([this](bool is_on) { reader_.set_interrupted(is_on); },
+                                     [this](Timeout timeout) { return look(timeout); });
   }
   return poll_thread_->fileno();
 }

@@ -5,7 +5,8 @@
 #include <mutex>
 #include <thread>
 
-#include "dataset_reader.hpp"
+#include <ringfeed/timeout.hpp>
+
 #include "ready_flag.hpp"
 #include "system.hpp"
 
@@ -15,9 +16,12 @@ namespace ringfeed::detail {
 /// between the application's calls a thread waits on the reader in its place.
 class PollThread : boost::noncopyable {
  public:
-  /// `look` waits on `reader` for something to give, and says whether there is.
-  PollThread(DatasetReader& reader, std::function<bool(Timeout)> look)
-      : reader_(reader), look_(std::move(look)), thread_([this] { run(); }) {
+  /// `look` waits on the reader for something to give, and says whether there is. It does not wait
+  /// while interrupted.
+  PollThread(std::function<void(bool)> set_interrupted, std::function<bool(Timeout)> look)
+      : set_interrupted_(std::move(set_interrupted)),
+        look_(std::move(look)),
+        thread_([this] { run(); }) {
     resume(false);
   }
 
@@ -37,9 +41,9 @@ class PollThread : boost::noncopyable {
   void recall() {
     std::unique_lock lock(mutex_);
     if (duty_ != Duty::watch) return;
-    reader_.set_interrupted(true);
+    set_interrupted_(true);
     changed_.wait(lock, [&] { return duty_ != Duty::watch; });
-    reader_.set_interrupted(false);
+    set_interrupted_(false);
   }
 
   /// Call when done with the reader. After an error, what comes next depends on what the
@@ -75,7 +79,7 @@ class PollThread : boost::noncopyable {
     }
   }
 
-  DatasetReader& reader_;
+  std::function<void(bool)> set_interrupted_;
   std::function<bool(Timeout)> look_;
   ReadyFlag flag_;
   bool raised_ = false;  // Whoever has the reader has this.

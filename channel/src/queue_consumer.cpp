@@ -56,11 +56,7 @@ bool QueueConsumer::take(Dataset& dataset, Delivery& delivery) {
     unpack(*item, dataset);
   } catch (const Error& error) {
     lock.unlock();
-    // Anything else, like a lack of address space, leaves the item for another try.
-    if (error.code() == Errc::malformed_message || error.code() == Errc::corrupt_segment ||
-        error.code() == Errc::too_large) {
-      delivery.refuse();
-    }
+    if (is_senders_fault(error)) delivery.refuse();
     throw;
   }
   return true;

@@ -1,5 +1,7 @@
 #include "unpacker.hpp"
 
+#include "dataset_writer.hpp"
+
 namespace ringfeed::detail {
 
 bool Unpacker::unpack(const FullEntry& record, Destination& destination) {
@@ -28,6 +30,11 @@ void Unpacker::unpack_whole(const FullEntry& record, Destination& destination) {
     read_items(record);
     if (const Item& first = items_.front(); first.kind != ItemKind::whole) {
       refuse_item(first, "dataType", offsetof(ItemInfo, kind), "only a channel carries slices");
+    }
+    // Those that an entry has no more blocks for are lent from the record's.
+    for (std::size_t nth = 0; nth < count_ && record.record_lease; ++nth) {
+      if (blocks_[nth] == nullptr && items_[nth].tensor_bytes >= large_tensor)
+        blocks_[nth] = &record.record_lease;
     }
     build({items_.data(), count_}, record, nullptr, destination);
   } catch (...) {

@@ -6,6 +6,13 @@
 
 namespace ringfeed::detail {
 
+/// Whether a record could never be unpacked. After any other error, like a lack of address space,
+/// it is worth another try.
+inline bool is_senders_fault(const Error& error) {
+  return error.code() == Errc::malformed_message || error.code() == Errc::corrupt_segment ||
+         error.code() == Errc::too_large;
+}
+
 /// Makes datasets out of records: it checks their items, joins slices, and hands each tensor to a
 /// Destination. It keeps its memory from one to the next.
 class Unpacker {

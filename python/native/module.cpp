@@ -25,6 +25,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_sender(module);
   bind_collate(module);
   bind_steps(module);
+  bind_subscriber(module);
   bind_table(module);
   bind_torch(module);
   bind_workers(module);

@@ -39,6 +39,7 @@ void bind_queue(nb::module_& module);
 void bind_receiver(nb::module_& module);
 void bind_sender(nb::module_& module);
 void bind_steps(nb::module_& module);
+void bind_subscriber(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_torch(nb::module_& module);
 void bind_uploading(nb::module_& module);

@@ -30,6 +30,10 @@ class PySender : public SendingEnd<Sender> {
                                           .await_restart = timeout_of(await_restart)}),
         reducer_(std::move(reducer)),
         exact_(exact) {}
+  PySender(std::string_view stream, const PublisherOptions& options, nb::object reducer)
+      : SendingEnd(detail::DatasetWriter::for_stream(stream, options)),
+        reducer_(std::move(reducer)),
+        exact_(false) {}
 
   void send(nb::object value, Seconds timeout, Name name) {
     send_last_reference(std::move(value), timeout, name, {});
@@ -172,11 +176,17 @@ void bind_sender(nb::module_& module) {
   [[maybe_unused]] const nb::class_<LaneMemory> base_of_arrays(module, "LaneMemory");
   module.def("seal", &seal_arrays, "batch"_a);
 
+  nb::class_<PublisherOptions>(module, "PublisherOptions")
+      .def(nb::init<std::uint32_t, std::uint32_t, std::uint32_t, unsigned>(), "keep"_a, "borrow"_a,
+           "max_subscribers"_a, "mode"_a);
+
   PySender::bind_ending(nb::class_<PySender>(module, "Sender", nb::is_weak_referenceable()))
       .def(nb::init<std::string_view, std::optional<std::uint32_t>, Seconds, Seconds, nb::object,
                     bool>(),
            "channel"_a, "lane"_a.none(), "timeout"_a.none(), "await_restart"_a.none(), "reducer"_a,
            "exact"_a)
+      .def(nb::init<std::string_view, const PublisherOptions&, nb::object>(), "stream"_a,
+           "options"_a, "reducer"_a)
       .def("send", &PySender::send, "value"_a.none(), "timeout"_a = nb::none(), nb::kw_only(),
            "name"_a = nb::none(),
            "Copies in one dataset: an array, or lists, tuples and dicts of arrays and plain "

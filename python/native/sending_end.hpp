@@ -16,6 +16,7 @@ class SendingEnd {
 
     template <class... Arguments>
     explicit State(const Arguments&... arguments) : end(arguments...) {}
+    explicit State(End&& made) : end(std::move(made)) {}
     ~State() {
       if (abort_reason) end.abort(*abort_reason);
     }
@@ -45,6 +46,7 @@ class SendingEnd {
   template <class... Arguments>
   explicit SendingEnd(std::string_view channel, const Arguments&... arguments)
       : endpoint_(channel, arguments...), lane_(endpoint_.any_thread().end.lane()) {}
+  explicit SendingEnd(End&& made) : endpoint_(std::move(made)), lane_(0) {}
 
   /// Makes `call(state, deadline)` in this thread's turn and without the GIL.
   template <class Call>

@@ -12,7 +12,7 @@ class Error(Exception):
 
 
 class EndOfSequence(Error):
-    """Every sender has finished: the epoch is over."""
+    """Every sender has finished: the epoch is over. Or a stream's publisher has closed."""
 
     code = "end_of_sequence"
 
@@ -44,7 +44,7 @@ class LaneError(Error):
 
 
 class SenderDied(LaneError):
-    """A sender's process ended while it held its lane."""
+    """A sender's process ended while it held its lane, or a publisher ended without closing."""
 
     code = "sender_died"
 

@@ -26,7 +26,9 @@ class LaneHost : boost::noncopyable {
 
   std::shared_ptr<Segment> segment;
   Lane lane;
-  std::size_t most_blocks = max_entry_blocks;  // Of one entry.
+  // Of one entry.
+  std::size_t most_blocks = max_entry_blocks;
+  std::size_t most_bytes = ~std::size_t{0};
 };
 
 /// The sender of one lane: reserve, write, then commit or discard.
@@ -46,6 +48,7 @@ class LaneWriter : boost::noncopyable {
   const Geometry& geometry() const { return geometry_; }
   std::uint32_t lane() const { return lane_.index; }
   std::size_t most_blocks() const { return most_blocks_; }
+  std::size_t most_bytes() const { return most_bytes_; }
 
   /// What the blocks of an entry may come to, besides its drafts.
   std::size_t entry_room() noexcept { return pool_.entry_room(); }
@@ -204,6 +207,7 @@ class LaneWriter : boost::noncopyable {
   std::size_t inline_limit_;
   std::size_t record_room_;  // The most of the ring that may be used up to the end of a record.
   std::size_t most_blocks_ = max_entry_blocks;
+  std::size_t most_bytes_ = entry_limit(geometry_);
   std::span<Seat> seats_;  // None if it has a host.
 
   // What has been committed.

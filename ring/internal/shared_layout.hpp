@@ -12,6 +12,11 @@
 //      |          |                 |  ^ '--> held --- task_done, death ---^
 //      '----------'--> voided       v  | get
 //          never linked           returned     its consumer died, or was interrupted
+//
+// A stream has one lane, and its frames are that lane's entries. The publisher clears `kept_bit` in
+// the blocks of all but the last few. A subscriber adds its seat's bit only while that one is set,
+// so a block that it holds is never reused. What is in the ring it copies out, and then checks that
+// `oldest` has not passed it.
 #pragma once
 
 #include "layout.hpp"
@@ -120,5 +125,27 @@ static_assert(sizeof(Node) == node_bytes);
 
 /// Held by a consumer until it has dropped its last lease, and by whoever tidies up after it.
 constexpr std::size_t consumer_byte(std::uint32_t seat) { return trim_byte(max_lanes) + seat; }
+
+// ---- A stream ----------------------------------------------------------------------------------
+
+/// Written once, as the geometry is.
+struct StreamRules {
+  std::uint32_t keep;
+  std::uint32_t borrow;  // The frames that one subscriber may hold.
+};
+
+/// What has become of a stream's publishers. One store changes it.
+struct Publishing {
+  std::uint32_t generation;   // Publishers that there have been.
+  std::uint32_t deaths : 31;  // Of those before the last.
+  std::uint32_t is_open : 1;  // If so, and the lane is not locked, the last has died too.
+};
+
+struct StreamHeader {
+  StreamRules rules;
+  Atomic64 publishing;
+  Atomic64 first_entry;  // Of the last publisher.
+  Atomic64 sent_at_ns;   // CLOCK_MONOTONIC_COARSE, for tools.
+};
 
 }  // namespace ringfeed::detail

@@ -56,7 +56,8 @@ LaneWriter::LaneWriter(std::shared_ptr<LaneHost> host)
       page_(page_size()),
       inline_limit_(inline_limit(geometry_)),
       record_room_(geometry_.ring_bytes),
-      most_blocks_(host_->most_blocks) {
+      most_blocks_(host_->most_blocks),
+      most_bytes_(std::min(host_->most_bytes, entry_limit(geometry_))) {
   refs_.reserve(max_entry_blocks);
   resume();
   pool_.watch();

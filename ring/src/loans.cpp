@@ -14,16 +14,33 @@ void LentBlock::recycle() noexcept {
   loans->give_back(*this);
 }
 
-StorageRef LentBlock::window(const StorageRef& lease, bool writable) {
-  const auto& block = *static_cast<const LentBlock*>(lease.get());
+StorageRef LentBlock::window(const StorageRef& lease, bool writable, std::size_t offset) {
+  auto& block = *static_cast<LentBlock*>(lease.get());
   const std::shared_ptr<Segment>& segment = block.loans_->segment_;
-  std::shared_ptr<Mapping> mapping = block.mapping_;
-  if (writable && mapping->access() == Access::read_only) {
-    mapping = std::make_shared<Mapping>(segment->file(), mapping->offset(), mapping->bytes().size(),
-                                        Access::copy_on_write);
-    madvise(mapping->data(), mapping->bytes().size(), populate_read);
-  }
-  return Window::open(segment, std::move(mapping), lease);
+  if (!writable || block.mapping_->access() != Access::read_only)
+    return Window::open(segment, block.mapping_, lease, offset);
+  if (segment->geometry().pattern == Pattern::channel)
+    return Window::open(segment, block.new_view(*segment), lease, offset);
+  block.clean_view();
+  if (!block.view_) block.view_ = block.new_view(*segment);
+  block.view_is_ = View::in_use;
+  return Window::open(segment, block.view_, lease, offset);
+}
+
+std::shared_ptr<Mapping> LentBlock::new_view(const Segment& segment) const {
+  auto view = std::make_shared<Mapping>(segment.file(), mapping_->offset(),
+                                        mapping_->bytes().size(), Access::copy_on_write);
+  madvise(view->data(), view->bytes().size(), populate_read);
+  return view;
+}
+
+// Dropping the pages that were written makes the view show the file's again.
+void LentBlock::clean_view() noexcept {
+  if (view_is_ != View::stale) return;
+  view_is_ = View::clean;
+  if (view_->is_private() || madvise(view_->data(), view_->bytes().size(), MADV_DONTNEED) != 0)
+    return view_.reset();
+  madvise(view_->data(), view_->bytes().size(), populate_read);
 }
 
 Loans::Loans(Segment& segment, Lane lane, Terms terms, const Ringer& ringer,
@@ -37,7 +54,7 @@ Loans::Loans(Segment& segment, Lane lane, Terms terms, const Ringer& ringer,
 Loans::~Loans() {
   chore_.cancel();
   // A batch that is kept in another lane keeps the whole file with it.
-  if (!origin_.inherited() && !segment_->header().flags().any_attending()) {
+  if (!origin_.inherited() && may_trim() && !segment_->header().flags().any_attending()) {
     trim_if_vacant(*segment_, lane_);
   }
 }
@@ -85,7 +102,7 @@ void Loans::prepare(const BlockRef& ref) {
     block.set_address(block.mapping_->data());
     mapped_bytes_ += size;
     ++mapped_blocks_;
-    if (mapped_bytes_ > always_kept_bytes) chore_.schedule();
+    if (mapped_bytes_ > always_kept_bytes && may_trim()) chore_.schedule();
   }
   if (ref.bytes > block.mapping_->bytes().size()) {
     fail(Errc::corrupt_segment, "it names {} bytes of block {}, which has {}", ref.bytes, ref.index,
@@ -110,6 +127,7 @@ void Loans::give_back(LentBlock& block) noexcept {
   assert(is_lent(block));
   Atomic32& holders = lane_.blocks[block.index_].holders;
   lent_bytes_.fetch_sub(block.mapping_->bytes().size(), std::memory_order_relaxed);
+  if (block.view_is_ == LentBlock::View::in_use) block.view_is_ = LentBlock::View::stale;
   // Pairs with the acquire in is_lent(). From here on the block is the receiver thread's again.
   block.lent_.store(false, std::memory_order_release);
   // Pairs with the acquire in BlockPool::holders_of().
@@ -121,11 +139,24 @@ void Loans::give_back(LentBlock& block) noexcept {
   ringer_.ring(*lane_.sender_bell);
 }
 
+void Loans::clean_views() noexcept {
+  std::size_t left = mapped_blocks_;
+  for (auto block = blocks_.begin(); left != 0; ++block) {
+    if (!block->mapping_) continue;
+    --left;
+    // Reading a block that has been freed would give it pages again.
+    if (!is_lent(*block) && !is_freed(*block)) block->clean_view();
+  }
+}
+
+bool Loans::is_freed(const LentBlock& block) const noexcept {
+  return lane_.blocks[block.index_].generation.load(std::memory_order_relaxed) != block.generation_;
+}
+
 void Loans::forget(bool all) noexcept {
   for (LentBlock& block : blocks_) {
     if (!block.mapping_ || is_lent(block)) continue;
-    if (lane_.blocks[block.index_].generation.load(std::memory_order_relaxed) !=
-        block.generation_) {
+    if (is_freed(block)) {
       block.mapping_->retire();
     } else if (!all) {
       continue;
@@ -138,6 +169,8 @@ void Loans::unmap(LentBlock& block) noexcept {
   mapped_bytes_ -= block.mapping_->bytes().size();
   --mapped_blocks_;
   block.mapping_.reset();
+  block.view_.reset();
+  block.view_is_ = LentBlock::View::clean;
 }
 
 }  // namespace ringfeed::detail

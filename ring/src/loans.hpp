@@ -22,15 +22,22 @@ class LentBlock final : public Storage {
 
   /// A Window on the block of `lease`, to give to the application. With `writable`, a block that
   /// several receivers share is copied page by page as this one writes to it.
-  static StorageRef window(const StorageRef& lease, bool writable);
+  static StorageRef window(const StorageRef& lease, bool writable, std::size_t offset = 0);
 
  private:
   friend class Loans;
+  /// Of `view_`: it shows the block, or is in this loan's windows, or may have an earlier's writes.
+  enum class View : std::uint8_t { clean, in_use, stale };
+
   void recycle() noexcept override;
+  std::shared_ptr<Mapping> new_view(const Segment& segment) const;
+  void clean_view() noexcept;
 
   std::uint32_t index_ = 0;
   std::uint64_t generation_ = 0;
   std::shared_ptr<Mapping> mapping_;
+  std::shared_ptr<Mapping> view_;  // Copy-on-write. A queue or a stream keeps it from loan to loan.
+  View view_is_ = View::clean;
   std::shared_ptr<Loans> loans_;  // Set while it is lent, as a lease may outlive its receiver.
   std::atomic<bool> lent_{false};
 };
@@ -65,6 +72,9 @@ class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
   void forget_freed() noexcept { forget(false); }
   void forget_all() noexcept { forget(true); }
 
+  /// Readies the views of blocks that have come back, so that their next loans need not.
+  void clean_views() noexcept;
+
   /// From now on a lease that is dropped leaves its block held, for a successor to sort out.
   void disown() noexcept { disowned_.store(true, std::memory_order_relaxed); }
   /// The acquire pairs with the release in give_back().
@@ -72,10 +82,13 @@ class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
 
  private:
   friend class LentBlock;
+  // A stream's next publisher must never have to wait for a subscriber that is trimming.
+  bool may_trim() const { return segment_->geometry().pattern != Pattern::stream; }
   bool trim_lane() noexcept;
   void unmap(LentBlock& block) noexcept;
   void give_back(LentBlock& block) noexcept;
   void forget(bool all) noexcept;
+  bool is_freed(const LentBlock& block) const noexcept;
   bool is_lent(const LentBlock& block) const noexcept;
 
   Origin origin_;

@@ -23,7 +23,7 @@ void after_fork() { opening.unlock(); }
 }  // namespace
 
 StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
-                        StorageRef lease) {
+                        StorageRef lease, std::size_t offset) {
   // A segment has been opened, so this is registered after the handler that locks the tables, and
   // runs before it.
   at_fork<before_fork, after_fork, after_fork>();
@@ -31,7 +31,7 @@ StorageRef Window::open(std::shared_ptr<Segment> segment, std::shared_ptr<Mappin
   auto lock = lock_process_tables();
   Window& window =
       spare_windows != nullptr ? *std::exchange(spare_windows, spare_windows->next_) : *new Window;
-  window.set_address(mapping->data());
+  window.set_address(mapping->data() + offset);
   window.segment_ = std::move(segment);
   window.mapping_ = std::move(mapping);
   window.lease_ = std::move(lease);

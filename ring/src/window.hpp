@@ -18,9 +18,10 @@ namespace ringfeed::detail {
 /// A mapped block in the application's hands. Every window becomes private at a fork.
 class Window final : public Storage {
  public:
-  /// `lease`, if any, is kept until the window is dropped or becomes private.
+  /// `lease`, if any, is kept until the window is dropped or becomes private. The window's
+  /// address is `offset` bytes into the mapping.
   static StorageRef open(std::shared_ptr<Segment> segment, std::shared_ptr<Mapping> mapping,
-                         StorageRef lease);
+                         StorageRef lease, std::size_t offset = 0);
 
   /// For a DMA, which must not read through a window: at a fork that gets other pages, and gives
   /// its block back. Nothing unless `bytes` are in a receiver's window that shows the block itself.

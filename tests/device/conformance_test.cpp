@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include <ringfeed/device_subscriber.hpp>
 #include <ringfeed/outfeed.hpp>
 
 #include "cuda_api.hpp"
@@ -296,4 +297,23 @@ TEST_CASE("on CUDA, work that a stream has yet to do still reads its own batch")
   gpu->unregister_host(seen);
   api.stream_destroy(stream);
   api.context_pop(&context);
+}
+
+TEST_CASE("only the frames of a stream that are asked for are copied to the device") {
+  const std::shared_ptr<Device> target = device();
+  const std::string name = unique_name();
+  Publisher publisher(name, {.keep = 2, .borrow = 0});
+  DeviceSubscriber subscriber(name, target);
+  std::vector<DeviceDataset> frames(2);
+  for (std::uint64_t nth = 0; nth < 12; ++nth) {
+    const Buffer bytes = pattern(mib, nth);
+    publisher.send({bytes_view(bytes), bytes_view(std::span(bytes).first(256))});
+    if (nth == 4) REQUIRE(subscriber.latest(frames[0]) == Status::ok);
+    if (nth == 8) REQUIRE(subscriber.receive(frames[1]) == Status::ok);
+  }
+  CHECK(is_pattern(read_back(frames[0][0]), mib, 4));
+  CHECK(is_pattern(read_back(frames[1][0]), mib, 7));
+  CHECK(is_pattern(read_back(frames[1][1]), 256, 7));
+  CHECK(subscriber.skipped() == 2);
+  CHECK(subscriber.device_bytes() == 2 * (mib + 256));
 }

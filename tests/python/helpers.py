@@ -104,3 +104,12 @@ def has_ended(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+def is_in_shared_memory(array):
+    address = array.ctypes.data
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        low, high = (int(each, 16) for each in line.split()[0].split("-"))
+        if low <= address < high:
+            return "ringfeed" in line or "/dev/shm/" in line
+    return False

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FORK, PATIENCE, eventually, run_python
+from helpers import FORK, PATIENCE, eventually, is_in_shared_memory, run_python
 
 import ringfeed
 from ringfeed import _queues
@@ -63,16 +63,20 @@ def test_sizes_and_timeouts(module):
     q = module.Queue(2)
     assert (q.empty(), q.full(), q.qsize()) == (True, False, 0)
     for call in (q.get_nowait, lambda: q.get(False, 100), lambda: q.get(timeout=-1)):
-        pytest.raises(queue.Empty, call)
+        with pytest.raises(queue.Empty):
+            call()
     q.put("a", block=False)
     q.put(obj="b", timeout=1)
     assert (q.full(), q.qsize()) == (True, 2)
     for call in (lambda: q.put_nowait(0), lambda: q.put(0, 0, 100), lambda: q.put(0, timeout=-1)):
-        pytest.raises(queue.Full, call)
+        with pytest.raises(queue.Full):
+            call()
     began = time.monotonic()
-    pytest.raises(queue.Full, q.put, np.zeros(LARGE), True, 0.05)
+    with pytest.raises(queue.Full):
+        q.put(np.zeros(LARGE), True, 0.05)
     assert [q.get(), q.get(True, None)] == ["a", "b"]
-    pytest.raises(queue.Empty, q.get, True, 0.05)
+    with pytest.raises(queue.Empty):
+        q.get(True, 0.05)
     assert time.monotonic() - began >= 0.09
     assert not module.Queue(-1).full()
 
@@ -82,7 +86,8 @@ def test_closing(module):
     q = module.JoinableQueue()
     q.put(1)
     q.get()
-    pytest.raises(AssertionError, q.join_thread)
+    with pytest.raises(AssertionError):
+        q.join_thread()
     q.close()
     q.join_thread()
     q.cancel_join_thread()
@@ -329,15 +334,6 @@ def test_a_put_that_waits_long_for_the_capacity_warns(monkeypatch):
     assert not q.get().any() and q.empty()
 
 
-def is_shared_memory(array):
-    address = array.ctypes.data
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        low, high = (int(each, 16) for each in line.split()[0].split("-"))
-        if low <= address < high:
-            return "memfd:ringfeed" in line
-    return False
-
-
 def test_arrays_are_lent_and_any_number_may_be_kept_through_a_fork():
     q = ringfeed.Queue()
     kept = []
@@ -346,7 +342,7 @@ def test_arrays_are_lent_and_any_number_may_be_kept_through_a_fork():
         kept.append(q.get().image)
         if number == 9:
             assert run(lambda: kept[0].fill(-1)) == 0
-    assert is_shared_memory(kept[20]) and not is_shared_memory(kept[-1])
+    assert is_in_shared_memory(kept[20]) and not is_in_shared_memory(kept[-1])
     assert all((array == number).all() for number, array in enumerate(kept))
 
 
@@ -367,7 +363,8 @@ def test_an_item_is_redelivered_as_it_was_put():
     run(finish_one_of_two)
     got = [q.get(timeout=PATIENCE) for _ in range(2)]
     assert sorted(np.unique(each).item() for each in got) == [1, 2]
-    pytest.raises(TimeoutError, q.join, 0)
+    with pytest.raises(TimeoutError):
+        q.join(0)
     q.task_done()
     q.task_done()
     q.join(PATIENCE)
@@ -419,14 +416,17 @@ def test_an_interrupted_get_loses_nothing_but_a_bad_item_is_dropped():
     q.put([Raises(), np.ones(LARGE)])
     q.put(Raises())
     Raises.errors = [KeyboardInterrupt()]
-    pytest.raises(KeyboardInterrupt, q.get)
+    with pytest.raises(KeyboardInterrupt):
+        q.get()
     assert q.qsize() == 2
     text, array = q.get()
     assert text == "opened" and array.all()
     q.task_done()
     Raises.errors = [ImportError()]
-    pytest.raises(ImportError, q.get)
-    pytest.raises(ringfeed.DatasetLost, q.join)
+    with pytest.raises(ImportError):
+        q.get()
+    with pytest.raises(ringfeed.DatasetLost):
+        q.join()
 
 
 def test_a_signal_ends_a_wait_and_its_handler_may_use_the_queue():
@@ -439,11 +439,14 @@ def test_a_signal_ends_a_wait_and_its_handler_may_use_the_queue():
 
     def check():
         stop = signal.default_int_handler
-        pytest.raises(KeyboardInterrupt, interrupted, q.get, stop)
+        with pytest.raises(KeyboardInterrupt):
+            interrupted(q.get, stop)
         assert interrupted(q.get, lambda *_: q.put("woken")) == "woken"
-        pytest.raises(KeyboardInterrupt, interrupted, q.join, stop)
+        with pytest.raises(KeyboardInterrupt):
+            interrupted(q.join, stop)
         q.put(1)
-        pytest.raises(KeyboardInterrupt, interrupted, lambda: q.put(2), stop)
+        with pytest.raises(KeyboardInterrupt):
+            interrupted(lambda: q.put(2), stop)
         interrupted(lambda: q.put(4), lambda *_: (q.get(), q.put(3), q.get()))
         assert q.get() == 4 and q.empty()
 

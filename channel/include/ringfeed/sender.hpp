@@ -140,6 +140,7 @@ class Sender {
 
  private:
   friend class detail::DatasetWriter;
+  explicit Sender(std::shared_ptr<detail::DatasetWriter> writer) : writer_(std::move(writer)) {}
 
   std::shared_ptr<detail::DatasetWriter> writer_;  // Shared with an open Reservation.
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <ringfeed/codec.hpp>
+#include <ringfeed/device_subscriber.hpp>
 #include <ringfeed/drain.hpp>
 #include <ringfeed/launch_parameters.hpp>
 #include <ringfeed/outfeed.hpp>
@@ -15,4 +16,5 @@
 #include <ringfeed/sender.hpp>
 #include <ringfeed/size.hpp>
 #include <ringfeed/stacks.hpp>
+#include <ringfeed/stream.hpp>
 #include <ringfeed/table.hpp>
