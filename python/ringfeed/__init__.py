@@ -26,6 +26,7 @@ from ._outfeed import Outfeed
 from ._queues import JoinableQueue, Queue
 from ._receiver import Receiver, broadcast
 from ._sender import Sender
+from ._streams import Publisher, Subscriber
 from ._tables.caching import cache
 from ._tables.sharing import share
 
@@ -41,6 +42,7 @@ __all__ = [
     "Message",
     "Outfeed",
     "PackedTensor",
+    "Publisher",
     "Queue",
     "Receiver",
     "ReceiverGone",
@@ -48,6 +50,7 @@ __all__ = [
     "SenderAborted",
     "SenderDied",
     "Stopped",
+    "Subscriber",
     "__version__",
     "broadcast",
     "cache",
