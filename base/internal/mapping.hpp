@@ -38,6 +38,10 @@ class Mapping : boost::noncopyable {
   /// Whether it no longer shows the file. Whoever lets the block go after that releases it.
   bool is_private() const noexcept { return private_.load(std::memory_order_relaxed); }
 
+  /// For one that is copy-on-write and not private: has every page show the file again. Returns
+  /// false if the kernel refuses.
+  bool discard_writes() noexcept;
+
   /// The same range at another address, which make_private() leaves as it is. The caller has
   /// lock_process_tables(), and this is not private.
   const std::shared_ptr<Mapping>& twin(const Descriptor& file);

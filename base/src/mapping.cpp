@@ -1,5 +1,6 @@
 #include "mapping.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <array>
@@ -9,6 +10,7 @@
 #include <boost/interprocess/mapped_region.hpp>
 
 #include "fail.hpp"
+#include "scope_exit.hpp"
 #include "system.hpp"
 #include "text.hpp"
 
@@ -21,6 +23,30 @@ struct MappableFile {
   int fd;
   ipc::mapping_handle_t get_mapping_handle() const { return {fd, false}; }
 };
+
+// False if any page has been copied, or if the kernel does not say. Asking takes a twentieth of the
+// time that mapping them all again would.
+bool shows_only_the_file(Bytes range) noexcept {
+  constexpr std::uint64_t present_and_of_a_file = 0b101ULL << 61U;
+  const int map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (map < 0) return false;
+  const ScopeExit close_map([&] { close(map); });
+  std::size_t page = std::bit_cast<std::uintptr_t>(range.data()) / page_size();
+  std::array<std::uint64_t, 2048> room;
+  for (const std::size_t end = page + range.size() / page_size(); page < end; page += room.size()) {
+    const auto entries = std::span(room).first(std::min(room.size(), end - page));
+    const auto is_the_files = [](std::uint64_t entry) {
+      return (entry & present_and_of_a_file) == present_and_of_a_file;
+    };
+    if (pread(map, entries.data(), entries.size_bytes(),
+              static_cast<off_t>(page * sizeof room[0])) !=
+            static_cast<ssize_t>(entries.size_bytes()) ||
+        !std::ranges::all_of(entries, is_the_files)) {
+      return false;
+    }
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -40,6 +66,13 @@ Mapping::Mapping(const Descriptor& file, std::size_t offset, std::size_t size, A
 }
 
 Mapping::~Mapping() = default;
+
+bool Mapping::discard_writes() noexcept {
+  if (shows_only_the_file(bytes_)) return true;
+  if (madvise(data(), bytes_.size(), MADV_DONTNEED) != 0) return false;
+  madvise(data(), bytes_.size(), populate_read);
+  return true;
+}
 
 const std::shared_ptr<Mapping>& Mapping::twin(const Descriptor& file) {
   if (!twin_) twin_ = std::make_shared<Mapping>(file, offset_, bytes_.size(), access_);

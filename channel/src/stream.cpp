@@ -1,19 +1,10 @@
 #include <ringfeed/stream.hpp>
 
 #include "dataset_writer.hpp"
-#include "fail.hpp"
 #include "stream_lane.hpp"
 #include "stream_reader.hpp"
 
 namespace ringfeed {
-namespace {
-
-[[noreturn]] void fail_stream_full() {
-  detail::fail(Errc::corrupt_segment,
-               "the stream has no free block, which only a stray write can cause; restart it");
-}
-
-}  // namespace
 
 Sender detail::DatasetWriter::for_stream(std::string_view name, const PublisherOptions& options) {
   return Sender(std::make_shared<DatasetWriter>(std::make_shared<StreamLane>(
@@ -23,15 +14,8 @@ Sender detail::DatasetWriter::for_stream(std::string_view name, const PublisherO
 Publisher::Publisher(std::string_view name, const PublisherOptions& options)
     : sender_(detail::DatasetWriter::for_stream(name, options)) {}
 
-void Publisher::send(const detail::ViewContents& frame) {
-  if (sender_.send(frame, no_wait) != Status::ok) fail_stream_full();
-}
-
-Reservation Publisher::reserve(const detail::SpecContents& frame) {
-  std::optional<Reservation> reservation = sender_.reserve(frame, no_wait);
-  if (!reservation) fail_stream_full();
-  return std::move(*reservation);
-}
+void Publisher::send(const detail::ViewContents& frame) { sender_.send(frame); }
+Reservation Publisher::reserve(const detail::SpecContents& frame) { return sender_.reserve(frame); }
 
 void Publisher::close() {
   if (is_closed_) return;

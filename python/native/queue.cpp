@@ -121,6 +121,11 @@ class PyQueue {
   // After an interruption or a lack of memory, the item goes back.
   nb::object open(const Dataset& item, detail::WorkQueue::Delivery& delivery) const {
     try {
+      // The commonest of the tags is spared the restorer.
+      if (const auto& root = item.structure(); root && root->tag() == "plain pickle" &&
+                                               root->untagged().kind() == Structure::Kind::bytes) {
+        return loads_(nb::bytes(root->bytes().data(), root->bytes().size()));
+      }
       return ValueBuilder(restorer_, true).unpack(item, item.structure());
     } catch (const nb::python_error& error) {
       if (error.matches(PyExc_Exception) && !error.matches(PyExc_MemoryError)) delivery.refuse();
@@ -142,6 +147,7 @@ class PyQueue {
   detail::WorkQueue queue_;
   nb::object reducer_;
   nb::object restorer_;
+  nb::object loads_ = nb::module_::import_("pickle").attr("loads");
   nb::object empty_ = nb::module_::import_("queue").attr("Empty");
   nb::object full_ = nb::module_::import_("queue").attr("Full");
   Timeout long_wait_;

@@ -1,19 +1,54 @@
 """A queue's items, which arrive as they would through multiprocessing's queue."""
 
+import copyreg
 import pickle
 import sys
+import types
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from . import _exact, _pickling
+import numpy as np
+
+from . import _exact, _native, _pickling
 from ._values import Reduced, Reducer, Restorer
 
 _MOST_ARRAYS = 100_000
 """A dataset can have only so many tensors. An item's further arrays stay in its pickle."""
+_COPYREGS: dict[type, Any] = copyreg.dispatch_table
+_MULTIPROCESSINGS: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+_ordinary: set[type] = set()
+"""Types that are known to be no kind of array."""
+_idle: list["_Pickler"] = []
 
 
 class _Pickler(_pickling.Pickler):
+    """It is used again and again, as making one takes longer than pickling a small object."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        super().__init__(types.SimpleNamespace(write=self._pieces.append), True)  # type: ignore[arg-type]
+
+    def pickled(self, value: Any) -> tuple[bytes, list[Any]]:
+        """If this raises, the pickler is of no more use."""
+        self.dispatch_table = _COPYREGS | _MULTIPROCESSINGS
+        arrays = self.arrays = []
+        self.dump(value)
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self.memo = {}  # Not clear_memo(), which would stay as slow as the largest item made it.
+        del self.arrays
+        return data, arrays
+
     def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _ordinary:
+            return NotImplemented
         torch = sys.modules.get("torch")
+        special = (torch.Tensor, torch.TypedStorage, torch.UntypedStorage) if torch else ()
+        if not issubclass(kind, (np.ndarray, _native.RawTensor, *special)):
+            if len(_ordinary) < 1000:
+                _ordinary.add(kind)
+            return NotImplemented
         if torch is not None and _stays_where_it_is(torch, value):
             return NotImplemented  # To the reducers that torch gave to multiprocessing.
         if len(self.arrays) < _MOST_ARRAYS:
@@ -38,7 +73,15 @@ def _stays_where_it_is(torch: Any, value: Any) -> bool:
 
 class ItemReducer(Reducer):
     def reduce_whole(self, value: Any) -> Reduced:
-        data, arrays = _pickling.dumps(value, True, _Pickler)
+        try:
+            pickler = _idle.pop()
+        except IndexError:
+            pickler = _Pickler()
+        try:
+            data, arrays = pickler.pickled(value)
+        except Exception as error:
+            raise _pickling.unpicklable(value, error) from error
+        _idle.append(pickler)
         if not arrays:
             return "plain pickle", data
         buffers: list[Any] = []

@@ -97,11 +97,15 @@ def dumps(value: Any, exact: bool = False, make: MakePickler = Pickler) -> tuple
     try:
         pickler.dump(value)
     except Exception as error:
-        raise BadType(
-            f"a {type(value).__name__} cannot be sent, as it cannot be pickled ({error}); use "
-            "arrays, containers and plain values, or classes defined at the top of a module"
-        ) from error
+        raise unpicklable(value, error) from error
     return file.getvalue(), pickler.arrays
+
+
+def unpicklable(value: Any, error: Exception) -> BadType:
+    return BadType(
+        f"a {type(value).__name__} cannot be sent, as it cannot be pickled ({error}); use "
+        "arrays, containers and plain values, or classes defined at the top of a module"
+    )
 
 
 def loads(data: bytes, arrays: list[Any]) -> Any:

@@ -1,8 +1,6 @@
 """Streams of frames, in which the newest matters and no one waits for a reader."""
 
 import contextlib
-import os
-import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -26,32 +24,17 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _in_turn(method: Callable[..., Any]) -> Any:
-    def call(self: "_StreamSender", *arguments: Any, **options: Any) -> Any:
-        with self.turn():
-            return method(self, *arguments, **options)
-
-    return call
-
-
 class _StreamSender(Sender):
-    """A Sender on a stream's lane. Threads take turns at it, with or without the GIL."""
+    """A Sender on a stream's lane, which is never full."""
 
     def __init__(self, name: str, options: _native.PublisherOptions) -> None:
-        self._lock = threading.RLock()
-        self._process = os.getpid()
         this = weakref.proxy(self)  # As in Sender.
         self._reducer = Reducer(allocate=lambda size: this._draft(size))
         _native.Sender.__init__(self, name, options, self._reducer)
 
-    def turn(self) -> "threading.RLock":
-        # A forked child's calls are refused, and the fork may have copied the lock held.
-        return self._lock if self._process == os.getpid() else threading.RLock()
-
-    send = _in_turn(Sender.send)
-    _await_room = _in_turn(Sender._await_room)
-    _draft = _in_turn(Sender._draft)
-    _forfeit = _in_turn(Sender._forfeit)
+    def _await_room(self, sizes: Sequence[int], timeout: float | None) -> None:
+        if self.closed:
+            raise BadValue("the publisher is closed; make a new one")
 
 
 class Publisher:
@@ -82,38 +65,31 @@ class Publisher:
 
     def send(self, value: Any) -> None:
         """Copies in one frame: an array, or lists, tuples and dicts of arrays and plain values."""
-        self._open_sender().send(value, 0)
+        self._sender.send(value)
 
     def reserve(
         self, specs: Mapping[Any, Spec] | Sequence[Spec]
     ) -> contextlib.AbstractContextManager[Any]:
         """For a `with` block: a dict or list of arrays to fill in place, as from a Sender."""
-        return self._open_sender().reserve(specs, 0)
-
-    def _open_sender(self) -> Sender:
-        if self.closed:
-            raise BadValue("the publisher is closed; make a new one")
-        return self._sender
+        return self._sender.reserve(specs)
 
     @property
     def closed(self) -> bool:
         """Whether it can send no more."""
-        with self._sender.turn():
-            return self._sender.closed
+        return self._sender.closed
 
     def close(self) -> None:
         """Ends the stream cleanly. A publisher that ends without this is reported as dead."""
-        with self._sender.turn(), contextlib.closing(self._sender):
-            if not self.closed and self._sender._process == os.getpid():
-                self._sender.finish()
+        # It is refused if it is closed already, or is the copy that a forked child has.
+        with contextlib.closing(self._sender), contextlib.suppress(BadValue):
+            self._sender.finish()
 
     def __enter__(self: _Publisher) -> _Publisher:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None and not is_clean_exit(error):
-            with self._sender.turn():
-                self._sender.close()
+            self._sender.close()
         self.close()
 
     def __reduce__(self) -> NoReturn:

@@ -147,6 +147,10 @@ std::byte* LaneWriter::await_room(Kind kind, std::size_t record_bytes, Part part
     sleeper_.stand_back(backlog_pause);
   }
   if (!has_room()) {
+    if (geometry_.pattern == Pattern::stream) {
+      fail(Errc::corrupt_segment, "{} is full, which only a stray write can cause; restart it",
+           segment_->label());
+    }
     const bool unhurried = backlog_ >= long_backlog;
     lane_.sender_bell->ring_at.store(unhurried ? head_ - backlog_ / 2 : 0,
                                      std::memory_order_relaxed);

@@ -34,13 +34,10 @@ std::shared_ptr<Mapping> LentBlock::new_view(const Segment& segment) const {
   return view;
 }
 
-// Dropping the pages that were written makes the view show the file's again.
 void LentBlock::clean_view() noexcept {
   if (view_is_ != View::stale) return;
   view_is_ = View::clean;
-  if (view_->is_private() || madvise(view_->data(), view_->bytes().size(), MADV_DONTNEED) != 0)
-    return view_.reset();
-  madvise(view_->data(), view_->bytes().size(), populate_read);
+  if (view_->is_private() || !view_->discard_writes()) view_.reset();
 }
 
 Loans::Loans(Segment& segment, Lane lane, Terms terms, const Ringer& ringer,

@@ -26,8 +26,10 @@ Descriptor reopen(const Descriptor& file) {
 }  // namespace
 
 bool SharedFile::remove_if_unused(const Descriptor& file) const {
-  if (!has_segment_magic(file) || !try_flock(file, LOCK_EX)) return false;
-  if (is_wanted_ != nullptr && is_wanted_(address_.open(reopen(file)))) return false;
+  // Asked before locking too, so that one who is stopped here keeps no one from what is wanted.
+  const auto is_wanted = [&] { return is_wanted_ && is_wanted_(address_.open(reopen(file))); };
+  if (!has_segment_magic(file) || is_wanted() || !try_flock(file, LOCK_EX) || is_wanted())
+    return false;
   if (address_.leads_to(file) && unlink(address_.path().c_str()) != 0 && errno != ENOENT) {
     fail_system(errno, "remove the stale " + address_.label());
   }

@@ -72,7 +72,7 @@ Publishing StreamSeat::publishing() const {
 StreamSeat::News StreamSeat::look(bool newest) {
   origin_.require("subscriber");
   seen_ = publishing();
-  if (probe_timer_.is_due()) {
+  if (!has_frame() && probe_timer_.is_due()) {
     probe_timer_.restart();
     loans_->forget_freed();
     // A publisher locks before it says that it is there, and says that it has closed before it

@@ -284,5 +284,5 @@ def test_misuse(name):
         assert in_child(use_inherited) == 0
         camera.send(2)
         assert (viewer.latest(0), viewer.last_skipped) == (2, 1)
-    with pytest.raises(ValueError, match="publisher is closed"):
+    with pytest.raises(ValueError, match="is closed"):
         camera.send(3)
