@@ -40,8 +40,9 @@ class PrivateDirectory {
   std::string path_ = "/dev/shm/ringfeed-verify-XXXXXX";
 };
 
-inline std::shared_ptr<detail::Segment> segment_named(const std::string& name) {
-  const detail::Address address(name);
+inline std::shared_ptr<detail::Segment> segment_named(
+    const std::string& name, detail::Pattern pattern = detail::Pattern::channel) {
+  const detail::Address address(name, pattern);
   return address.open(address.find());
 }
 

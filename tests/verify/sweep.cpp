@@ -58,15 +58,21 @@ struct Course {
 
 Course& course = make_shared_with_children<Course>();
 
-// A table's start; or a channel's header, and each lane's counters, cursors, first blocks and first
-// slots.
+// A table's start; or a segment's header, and each lane's counters, cursors, and first blocks,
+// slots and nodes.
 std::string control_words() {
   const std::string table = detail::channel_directory() + "/ringfeed-table." + swept_channel;
   if (const detail::Descriptor start(open(table.c_str(), O_RDONLY)); start) {
     std::string words(8 * kib, '\0');
     return pread(start.get(), words.data(), words.size(), 0) > 0 ? words : "";
   }
-  const detail::Descriptor file(open(path_of(swept_channel).c_str(), O_RDONLY));
+  detail::Descriptor file;
+  for (const auto pattern :
+       {detail::Pattern::channel, detail::Pattern::queue, detail::Pattern::stream}) {
+    const std::string prefix(naming_of(pattern).prefix);
+    const std::string path = detail::channel_directory() + "/" + prefix + swept_channel;
+    if (!file) file = detail::Descriptor(open(path.c_str(), O_RDONLY));
+  }
   std::string words;
   const auto add = [&](std::size_t offset, std::size_t size) {
     words.resize(words.size() + size);
@@ -74,11 +80,16 @@ std::string control_words() {
   };
   detail::Preamble preamble{};
   if (pread(file.get(), &preamble, sizeof preamble, 0) <= 0) return words;
-  add(0, header_bytes(preamble.geometry));
-  for (std::uint32_t lane = 0; lane < preamble.geometry.lanes; ++lane) {
+  const std::uint32_t lanes = std::min(preamble.geometry.lanes, 3U);
+  add(0, sizeof(detail::Header) + lanes * sizeof(detail::Bell));
+  if (preamble.geometry.pattern != detail::Pattern::channel)
+    add(pattern_header_offset(preamble.geometry), 1 * kib);
+  for (std::uint32_t lane = 0; lane < lanes; ++lane) {
     const std::size_t offset = lane_offset(preamble.geometry, lane);
     add(offset, detail::block_table_offset + 8 * sizeof(detail::BlockSlot));
     add(offset + detail::slots_offset, 32 * sizeof(detail::Slot));
+    if (preamble.geometry.pattern == detail::Pattern::queue)
+      add(offset + nodes_offset(preamble.geometry), 16 * detail::node_bytes);
   }
   return words;
 }
@@ -190,7 +201,7 @@ void work(const Role& role, std::string_view operation, const Options& options) 
 }
 
 bool sweep(const Role& role, std::string_view operation, const Options& options) {
-  std::printf("%-8s %-14s ", role.name, operation.data());
+  std::printf("%-10s %-15s ", role.name, operation.data());
   course.next_trial = course.stops = course.failures = course.strays = course.chosen_count = 0;
   if (!passes(role, {operation, Fate::killed, record, 60s})) {
     std::puts("FAILED while its instructions were listed");
@@ -231,8 +242,11 @@ int main(int argc, char** argv) try {
   warm_up();
   std::size_t swept = 0;
   bool passed = true;
-  for (const Role* role : {&sender_role, &receiver_role, &table_role, &builder_role}) {
-    for (const std::string_view operation : role->operations) {
+  for (const Role* role : {&sender_role, &receiver_role, &table_role, &builder_role, &producer_role,
+                           &consumer_role, &publisher_role, &subscriber_role, &namer_role}) {
+    const bool is_brief = options.sample != 0 && options.only.empty();
+    const std::size_t count = std::min(role->operations.size(), is_brief ? role->sampled : ~0UL);
+    for (const std::string_view operation : role->operations.first(count)) {
       if (!options.only.empty() && options.only != operation && options.only != role->name)
         continue;
       passed &= sweep(*role, operation, options);

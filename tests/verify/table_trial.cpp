@@ -50,12 +50,6 @@ std::uint64_t put_beside_victim(Table& table, std::uint64_t key, std::size_t siz
   return seed;
 }
 
-void meet_fate(const Trial& trial, Tracee& victim) {
-  victim.run_to_cue();
-  trial.approach(victim);
-  trial.fate == Fate::killed ? victim.kill() : victim.stop();
-}
-
 void run_filling(const Trial& trial) {
   Tracee victim([&] { be_the_filler(trial); });
   std::optional<Table> table;

@@ -40,12 +40,25 @@ struct Role {
   bool stop_everywhere;
   /// Throws if a guarantee is broken.
   void (*run)(const Trial&);
+  /// A sample of every role takes only the first so many, as listing an operation takes a second.
+  std::size_t sampled = ~std::size_t{0};
 };
 
 extern const Role sender_role;
 extern const Role receiver_role;
 extern const Role table_role;
 extern const Role builder_role;
+extern const Role producer_role;
+extern const Role consumer_role;
+extern const Role publisher_role;
+extern const Role subscriber_role;
+extern const Role namer_role;
+
+inline void meet_fate(const Trial& trial, Tracee& victim) {
+  victim.run_to_cue();
+  trial.approach(victim);
+  trial.fate == Fate::killed ? victim.kill() : victim.stop();
+}
 
 /// From here on, this process's clocks advance by a fixed step each time that they are read, so
 /// that it takes the same path whether or not it is being single-stepped.

@@ -1,5 +1,5 @@
-// Small programs over the real ring and table, for Relacy to run in many orders: as they are, and
-// with faults.
+// Small programs over the real ring, queue, stream and table, for Relacy to run in many orders: as
+// they are, and with faults.
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +11,10 @@
 #include "fast_path.hpp"
 #include "hooks.hpp"
 #include "model.hpp"
+#include "queue_lane.hpp"
+#include "queue_seat.hpp"
+#include "stream_lane.hpp"
+#include "stream_seat.hpp"
 
 namespace {
 
@@ -19,7 +23,7 @@ using namespace ringfeed::detail;
 using hooks::Fault;
 using Kind = ring::Entry::Kind;
 
-enum class Target { nothing, stamp, tail, holders, bookmark, flags, links };
+enum class Target { nothing, stamp, tail, holders, bookmark, flags, links, nodes };
 Target target = Target::nothing;
 
 /// A party that may sleep makes the other fence, which would hide a weak order. One that polls,
@@ -239,6 +243,109 @@ struct Filling {
   }
 };
 
+/// A queue of two with the least ring. One or two put, and the rest get; with `sleeps`, each waits
+/// for the others at the queue's bells.
+template <unsigned producers>
+struct Queueing {
+  static constexpr int items = 20;
+
+  struct Producer {
+    explicit Producer(QueueList& list) : lane(QueueLane::claim(list, 0)), writer(lane) {}
+    std::shared_ptr<QueueLane> lane;
+    LaneWriter writer;
+  };
+
+  QueueList list{Address("", Pattern::queue)
+                     .create({.options = {.capacity = 128 * kib},
+                              .pattern = Pattern::queue,
+                              .ring_bytes = 64 * kib},
+                             [](Segment& segment) {
+                               segment.pattern_header<QueueHeader>().rules = {2, 0, 1};
+                             })};
+  std::array<std::optional<Producer>, producers> putting;
+  std::array<std::optional<QueueSeat>, model::threads - producers> seats;
+  std::array<int, items> times_got{};
+
+  Queueing() {
+    for (auto& each : putting) each.emplace(list);
+    for (auto& each : seats) each.emplace(list);
+    const Lane& lane = list.lane(0);
+    if (target == Target::nodes) hooks::aim_at(lane.ring + lane.ring_mask + 1, 4 * items, 8);
+  }
+
+  template <class Ready>
+  static void wait_at(CrowdBell bell, Ready ready) {
+    Deadline deadline(waiting == Waiting::polls ? no_wait : forever);
+    while (!ready() && !bell.wait(ready, deadline)) model::yield();
+  }
+
+  void put(Producer& producer, int number) {
+    producer.lane->stage();
+    std::byte* place = nullptr;
+    for (Deadline at_once(no_wait); (place = producer.writer.reserve(12 * kib, at_once)) == nullptr;
+         model::yield()) {
+      producer.lane->make_room();
+    }
+    hooks::note_write(place);
+    place[0] = static_cast<std::byte>(number);
+    producer.writer.commit();
+    wait_at(list.producers(), [&] { return producer.lane->link(); });
+  }
+
+  void get(QueueSeat& seat) {
+    std::optional<QueueItem> item;
+    wait_at(list.consumers(), [&] { return (item = list.take(seat.index())).has_value(); });
+    FullEntry entry;
+    seat.load(*item, entry);
+    hooks::note_read(entry.bytes.data());
+    model::require(++times_got.at(static_cast<std::size_t>(entry.bytes[0])) == 1);
+    list.finish(*item);
+  }
+
+  void thread(unsigned index) {
+    for (unsigned number = index; index < producers && number < items; number += producers)
+      put(*putting.at(index), static_cast<int>(number));
+    for (std::size_t nth = 0; index >= producers && nth < items / seats.size(); ++nth)
+      get(*seats.at(index - producers));
+  }
+};
+
+/// Two subscribers borrow frames, whose blocks the publisher uses again.
+struct Streaming {
+  static constexpr std::uint64_t frames = 8;
+  std::shared_ptr<StreamLane> lane = std::make_shared<StreamLane>("s", StreamRules{1, 1}, 2, 0600);
+  LaneWriter writer{lane};
+  std::array<StreamSeat, 2> seats{{{"s", false, no_wait}, {"s", false, no_wait}}};
+
+  Streaming() {
+    if (target == Target::holders) hooks::aim_at(&lane->lane.blocks->holders, 8, sizeof(BlockSlot));
+  }
+
+  // The two sides map a block at different addresses.
+  static const void* name_of(const Mapping& block) {
+    return std::bit_cast<const void*>(block.offset());
+  }
+
+  void thread(unsigned index) {
+    for (std::uint64_t number = 0; index == 2 && number < frames; ++number) {
+      Deadline at_once(no_wait);
+      std::byte* const place = writer.reserve(40 * kib, at_once);
+      hooks::note_write(name_of(*writer.block(0)));
+      place[0] = static_cast<std::byte>(number);
+      writer.commit();
+    }
+    for (; index != 2 && seats.at(index).first_unseen() < frames; model::yield()) {
+      StreamSeat& seat = seats.at(index);
+      Deadline deadline(waiting == Waiting::polls ? no_wait : forever);
+      FullEntry entry;
+      if (seat.await(true, deadline) != StreamSeat::News::frame || !seat.load(entry)) continue;
+      hooks::note_read(name_of(*static_cast<LentBlock*>(entry.record_lease.get())->mapping()));
+      model::require(entry.bytes[0] == static_cast<std::byte>(entry.sequence));
+      seat.consume(StreamSeat::News::frame);
+    }
+  }
+};
+
 template <class Subject>
 constexpr model::Program program_of() {
   static_assert(model::threads == 3);
@@ -285,6 +392,9 @@ constexpr model::Program bookmarks = program_of<Bookmarks>();
 constexpr model::Program stop = program_of<Stop>();
 constexpr model::Program clear_bell = program_of<ClearBell>();
 constexpr model::Program filling = program_of<Filling>();
+constexpr model::Program one_producer = program_of<Queueing<1>>();
+constexpr model::Program two_producers = program_of<Queueing<2>>();
+constexpr model::Program streaming = program_of<Streaming>();
 
 const Check checks[] = {
     {"stamp stored relaxed", records, polls, 1000, relaxed_writes, Target::stamp},
@@ -299,6 +409,13 @@ const Check checks[] = {
     {"flags loaded relaxed", stop, polls, 1000, relaxed_reads, Target::flags},
     {"link stored relaxed", filling, polls, 1000, relaxed_writes, Target::links},
     {"link loaded relaxed", filling, polls, 1000, relaxed_reads, Target::links},
+    {"node stored relaxed", one_producer, polls, 1000, relaxed_writes, Target::nodes},
+    {"node loaded relaxed", one_producer, polls, 1000, relaxed_reads, Target::nodes},
+    {"no fence at a crowd's bell", one_producer, sleeps, 3000, no_fence},
+    {"no wake in a queue", one_producer, sleeps, 1000, no_wake},
+    {"frame let go relaxed", streaming, polls, 3000, relaxed_writes, Target::holders},
+    {"frame's holders relaxed", streaming, polls, 3000, relaxed_reads, Target::holders},
+    {"no wake in a stream", streaming, sleeps, 1000, no_wake},
     {"no fence", clear_bell, sleeps, 500'000, no_fence},
     {"no membarrier", clear_bell, sleeps, 100'000, no_membarrier},
     {"no wake", records, sleeps, 1000, no_wake},
@@ -313,6 +430,12 @@ const Check checks[] = {
     {"bookmarks, sleeping", bookmarks, sleeps, 3000},
     {"stop", stop, polls, 3000},
     {"table", filling, polls, 20'000},
+    {"two consumers, polling", one_producer, polls, 2000},
+    {"two consumers, sleeping", one_producer, sleeps, 2000},
+    {"two producers, polling", two_producers, polls, 2000},
+    {"two producers, sleeping", two_producers, sleeps, 2000},
+    {"stream, polling", streaming, polls, 2000},
+    {"stream, sleeping", streaming, sleeps, 2000},
     {"clear bell", clear_bell, sleeps, 500'000},
 };
 

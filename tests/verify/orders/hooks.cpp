@@ -77,12 +77,14 @@ T change(volatile T* memory, model::Change how, T operand, int order, Apply appl
   return before;
 }
 
-bool compare_exchange(volatile std::uint64_t* memory, std::uint64_t* expected, std::uint64_t value,
-                      int order, int failure_order) {
+template <class T>
+bool compare_exchange(volatile T* memory, T* expected, T value, int order, int failure_order) {
   model::Word* const word = word_to_change(memory);
   if (word == nullptr) std::abort();
+  std::uint64_t found = *expected;
   const bool is_swapped = model::compare_exchange(
-      word, *expected, value, order_for(memory, order, Fault::relaxed_writes), failure_order);
+      word, found, value, order_for(memory, order, Fault::relaxed_writes), failure_order);
+  *expected = static_cast<T>(found);
   if (is_swapped) *memory = value;
   return is_swapped;
 }
@@ -93,15 +95,18 @@ model::Plain* plain_at(const void* bytes) {
 }
 
 // As the kernel does it: the word is compared with its latest value, or changed, under a lock.
-void futex(volatile std::uint32_t* memory, long operation, std::uint32_t expected, long encoded) {
+int futex(volatile std::uint32_t* memory, long operation, std::uint32_t value, long encoded) {
   if (operation == FUTEX_WAIT) {
     model::yield();
-    if (*memory == expected) model::sleep_on(known_word(memory));
-  } else if (fault != Fault::no_wake) {
+    if (*memory == value) model::sleep_on(known_word(memory));
+    return 0;
+  }
+  if (fault == Fault::no_wake) return 0;
+  if (operation == FUTEX_WAKE_OP) {
     const auto kept = ~static_cast<std::uint32_t>(encoded >> 12 & 0xfff);
     change(memory, model::Change::bit_and, kept, __ATOMIC_SEQ_CST, std::bit_and());
-    model::wake(known_word(memory));
   }
+  return model::wake(known_word(memory), static_cast<int>(std::min(value, model::threads)));
 }
 
 void forget_words_in(void* memory) {
@@ -177,6 +182,12 @@ bool __tsan_atomic32_compare_exchange_weak(volatile std::uint32_t* memory, std::
   return __atomic_compare_exchange_n(memory, expected, value, false, 0, 0);
 }
 
+bool __tsan_atomic32_compare_exchange_strong(volatile std::uint32_t* memory,
+                                             std::uint32_t* expected, std::uint32_t value,
+                                             int order, int failure_order) {
+  return hooks::compare_exchange(memory, expected, value, order, failure_order);
+}
+
 bool __tsan_atomic64_compare_exchange_strong(volatile std::uint64_t* memory,
                                              std::uint64_t* expected, std::uint64_t value,
                                              int order, int failure_order) {
@@ -207,9 +218,8 @@ PLAIN_HOOKS(_range)
 
 long __wrap_syscall(long number, long first, long second, long third, long, long, long sixth) {
   if (number == SYS_futex) {
-    hooks::futex(reinterpret_cast<std::uint32_t*>(first), static_cast<int>(second),
-                 static_cast<std::uint32_t>(third), sixth);
-    return 0;
+    return hooks::futex(reinterpret_cast<std::uint32_t*>(first), static_cast<int>(second),
+                        static_cast<std::uint32_t>(third), sixth);
   }
   if (number != SYS_membarrier) std::abort();
   if (hooks::membarrier_is_refused) return -1;

@@ -98,7 +98,7 @@ bool compare_exchange(Word* word, std::uint64_t& expected, std::uint64_t value, 
 void fence(int order) { rl::atomic_thread_fence(order_of(order), $); }
 void fence_every_thread() { rl::systemwide_fence($); }
 void sleep_on(Word* word) { word->wait(rl::ctx(), false, false, $); }
-void wake(Word* word) { word->wake(rl::ctx(), 1, $); }
+int wake(Word* word, int most) { return word->wake(rl::ctx(), most, $); }
 
 Plain* new_plain() { return plains.make(); }
 void read(Plain* plain) { static_cast<void>((*plain)($).load()); }

@@ -35,7 +35,8 @@ void fence_every_thread();
 
 /// There is no timeout, so a lost wake-up is a deadlock.
 void sleep_on(Word* word);
-void wake(Word* word);
+/// Returns how many it woke.
+int wake(Word* word, int most);
 
 /// Plain memory, whose accesses must be ordered. It lasts until after the execution.
 struct Plain;
