@@ -107,6 +107,18 @@ class FasterFifo:
         return self.queue.put
 
 
+def iceoryx2_node(prefix: str) -> Any:
+    config = iceoryx2.config.default()
+    config.global_cfg.root_path = iceoryx2.Path.new(tempfile.gettempdir())
+    config.global_cfg.prefix = iceoryx2.FileName.new(prefix)
+    return (
+        iceoryx2.NodeBuilder.new()
+        .config(config)
+        .signal_handling_mode(iceoryx2.SignalHandlingMode.Disabled)
+        .create(iceoryx2.ServiceType.Ipc)
+    )
+
+
 class Iceoryx2:
     """Loaned samples of a fixed size, filled and read in place. The subscriber polls."""
 
@@ -146,15 +158,7 @@ class Iceoryx2:
         return send
 
     def _service(self) -> Any:
-        config = iceoryx2.config.default()
-        config.global_cfg.root_path = iceoryx2.Path.new(tempfile.gettempdir())
-        config.global_cfg.prefix = iceoryx2.FileName.new(self.prefix)
-        self.node = (
-            iceoryx2.NodeBuilder.new()
-            .config(config)
-            .signal_handling_mode(iceoryx2.SignalHandlingMode.Disabled)
-            .create(iceoryx2.ServiceType.Ipc)
-        )
+        self.node = iceoryx2_node(self.prefix)
         return (
             self.node.service_builder(iceoryx2.ServiceName.new("arrays"))
             .publish_subscribe(self.payload)

@@ -1,0 +1,1 @@
+"""Work queues and streams, beside their peers."""
