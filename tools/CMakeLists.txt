@@ -20,6 +20,7 @@ ringfeed_set_tool_options(tools_common)
 add_executable(inspect-ring
   inspect/clean.cpp inspect/contents.cpp inspect/discovery.cpp inspect/explain.cpp
   inspect/json_view.cpp inspect/lane_reading.cpp inspect/main.cpp inspect/observer.cpp
+  inspect/pattern_reading.cpp inspect/pattern_verdict.cpp inspect/patterns.cpp
   inspect/processes.cpp inspect/prometheus_view.cpp inspect/reading.cpp inspect/screen.cpp
   inspect/grid.cpp inspect/loaders.cpp inspect/tables.cpp inspect/text_view.cpp inspect/verdict.cpp)
 target_include_directories(inspect-ring SYSTEM PRIVATE ${RINGFEED_JSON_INCLUDE})

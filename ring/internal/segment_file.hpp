@@ -58,13 +58,14 @@ class SegmentFile {
   /// Throws FormatError if `body` is unsound.
   Record record(std::uint32_t lane, const SlotBody& body) const;
 
- private:
+  /// For what only a queue or a stream has.
   void read_bytes(std::size_t offset, MutableBytes room) const;
   template <class Part>
   void read(std::size_t offset, Part& part) const {
     read_bytes(offset, std::as_writable_bytes(std::span(&part, 1)));
   }
 
+ private:
   Descriptor file_;
   std::string label_;
   Geometry geometry_;

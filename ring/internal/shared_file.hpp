@@ -35,6 +35,8 @@ class SharedFile : boost::noncopyable {
   int descriptor() const { return user_.get(); }
   /// Called again, it removes a name that has come to be unused meanwhile.
   void leave() noexcept;
+  /// For one that has not joined: removes the name unless it has a user, and says whether it did.
+  bool remove_unused() const;
 
  private:
   bool remove_if_unused(const Descriptor& file) const;

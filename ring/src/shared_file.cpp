@@ -36,6 +36,14 @@ bool SharedFile::remove_if_unused(const Descriptor& file) const {
   return true;
 }
 
+bool SharedFile::remove_unused() const {
+  const Descriptor file = address_.is_name() ? address_.find() : Descriptor();
+  if (!file) fail(Errc::no_channel, "{} is no name that can be removed", address_.label());
+  if (!has_segment_magic(file))
+    fail(Errc::not_a_segment, "{} is not a ringfeed segment, so it stays", address_.label());
+  return remove_if_unused(file);
+}
+
 std::shared_ptr<Segment> SharedFile::find() {
   using namespace std::chrono_literals;
   if (!address_.is_name() && !address_.is_handle()) return nullptr;

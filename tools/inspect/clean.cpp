@@ -1,13 +1,15 @@
 #include "clean.hpp"
 
 #include "discovery.hpp"
+#include "patterns.hpp"
+#include "shared_file.hpp"
 #include "tables.hpp"
 #include "terminal.hpp"
 
 namespace ringfeed::tools {
 namespace {
 
-/// Channels, or tables.
+/// Channels, tables, queues or streams.
 struct Family {
   const char* noun;
   std::string_view prefix;
@@ -20,6 +22,10 @@ struct Family {
 
 constexpr Family channel_family{"channel", name_prefix, remove_unused_channel};
 constexpr Family table_family{"table", table_prefix, remove_unused_table};
+template <Pattern pattern>
+constexpr Family family_of{
+    naming_of(pattern).noun, naming_of(pattern).prefix,
+    [](const std::string& name) { return SharedFile(name, pattern, false).remove_unused(); }};
 
 bool remove_if_dead(const Family& family, const std::string& name) {
   if (!family.remove_unused(name)) return false;
@@ -54,10 +60,17 @@ bool clean_all(const Family& family) {
 
 bool clean(const std::optional<std::string>& name) {
   if (!name) {
-    const bool are_channels_clean = clean_all(channel_family);
-    return clean_all(table_family) && are_channels_clean;
+    bool are_clean = true;
+    for (const Family* const family : {&channel_family, &table_family, &family_of<Pattern::queue>,
+                                       &family_of<Pattern::stream>}) {
+      are_clean &= clean_all(*family);
+    }
+    return are_clean;
   }
-  const Family& family = is_table(*name) ? table_family : channel_family;
+  const Family& family = is_table(*name)                        ? table_family
+                         : pattern_of(*name) == Pattern::queue  ? family_of<Pattern::queue>
+                         : pattern_of(*name) == Pattern::stream ? family_of<Pattern::stream>
+                                                                : channel_family;
   if (remove_if_dead(family, *name)) return true;
   complain(
       format("{} {} is in use, so it stays; end its processes first", family.noun, quote(*name)));

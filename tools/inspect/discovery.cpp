@@ -13,11 +13,6 @@ namespace {
 
 using Openings = std::map<FileIdentity, std::vector<Opening>>;
 
-bool is_directory_chosen() {
-  const char* const chosen = std::getenv("RINGFEED_DIR");
-  return chosen != nullptr && *chosen != '\0';
-}
-
 std::optional<FileIdentity> identity_at(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
@@ -116,7 +111,9 @@ class Search {
         fail_on_file("open", quote(path));
       }
       if (!file || (!must_be_segment && !has_segment_magic(file))) return;
-      found_.channels.push_back(make_channel(std::move(name), path, std::move(file), openings_));
+      Channel channel = make_channel(std::move(name), path, std::move(file), openings_);
+      if (channel.file.geometry().pattern == Pattern::channel)
+        found_.channels.push_back(std::move(channel));
     } catch (const Error& error) {
       if (!must_be_segment && error.code() == Errc::not_a_segment) return;
       if (std::ranges::count(found_.errors, error.what()) == 0) {
@@ -161,6 +158,11 @@ Discovery discover(const InspectArguments& arguments) {
     fail(Errc::system, "cannot look into process {}; run as its owner", *arguments.pid);
   }
   return Search(arguments.pid).run();
+}
+
+bool is_directory_chosen() {
+  const char* const chosen = std::getenv("RINGFEED_DIR");
+  return chosen != nullptr && *chosen != '\0';
 }
 
 bool Channel::is_still_there() const { return identity_at(path) == identity; }

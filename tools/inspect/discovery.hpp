@@ -32,6 +32,9 @@ Discovery discover(const InspectArguments& arguments);
 /// Read-only. Throws unless it is a plain file, and sets errno if it returns nothing.
 Descriptor open_plain(const std::string& path);
 
+/// Whether RINGFEED_DIR is set.
+bool is_directory_chosen();
+
 /// What follows `prefix` in the names of the files in `directory` that start with it.
 std::vector<std::string> names_after(std::string_view prefix, const std::string& directory);
 std::string channel_path(const std::string& directory, const std::string& name);

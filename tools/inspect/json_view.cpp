@@ -135,6 +135,39 @@ Json table_json(const TableReport& table) {
   return json;
 }
 
+void add_figures(Json& json, const Figures& figures) {
+  for (const auto& [key, value] : figures) {
+    const bool is_count = key.find("second") == std::string_view::npos && std::abs(value) < 1e18;
+    json[key] = is_count ? Json(static_cast<std::int64_t>(value)) : Json(value);
+  }
+}
+
+Json patterns_json(const Survey& survey, Pattern pattern) {
+  const auto member_json = [](const Member& member) {
+    Json json{{"role", member.role},
+              {"state", name_of(member.party.state)},
+              {"pid", member.party.pid != 0 ? Json(member.party.pid) : Json()},
+              {"command", or_null(member.party.command)}};
+    add_figures(json, member.figures);
+    return json;
+  };
+  Json all = Json::array();
+  for (const PatternReport& report : survey.patterns) {
+    if (report.pattern != pattern) continue;
+    const Verdict& verdict = report.verdict;
+    Json json{{"name", or_null(report.name)}, {"path", report.path}};
+    add_figures(json, report.figures);
+    json["members"] = array_of(report.members, member_json);
+    json["verdict"] = {{"code", verdict.code},
+                       {"healthy", verdict.healthy()},
+                       {"stalled", verdict.stalled},
+                       {"headline", verdict.headline},
+                       {"advice", verdict.advice}};
+    all.push_back(std::move(json));
+  }
+  return all;
+}
+
 Json loader_json(const LoaderReport& loader) {
   return {{"pid", loader.pid},
           {"command", loader.command},
@@ -168,6 +201,8 @@ std::string json_view(const Survey& survey, bool one_line) {
   return serialise({{"version", json_version},
                     {"channels", channels},
                     {"tables", array_of(survey.tables, table_json)},
+                    {"queues", patterns_json(survey, Pattern::queue)},
+                    {"streams", patterns_json(survey, Pattern::stream)},
                     {"loaders", array_of(survey.loaders, loader_json)},
                     {"errors", survey.errors}},
                    one_line);

@@ -86,9 +86,19 @@ int check(const InspectArguments& arguments) {
       failed |= !report.verdict.healthy();
       undecided |= report.verdict.blocked && !report.ever_moved;
     }
-    if (undecided && !failed) continue;
+    for (const PatternReport& report : survey.patterns) {
+      failed |= !report.verdict.healthy();
+      undecided |= report.verdict.blocked && !report.ever_moved;
+    }
+    if (undecided && !failed) {
+      // With no process to measure, a survey takes no time.
+      if (survey.reports.empty()) sleep_for(std::chrono::milliseconds(100));
+      continue;
+    }
     print_survey(survey, arguments);
-    return failed || (arguments.pid && survey.reports.empty()) ? exit_failure : 0;
+    return failed || (arguments.pid && survey.reports.empty() && survey.patterns.empty())
+               ? exit_failure
+               : 0;
   }
 }
 
@@ -96,7 +106,8 @@ int show(const InspectArguments& arguments) {
   const Survey survey = Observer(arguments).survey(sleep_for);
   print_survey(survey, arguments);
   if (!arguments.channel) return 0;
-  if (survey.reports.empty()) return survey.tables.empty() ? exit_failure : 0;
+  if (survey.reports.empty())
+    return survey.tables.empty() && survey.patterns.empty() ? exit_failure : 0;
   const Report& report = survey.reports.front();
   if (std::string_view(report.verdict.code) != "corrupt") return 0;
   complain(format("{}: {}", quote(report.path), report.verdict.headline));

@@ -145,8 +145,17 @@ double Report::mean_fill() const {
 }
 
 Survey Observer::survey(const Pause& pause) {
-  const bool is_for_a_table = arguments_.channel && is_table(*arguments_.channel);
-  Survey survey = is_for_a_table ? Survey() : survey_channels(pause);
+  const bool is_for_another =
+      arguments_.channel && (is_table(*arguments_.channel) || pattern_of(*arguments_.channel));
+  std::vector<std::string> errors;
+  const bool is_live = patterns_.begin(arguments_, errors);
+  const Nanoseconds end = now() + Nanoseconds(static_cast<std::int64_t>(arguments_.interval * 1e9));
+  Survey survey = is_for_another ? Survey() : survey_channels(pause);
+  if (is_live) pause(std::max(end - now(), Nanoseconds::zero()));
+  survey.patterns = patterns_.end(arguments_.stall_after, errors);
+  for (std::string& error : errors) {
+    if (std::ranges::count(survey.errors, error) == 0) survey.errors.push_back(std::move(error));
+  }
   survey.tables = find_tables(arguments_, survey.errors);
   std::vector<pid_t> receivers;
   for (const Report& report : survey.reports) receivers.push_back(report.seats[0].receiver.pid);

@@ -5,6 +5,7 @@
 
 #include "arguments.hpp"
 #include "loaders.hpp"
+#include "patterns.hpp"
 #include "report.hpp"
 #include "tables.hpp"
 
@@ -15,6 +16,7 @@ struct Survey {
   std::vector<std::string> errors;
   std::vector<TableReport> tables{};
   std::vector<LoaderReport> loaders{};
+  std::vector<PatternReport> patterns{};
 };
 
 /// Measures channels, and remembers them from one measurement to the next. It keeps none open in
@@ -42,6 +44,7 @@ class Observer {
 
   const InspectArguments& arguments_;
   std::map<FileIdentity, Memory> memories_;
+  PatternObserver patterns_;
 };
 
 }  // namespace ringfeed::tools

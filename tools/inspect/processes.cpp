@@ -72,7 +72,9 @@ bool Opening::holds(std::size_t byte) const {
 bool may_be_segment(std::string_view target) {
   const std::string_view name = target.substr(target.rfind('/') + 1);
   return name == "memfd:ringfeed (deleted)" || name.starts_with("ringfeed.") ||
-         name.starts_with("ringfeed-table.") || name.starts_with(".ringfeed.") ||
+         name.starts_with("ringfeed-table.") ||
+         name.starts_with(naming_of(Pattern::queue).prefix) ||
+         name.starts_with(naming_of(Pattern::stream).prefix) || name.starts_with(".ringfeed.") ||
          (name.starts_with('#') && name.ends_with(" (deleted)"));
 }
 

@@ -14,8 +14,9 @@ class Metrics {
     auto family = std::ranges::find(families_, name, &Family::name);
     if (family == families_.end()) {
       family = families_.insert(
-          family, {name, format("# HELP ringfeed_{0} {1}\n# TYPE ringfeed_{0} {2}\n", name, help,
-                                name.ends_with("_total") ? "counter" : "gauge")});
+          family,
+          {std::string(name), format("# HELP ringfeed_{0} {1}\n# TYPE ringfeed_{0} {2}\n", name,
+                                     help, name.ends_with("_total") ? "counter" : "gauge")});
     }
     family->text +=
         format("ringfeed_{}{} {}\n", name, labels.empty() ? "" : "{" + labels + "}", +value);
@@ -29,7 +30,7 @@ class Metrics {
 
  private:
   struct Family {
-    std::string_view name;
+    std::string name;
     std::string text;
   };
 
@@ -79,6 +80,19 @@ void add_table(Metrics& metrics, const TableReport& table) {
   metrics.add("table_misses_total", "Look-ups that found none.", labels, table.stats.misses);
 }
 
+void add_pattern(Metrics& metrics, const PatternReport& report) {
+  const std::string noun = report.noun();
+  const std::string labels =
+      label(noun, report.name.value_or("")) + "," + label("path", report.path);
+  metrics.add(noun + "_healthy", "0 if it has failed or stalled.", labels,
+              report.verdict.healthy());
+  metrics.add(noun + "_verdict", "1, with the verdict's code as a label.",
+              labels + "," + label("code", report.verdict.code), 1);
+  for (const auto& [key, value] : report.figures) {
+    metrics.add(format("{}_{}", noun, key), "As in inspect-ring's JSON.", labels, value);
+  }
+}
+
 }  // namespace
 
 std::string prometheus_view(const Survey& survey) {
@@ -103,6 +117,7 @@ std::string prometheus_view(const Survey& survey) {
     }
   }
   for (const TableReport& table : survey.tables) add_table(metrics, table);
+  for (const PatternReport& report : survey.patterns) add_pattern(metrics, report);
   return metrics.text();
 }
 

@@ -314,6 +314,61 @@ std::string tables_text(const std::vector<TableReport>& tables, const Terminal& 
   return rows.draw(terminal);
 }
 
+std::string figures_text(const Figures& figures) {
+  std::vector<std::string> parts;
+  for (auto [key, value] : figures) {
+    if (value == 0 && !parts.empty()) continue;
+    std::string text = format_number(value);
+    for (const std::string_view unit : {"_bytes", "_seconds"}) {
+      if (!key.ends_with(unit)) continue;
+      if (key != "waiting_bytes") key.remove_suffix(unit.size());
+      text = unit == "_bytes" ? format_bytes(value) : format_seconds(value);
+    }
+    parts.push_back(format("{} {}", key, text));
+    std::ranges::replace(parts.back(), '_', ' ');
+  }
+  return join(parts, ", ");
+}
+
+std::string pattern_text(const PatternReport& report, const Terminal& terminal) {
+  const Verdict& verdict = report.verdict;
+  Grid rows({{"ROLE", left, 0},
+             {"PROCESS", right, 0},
+             {"COMMAND", left, 1},
+             {"STATE", left, 0},
+             {"FIGURES", left, 2}});
+  for (const Member& member : report.members) {
+    rows.add({{member.role},
+              {pid_of(member.party)},
+              {printable(member.party.command)},
+              state_cell(member.party.state),
+              {figures_text(member.figures)}});
+  }
+  return paragraph(terminal, report.pattern == Pattern::queue ? "Queue:   " : "Stream:  ",
+                   report.label() + ": " + figures_text(report.figures)) +
+         (report.members.empty() ? "" : '\n' + rows.draw(terminal) + '\n') +
+         paragraph(terminal, "Verdict: ", headline_of(verdict), style_of(verdict)) +
+         (verdict.advice.empty() ? "" : paragraph(terminal, "Try:     ", verdict.advice));
+}
+
+std::string patterns_listing(const std::vector<PatternReport>& reports, const Terminal& terminal) {
+  Grid rows({{"NAME", left, 0},
+             {"KIND", left, 0},
+             {"USERS", right, 2},
+             {"PER SECOND", right, 3},
+             {"MEMORY", right, 1},
+             {"VERDICT", left, 0}});
+  for (const PatternReport& report : reports) {
+    rows.add({{report.label(), Style::bold},
+              {report.noun()},
+              {format_number(report["users"])},
+              {format_number(report["got_per_second"] + report["frames_per_second"])},
+              {format_bytes(report["memory_bytes"])},
+              {headline_of(report.verdict), style_of(report.verdict)}});
+  }
+  return rows.draw(terminal);
+}
+
 std::string loader_text(const LoaderReport& loader, const Terminal& terminal) {
   const std::string title =
       format("{}, in process {} ({})", loader.dataset, loader.pid, loader.command);
@@ -345,6 +400,11 @@ std::string text_view(const Survey& survey, const Terminal& terminal, TextOption
   std::vector<std::string> parts;
   if (!survey.reports.empty()) parts.push_back(channels_text(survey, terminal, options));
   if (!survey.tables.empty()) parts.push_back(tables_text(survey.tables, terminal));
+  if (options.listing && !survey.patterns.empty()) {
+    parts.push_back(patterns_listing(survey.patterns, terminal));
+  } else {
+    for (const PatternReport& each : survey.patterns) parts.push_back(pattern_text(each, terminal));
+  }
   for (const LoaderReport& loader : survey.loaders) parts.push_back(loader_text(loader, terminal));
   return parts.empty() && survey.errors.empty() ? "There is no channel.\n" : join(parts, "\n");
 }
