@@ -75,6 +75,8 @@ bool Packer::shares_memory() {
 void Packer::clear() noexcept {
   exact_ = is_item_ = plain_list_ = false;
   extents_.clear();
+  // Clearing takes as long as the most that it ever held.
+  if (containers_.bucket_count() > 1024) containers_ = decltype(containers_)();
   if (!containers_.empty()) containers_.clear();
   structure_.clear();
   tensors_.clear();

@@ -38,3 +38,13 @@ def test_the_docs_examples(block, tmp_path, monkeypatch):
 def test_training_reaches_the_same_loss_with_either_loader(capfd):
     run_as_main(ROOT / "examples/python/train_fashion_mnist.py", "--samples", "2000")
     assert "The losses are equal. 12,576,000 bytes" in capfd.readouterr().out
+
+
+def test_self_play_loses_no_episode_to_a_crash(capfd):
+    run_as_main(ROOT / "examples/python/self_play.py")
+    assert "60 of 60 episodes" in capfd.readouterr().out
+
+
+def test_both_viewers_of_the_camera_see_frames(capfd):
+    run_as_main(ROOT / "examples/python/camera.py", "--frames", "5")
+    assert capfd.readouterr().out.count("viewer saw") == 2

@@ -24,6 +24,25 @@ LOAD = """
             loader = ringfeed.Loader(source, 2, **options)
             assert (np.concatenate(list(loader)) == source).all()
 """
+QUEUE_AND_STREAM = """
+        import os
+        name = f"surroundings-{os.getpid()}"
+        tasks = ringfeed.JoinableQueue(name=name, redeliver=True)
+        tasks.put(np.ones(10_000))
+        if os.fork() == 0:
+            tasks.get().fill(0)
+            os._exit(0)
+        os.wait()
+        assert tasks.get(timeout=60).all()
+        tasks.task_done()
+        tasks.join()
+        with ringfeed.Publisher(name, max_subscribers=1) as p, ringfeed.Subscriber(name) as s:
+            for number in range(8):
+                p.send(np.full(10_000, number))
+                frame = s.latest()
+                assert (frame == number).all()
+                frame[::2000] = -1
+"""
 
 
 def test_it_loads_in_a_python_built_on_an_old_glibc(monkeypatch):
@@ -69,6 +88,7 @@ def test_a_limit_on_file_size_far_above_the_batches_does_not_matter(limit):
     run_python(f"""{LOAD}
         import resource
         resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
+        {QUEUE_AND_STREAM}
         load("fork")
         load("fork", capacity="8GiB")
         with ringfeed.Receiver() as rx, ringfeed.Sender(rx.handle) as tx:
@@ -88,6 +108,7 @@ def test_under_gvisor():
         import os, signal
         load("fork")
         load("spawn")
+        {QUEUE_AND_STREAM}
         fork = multiprocessing.get_context("fork")
 
         def send_and_die():
