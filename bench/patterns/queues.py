@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from queue import Empty
 from typing import Any
 
 import faster_fifo
@@ -87,8 +88,11 @@ def time_queue(make: Callable[[Work], Any], work: Work, seconds: float) -> Readi
         get, is_sound, clock, count, now = queue.get, work.is_sound, time.monotonic, 0, 0.0
         try:
             while now < end:
-                if not is_sound(get(True, TIME_LIMIT)):
-                    return
+                try:
+                    if not is_sound(get(True, TIME_LIMIT)):
+                        return
+                except Empty:  # faster-fifo's may, at once, when it has had to enlarge its buffer.
+                    continue
                 count += start <= (now := clock()) < end
         finally:
             counts.put(count if now >= end else None)

@@ -171,7 +171,7 @@ def test_arrays_of_any_kind(module):
         assert np.array_equal(got, array) and got.flags.writeable
 
 
-@pytest.mark.unsanitized
+@pytest.mark.slow
 def test_an_item_may_have_any_number_of_arrays():
     got = through(ringfeed, [np.array([number]) for number in range(100_100)])
     assert np.array_equal(np.concatenate(got), np.arange(100_100))

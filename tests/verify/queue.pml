@@ -1,8 +1,9 @@
 /* A Spin model of a queue's list: link, take, help, reuse of a node, and redelivery.
  *
- * One producer puts three items through two nodes, and another puts one. Of two consumers, the
- * second also recovers what the first had. The second producer and the first consumer may be killed
- * between any two steps. Waiting is a guard here; crowd_bell.pml checks the sleeping.
+ * One producer puts three items through two nodes, and one consumer gets them and recovers the dead.
+ * They have a rival, which may be killed between any two steps: a producer of one item, or else a
+ * consumer of one. (With both at once, the states are too many.) Waiting is a guard here, and
+ * crowd_bell.pml checks the sleeping.
  *
  * Each FAULT_ macro puts in one mistake, which Spin must then find. */
 
@@ -17,13 +18,13 @@ byte next[4], state_position[4], seat[4], content[4], head, tail;
 mtype phase[4];
 
 /* The kernel. */
-bool killed[2], recovered;
+bool killed, recovered;
 
 /* What really happened, for the assertions and the guards. */
-byte puts, gets, dones, content_at[5], producers = 2;
+byte puts, gets, dones, content_at[5], busy = 2;
 
 #define swap(word, from, to) d_step { if :: word == from -> word = to :: else fi }
-#define is_over (producers == 0 && dones == puts)
+#define is_over (busy == 0 && dones == puts)
 
 inline last_linked() {
   do
@@ -99,7 +100,7 @@ inline put(node, value) {
   atomic { swap(tail, t, n); t = 0; n = 0 }
 }
 
-active proctype first_producer() {
+active proctype producer() {
   byte t, h, n;
   put(1, 1);
   put(2, 2);
@@ -112,13 +113,7 @@ active proctype first_producer() {
   state_position[1] < position(head) && state_position[1] < position(tail);
 #endif
   put(1, 3);
-  producers--
-}
-
-active proctype second_producer() {
-  byte t, h, n;
-  { put(3, 4) } unless { killed[1] };
-  d_step { producers--; t = 0; h = 0; n = 0 }
+  busy--
 }
 
 #define is_returned(node) (phase[node] == returned)
@@ -156,16 +151,16 @@ inline get() {
   fi
 }
 
-active proctype first_consumer() {
-  byte h, n, me = 1;
-  { get() } unless { killed[0] };
-  d_step { h = 0; n = 0 }
+active proctype rival() {
+  byte t, h, n, me = 1;
+  { if :: put(3, 4) :: get() fi } unless { killed };
+  d_step { busy--; t = 0; h = 0; n = 0 }
 }
 
 #define abandon(node) \
   d_step { if :: phase[node] == taken && seat[node] == 1 -> phase[node] = returned :: else fi }
 
-active proctype second_consumer() {
+active proctype consumer() {
   byte h, n, me = 2;
   do
   :: gets < puts -> get()
@@ -176,7 +171,7 @@ active proctype second_consumer() {
 #ifdef FAULT_STOPPED_TAKEN_FOR_DEAD
   :: !recovered ->
 #else
-  :: killed[0] && !recovered ->
+  :: killed && !recovered ->
 #endif
      abandon(1); abandon(2); abandon(3);
      recovered = true;
@@ -186,10 +181,4 @@ active proctype second_consumer() {
   od
 }
 
-active proctype fate() {
-  do
-  :: d_step { !killed[0] -> killed[0] = true }
-  :: d_step { !killed[1] -> killed[1] = true }
-  :: break
-  od
-}
+active proctype fate() { if :: killed = true :: skip fi }
