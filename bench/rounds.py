@@ -18,6 +18,8 @@ SUITES = {
     "scaling": "bench.native.suite:scaling",
     "devices": "bench.native.suite:devices",
     "arrays": "bench.arrays.suite:cases",
+    "queues": "bench.patterns.queues:cases",
+    "streams": "bench.patterns.streams:cases",
     "loaders": "bench.loaders.suite:cases",
     "auto": "bench.loaders.auto:cases",
     "start": "bench.loaders.start:cases",

@@ -188,6 +188,23 @@ def _tables(results: Results) -> dict[str, str]:
     }
 
 
+def _patterns(results: Results) -> dict[str, str]:
+    queues, idle, streams = map(results.table, ("queues", "queues, idle", "streams"))
+    keys = ("p50_us", "p99_us", "subscriber_cpu_us")
+    return {
+        "queues": by_contender(queues, "thousand a second", lambda row, name: row.of(name) / 1e3),
+        "queues, idle": by_contender(idle, "% of a CPU", figure_of("cpu_percent")),
+        "streams": markdown(
+            ["µs", "p50", "p99", "subscriber's CPU a frame"],
+            (
+                [f"{name}, {row.name}", *(row.of(name, key) for key in keys)]
+                for row in streams.values()
+                for name in row.figures
+            ),
+        ),
+    }
+
+
 def all_tables(results: Results) -> dict[str, str]:
     """Those for which there are figures, by title."""
     scaling: dict[str, Cell] = {
@@ -208,6 +225,7 @@ def all_tables(results: Results) -> dict[str, str]:
         "scaling": by_case(results.table("scaling"), "with 10× the", scaling),
         "devices": by_case(results.table("devices"), "", devices),
         **_python(results),
+        **_patterns(results),
         "auto": by_contender(results.table("auto"), "batches a second", figure_of("rate")),
         "start": markdown(
             ["seconds to the first batch", "first epoch", "later"],

@@ -70,6 +70,20 @@ def _python() -> Iterator[Target]:
         yield Target("arrays", size, f"{what}the best peer", over("ringfeed", *PYTHON_PEERS), 1)
 
 
+def _patterns(results: Results) -> Iterator[Target]:
+    queue = "multiprocessing.Queue"
+    for row, least in (("small dict", 5), ("small dataclass", 5), ("1 MiB array", 15)):
+        yield Target("queues", row, f"queue, {row} ÷ `{queue}`", over("ringfeed", queue), least)
+    for row in results.table("queues"):
+        yield Target(
+            "queues", row, f"queue, {row} ÷ faster-fifo", over("ringfeed", "faster-fifo"), 1
+        )
+    for row in results.table("streams"):
+        for rank in ("p50", "p99"):
+            ratio = over("ringfeed", "iceoryx2", key=f"{rank}_us")
+            yield Target("streams", row, f"stream, {row}, {rank} ÷ iceoryx2", ratio, most=1)
+
+
 def _loaders() -> Iterator[Target]:
     aims = {"float32": 4, "uint8": 4, "tokens": 15, "fashion": 5, "mixup": 1.5, "jpeg": 1}
     for name, least in aims.items():
@@ -144,6 +158,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _round_trip(),
         _senders(),
         _python(),
+        _patterns(results),
         _loaders(),
         _tuning(),
         _tables(),
