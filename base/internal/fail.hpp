@@ -10,11 +10,21 @@ namespace ringfeed::detail {
 
 std::string vformat(fmt::string_view pattern, fmt::format_args arguments);
 
+/// New releases of fmt deprecate the conversion, and old ones have nothing else.
+template <class Pattern>
+fmt::string_view text_of(const Pattern& pattern) {
+  if constexpr (requires { pattern.get(); }) {
+    return pattern.get();
+  } else {
+    return pattern;
+  }
+}
+
 /// An object, so that an argument from namespace std cannot bring std::format into the call.
 inline constexpr struct Formatter {
   template <class... Arguments>
   std::string operator()(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) const {
-    return detail::vformat(pattern, fmt::make_format_args(arguments...));
+    return detail::vformat(text_of(pattern), fmt::make_format_args(arguments...));
   }
 } format;
 
@@ -26,7 +36,7 @@ template <class... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(
     Errc code, fmt::format_string<Arguments...> pattern,
     Arguments... arguments) {  // NOLINT(performance-unnecessary-value-param)
-  throw_error(code, detail::vformat(pattern, fmt::make_format_args(arguments...)));
+  throw_error(code, detail::vformat(text_of(pattern), fmt::make_format_args(arguments...)));
 }
 
 /// Reports that `action` failed with `error`, an errno value, and adds the remedy if one is known.

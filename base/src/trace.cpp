@@ -210,9 +210,9 @@ class Track {
   void introduce() {
     start_file(EarlierRun::replace);
     process_ = getpid();
-    rows_[used_rows_++] = {gettid(), {}};
+    rows_[used_rows_++] = {thread_id(), {}};
     add_name("process_name", process_, process_name());
-    add_name("thread_name", gettid(), thread_name());
+    add_name("thread_name", thread_id(), thread_name());
   }
 
   Row& row_for(std::string_view name, Nanoseconds start) {

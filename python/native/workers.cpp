@@ -16,9 +16,15 @@
 namespace ringfeed::python {
 namespace {
 
+#ifdef SYS_pidfd_open
+constexpr long pidfd_open_call = SYS_pidfd_open;
+#else
+constexpr long pidfd_open_call = 434;  // Headers from before Linux 5.3 lack the name.
+#endif
+
 void await_exit(pid_t pid) {
   pollfd process{
-      .fd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0)), .events = POLLIN, .revents = 0};
+      .fd = static_cast<int>(syscall(pidfd_open_call, pid, 0)), .events = POLLIN, .revents = 0};
   if (process.fd >= 0) {
     while (poll(&process, 1, -1) < 0) {
     }
