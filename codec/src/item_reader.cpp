@@ -30,7 +30,7 @@ template <class... Arguments>
                                                    fmt::format_string<Arguments...> why,
                                                    Arguments... arguments) {
   refuse_item(item, field.name, field.offset,
-              detail::vformat(why, fmt::make_format_args(arguments...)));
+              detail::vformat(text_of(why), fmt::make_format_args(arguments...)));
 }
 
 void check_kind(const ItemInfo& info, const Item& item) {

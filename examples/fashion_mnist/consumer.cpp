@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "job.hpp"
 

@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include <CLI/CLI.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "job.hpp"
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -23,6 +25,10 @@
 using namespace std::chrono_literals;
 using namespace ringfeed;
 using namespace test;
+
+#if defined(__GLIBC__) && __GLIBC_MINOR__ < 30
+inline pid_t gettid() { return static_cast<pid_t>(syscall(SYS_gettid)); }
+#endif
 
 namespace test {
 
