@@ -13,6 +13,8 @@
 namespace ringfeed::detail {
 namespace {
 
+std::size_t bits_in(std::size_t size) { return static_cast<std::size_t>(std::bit_width(size)); }
+
 constexpr std::size_t smallest_buffer = 256;
 constexpr std::size_t least_allowance = 64 * mib;
 constexpr std::size_t max_idle_buffers = 1024;
@@ -57,7 +59,7 @@ class BufferPool::Buffer final : public Storage {
   }
   ~Buffer() override {
     returns_->allocated.fetch_sub(size, std::memory_order_relaxed);
-    returns_->freed[std::bit_width(size)].fetch_add(1, std::memory_order_relaxed);
+    returns_->freed[bits_in(size)].fetch_add(1, std::memory_order_relaxed);
     returns_->allocator->free(address(), size);
   }
 
@@ -138,7 +140,7 @@ StorageRef BufferPool::take(std::size_t size) {
 }
 
 void BufferPool::regret_freeing(std::size_t size) noexcept {
-  std::atomic<std::size_t>& freed = returns_->freed[std::bit_width(size)];
+  std::atomic<std::size_t>& freed = returns_->freed[bits_in(size)];
   if (freed.load(std::memory_order_relaxed) == 0) return;
   freed.fetch_sub(1, std::memory_order_relaxed);
   raise_allowance(allowance_ + size);
