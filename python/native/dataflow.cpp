@@ -100,7 +100,7 @@ void bind_dataflow(nb::module_& module) {
       .def("pop", &ObjectStacks::pop, "handle"_a, "Removes the newest, and returns it.")
       .def("close", &ObjectStacks::close, "handle"_a, "Empties and closes it.")
       .def("clear", &ObjectStacks::clear, "Empties every stack.")
-      .def("size", &ObjectStacks::size, "handle"_a);
+      .def("size", &ObjectStacks::size, "handle"_a, "How many tensors it holds.");
 
   module.def("launch_name", &launch_name, "condition"_a, "stream_id"_a);
   module.def("read_launch", &read_launch, "arrays"_a.none(), "reducer"_a, "name"_a);

@@ -85,7 +85,7 @@ void bind_outfeed(nb::module_& module) {
   PyOutfeed::bind_ending(nb::class_<PyOutfeed>(module, "Outfeed"))
       .def(nb::init<std::string_view, std::string_view, std::optional<std::uint32_t>, Seconds>(),
            "channel"_a, "device"_a, "lane"_a.none(), "timeout"_a.none())
-      .def_prop_ro("device", &PyOutfeed::device)
+      .def_prop_ro("device", &PyOutfeed::device, "The name of the device that it sends from.")
       .def("_send", &PyOutfeed::send, "value"_a.none(), "reducer"_a, "timeout"_a.none(), "name"_a,
            "stream"_a.none());
 }

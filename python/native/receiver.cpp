@@ -272,7 +272,7 @@ void bind_receiver(nb::module_& module) {
                    "What a Sender in any process opens this channel by.")
       .def_prop_ro("device", &PyReceiver::device,
                    "The name of the device that datasets go to, if any.")
-      .def_prop_ro("closed", &PyReceiver::closed)
+      .def_prop_ro("closed", &PyReceiver::closed, "Whether it has been closed.")
       .def_prop_ro("last_lane", &PyReceiver::last_lane, "The lane of the last dataset received.")
       .def_prop_ro("last_sequence", &PyReceiver::last_sequence,
                    "How many went before it in its lane.")

@@ -34,7 +34,7 @@ class SendingEnd {
              "Ends this lane's epoch. The sender may go on with the next.")
         .def("close", &SendingEnd::close,
              "Leaves the lane. That is an abort unless it has finished.")
-        .def_prop_ro("closed", &SendingEnd::closed)
+        .def_prop_ro("closed", &SendingEnd::closed, "Whether it has left its lane.")
         .def_prop_ro("lane", &SendingEnd::lane, "The lane that it sends in.")
         .def("_abort", &SendingEnd::abort, "reason"_a)
         .def_prop_ro("_finished", &SendingEnd::finished);

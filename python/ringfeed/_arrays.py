@@ -36,7 +36,9 @@ class PackedTensor:
     """A tensor whose dtype NumPy lacks: int4, say, or bfloat16 without ml_dtypes installed."""
 
     dtype: str
+    """Its name in the wire format."""
     shape: Shape
+    """Its dims, in elements."""
     data: NDArray[np.uint8]
     """Its payload, as the wire format has it."""
 

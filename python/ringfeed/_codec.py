@@ -15,10 +15,12 @@ class Message(Sequence[Any]):
     """A decoded message: a sequence of its arrays."""
 
     kind: Literal["tensors", "end", "abnormal"]
+    """A dataset, or the marker of a clean end or of another."""
     _arrays: list[Any] = field(repr=False)
     value: Any
     """The arrays in the structure that they were encoded in."""
     name: str | None
+    """The dataset's, if it has one."""
     reason: str | None
     """Of an abnormal marker."""
 

@@ -23,6 +23,7 @@ class DeviceTensor:
 
     @property
     def shape(self) -> Shape:
+        """Its dims. It is dense and row-major."""
         return self._memory.shape
 
     @property
@@ -32,10 +33,12 @@ class DeviceTensor:
 
     @property
     def nbytes(self) -> int:
+        """The device memory that its elements take."""
         return self._memory.nbytes
 
     @property
     def device(self) -> str:
+        """The name of its device, like "cuda:0"."""
         return self._memory.device
 
     def numpy(self) -> Array | PackedTensor:

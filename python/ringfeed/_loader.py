@@ -33,7 +33,7 @@ class Loader:
 
     `source` has `__len__` and `__getitem__`, or is iterable. Workers share an iterable one by
     `source.for_worker(index, count)` if it has that; otherwise each reads all of it, and keeps
-    every `count`th batch.
+    one batch in every `count`.
 
     Args:
         batch_size: None gives the samples one by one.

@@ -62,11 +62,15 @@ class LaunchParameters:
     """What a tiling function worked out for one kernel launch. A drain leaves it on the host."""
 
     tiling_data: NDArray[np.uint8]
+    """Bytes for the kernel to read."""
     tiling_key: int
+    """Which tiling they are for."""
     block_dim: int
+    """How many blocks to launch."""
     condition: int
     """Selects the kernel."""
     stream_id: int
+    """The stream to launch on."""
 
     def __post_init__(self) -> None:
         data = self.tiling_data
@@ -82,6 +86,7 @@ class LaunchParameters:
                 raise BadType(f"{name} is missing; give a whole number")
 
     def send(self, sender: Sender, timeout: float | None = None) -> None:
+        """Sends them as one dataset, whose name says what it is."""
         tensors = [
             self.tiling_data,
             np.array(self.tiling_key, np.uint64),

@@ -38,7 +38,9 @@ class Timeout {
   std::chrono::nanoseconds duration_{0};
 };
 
+/// A call with this returns at once.
 inline constexpr Timeout no_wait = std::chrono::nanoseconds::zero();
+/// A call with this has no time limit.
 inline constexpr Timeout forever = std::chrono::nanoseconds::max();
 
 }  // namespace ringfeed

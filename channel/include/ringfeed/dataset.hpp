@@ -105,6 +105,7 @@ class BasicDataset : public DatasetBase {
 
 }  // namespace detail
 
+/// What a Receiver gives: tensors on the host, with their name and structure.
 using Dataset = detail::BasicDataset<Tensor>;
 
 }  // namespace ringfeed

@@ -36,13 +36,17 @@ struct Message {
   std::string_view reason;  ///< Of an abnormal marker.
 };
 
+/// How the items of a message are spaced.
 enum class Layout {
   aligned,  ///< Each payload starts on a multiple of 64 bytes.
   packed,
 };
 
+/// A dataset as one message of the wire format.
 std::vector<std::byte> encode(const DatasetView& dataset, Layout layout = Layout::aligned);
+/// The marker of a clean end.
 std::vector<std::byte> encode_end();
+/// The marker of an abnormal end.
 std::vector<std::byte> encode_abnormal(std::string_view reason = {});
 
 /// Encodes a dataset as several messages of at most `slice_bytes` of payload each.

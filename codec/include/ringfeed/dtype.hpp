@@ -57,6 +57,7 @@ concept Element = (std::integral<T> && sizeof(T) <= 8 && !std::same_as<T, char>)
                   std::same_as<T, float> || std::same_as<T, double> ||
                   std::same_as<T, std::complex<float>> || std::same_as<T, std::complex<double>>;
 
+/// The dtype of a C++ element type.
 template <Element T>
 inline constexpr DType dtype_of = [] {
   constexpr bool is_signed = std::is_signed_v<T>;

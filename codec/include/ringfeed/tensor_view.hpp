@@ -103,6 +103,7 @@ class BasicTensorView {
 
 /// A dense row-major tensor in memory that someone else owns.
 using TensorView = detail::BasicTensorView<const std::byte>;
+/// A TensorView whose elements can be written.
 using MutableTensorView = detail::BasicTensorView<std::byte>;
 
 }  // namespace ringfeed

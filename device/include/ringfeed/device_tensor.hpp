@@ -94,6 +94,7 @@ class DeviceTensor {
   std::size_t offset_;
 };
 
+/// What a Drain gives: tensors on its device, with their name and structure.
 using DeviceDataset = detail::BasicDataset<DeviceTensor>;
 
 }  // namespace ringfeed

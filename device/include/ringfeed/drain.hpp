@@ -18,6 +18,7 @@
 
 namespace ringfeed {
 
+/// Where a Drain's thread runs, and how much it may hold.
 struct DrainOptions {
   bool pin = true;
   /// The CPU to pin to. Unset: one near the device, that this thread may use and no drain has.

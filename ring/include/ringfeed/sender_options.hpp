@@ -11,6 +11,7 @@
 
 namespace ringfeed {
 
+/// Which lane a sender takes, and how long it waits for a receiver.
 struct SenderOptions {
   /// The lane to take. Unset: a free one, preferring those that the current epoch still awaits.
   std::optional<std::uint32_t> lane{};

@@ -23,6 +23,7 @@ namespace detail {
 struct TableAccess;
 }
 
+/// What a table is made with, and what those who open it must agree on.
 struct TableOptions {
   /// The most bytes of keys and values. By default a quarter of the memory, or of the cgroup's
   /// limit. An unnamed table divides that among the machine's ranks, and a named one takes at most
