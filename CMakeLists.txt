@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(ringfeed VERSION 0.1.0 LANGUAGES C CXX)
+project(ringfeed VERSION 0.2.0 LANGUAGES C CXX)
 
 option(RINGFEED_BUILD_TOOLS "Build inspect-ring and the ringfeed command" ${PROJECT_IS_TOP_LEVEL})
 option(RINGFEED_BUILD_CAPI "Build the acltdt C interface" ${PROJECT_IS_TOP_LEVEL})
@@ -8,6 +8,7 @@ option(RINGFEED_BUILD_TESTS "Build the tests" OFF)
 option(RINGFEED_BUILD_EXAMPLES "Build the examples and the demo" OFF)
 option(RINGFEED_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(RINGFEED_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(RINGFEED_PORTABLE "Link statically what a manylinux wheel may not ask of the system" OFF)
 option(RINGFEED_STRICT "Make warnings errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -15,6 +16,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+if(RINGFEED_PORTABLE)
+  # Not libgcc: glibc ends a thread with the shared one's unwinder, which a second copy would abort.
+  add_link_options(-static-libstdc++)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

@@ -1,4 +1,3 @@
-ringfeed_find_header(RINGFEED_CLI11_INCLUDE CLI/CLI.hpp libcli11-dev)
 find_package(ZLIB REQUIRED)
 
 add_executable(ringfeed_demo

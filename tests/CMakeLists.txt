@@ -1,10 +1,13 @@
-ringfeed_find_header(RINGFEED_DOCTEST_INCLUDE doctest/doctest.h doctest-dev)
-
 add_library(test_support STATIC support/main.cpp support/process.cpp support/sandbox.cpp)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(test_support SYSTEM PUBLIC ${RINGFEED_DOCTEST_INCLUDE})
 target_compile_definitions(test_support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  # doctest would number its cases by their lines, which repeat in one translation unit.
+  target_compile_definitions(test_support INTERFACE DOCTEST_COUNTER=__COUNTER__)
+  target_compile_options(test_support INTERFACE -Wno-c2y-extensions)
+endif()
 # The library is what is tested as optimised; the tests themselves need only compile quickly.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-Og>)
 target_link_libraries(test_support PUBLIC ringfeed_base)
@@ -101,7 +104,7 @@ if(RINGFEED_BUILD_EXAMPLES)
   ringfeed_test(demo COMMAND ringfeed_demo --epochs 1 --device host)
   ringfeed_test(demo_cuda_stand_in COMMAND ringfeed_demo --epochs 1 --producers 5 --batch-size 999
     ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:fake_cuda>)
-  foreach(way find_package add_subdirectory)
+  foreach(way find_package FetchContent)
     ringfeed_test(${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/use-from-outside ${way}
       ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR}/docs
       ENVIRONMENT CXX=${CMAKE_CXX_COMPILER} CMAKE_GENERATOR=${CMAKE_GENERATOR})
