@@ -1,6 +1,3 @@
-ringfeed_find_header(RINGFEED_CLI11_INCLUDE CLI/CLI.hpp libcli11-dev)
-ringfeed_find_header(RINGFEED_JSON_INCLUDE nlohmann/json.hpp nlohmann-json3-dev)
-
 function(ringfeed_set_tool_options target)
   ringfeed_set_options(${target})
   ringfeed_use_internals(${target} base ${ARGN})
@@ -29,9 +26,10 @@ ringfeed_set_tool_options(inspect-ring codec ring table)
 
 add_executable(ringfeed_command
   command/main.cpp command/npy_header.cpp command/npy_reader.cpp command/npy_writer.cpp
-  command/progress.cpp command/receiving.cpp command/recording.cpp command/sending.cpp)
+  command/npz_writer.cpp command/numpy_file.cpp command/progress.cpp command/receiving.cpp
+  command/recording.cpp command/sending.cpp)
 set_target_properties(ringfeed_command PROPERTIES OUTPUT_NAME ringfeed)
-target_link_libraries(ringfeed_command PRIVATE tools_common ringfeed_device)
+target_link_libraries(ringfeed_command PRIVATE tools_common ringfeed_device ringfeed_zip)
 ringfeed_set_tool_options(ringfeed_command codec)
 target_compile_options(ringfeed_command PRIVATE $<$<CONFIG:Release>:-O1>)
 

@@ -44,6 +44,8 @@ def every_kind_of_array():
     arrays += [(cube * (1 - 2j)).astype(code) for code in ("c8", "c16")]
     arrays += [cube % 3 == 0, np.array([np.nan, -np.inf, -0.0]), text]
     arrays += [np.array([[b"plain", b""], [b"a\0b", b"c"]]), np.array([b"\xff\xfe"])]
+    arrays += [cube.astype(code) for code in ("M8[D]", "M8[25ms]", "m8[ns]", "m8")]
+    arrays += [np.array(["NaT", "2020-02-29"], "M8[s]")]
     arrays += [array.astype(array.dtype.newbyteorder(">")) for array in arrays]
     arrays += [np.asfortranarray(array) for array in arrays]
     arrays += [np.array(scalar) for scalar in (2.5, True, "é", b"x", "", 1j)]
@@ -66,6 +68,54 @@ def test_every_kind_of_array_arrives(rig, version, words):
     assert not list(rig.channels.iterdir())
 
 
+def every_kind_of_record():
+    nested = [("id", ">i4"), ("at", "M8[us]"), ("box", [("xy", "f4", (2, 2)), ("tag", "U3")], (2,))]
+    odd_names = [("it's", "u1"), ('"\\\n', "S2"), ("größe", "f2"), (("A title", "t"), "?")]
+    dtypes = [
+        np.dtype(nested),
+        np.dtype("u1,f8,u2", align=True),
+        np.dtype(odd_names),
+        np.dtype([("長さ", "i2")]),
+        np.dtype([(f"column_{nth}", "u1") for nth in range(300)]),
+        np.dtype("V3"),
+    ]
+    noise = np.random.default_rng(0).bytes
+    arrays = [np.frombuffer(noise(6 * each.itemsize), each).reshape(2, 3) for each in dtypes]
+    return [*arrays, np.asfortranarray(arrays[0]), arrays[0][0, 0, ...], arrays[0][:0]]
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.parametrize("words", [[], ["--device", "host"]])
+def test_records_arrive_with_their_dtype_and_their_bytes(rig, words):
+    paths = save(rig, every_kind_of_record())
+    receiver = receive(rig, *words)
+    rig.run("ringfeed", "send", "c", *paths)
+    assert finish(receiver) == (0, "")
+    for sent, got in zip(map(np.load, paths), received(rig), strict=True):
+        assert (got.shape, got.dtype) == (sent.shape, sent.dtype)
+        for name in sent.dtype.names or [...]:
+            assert got[name].tobytes() == sent[name].tobytes()
+
+
+def test_records_that_python_2_saved(rig):
+    header = "{'descr': [(u'a', '<i2', (2L,))], 'fortran_order': False, 'shape': (1L,), }"
+    receiver = receive(rig)
+    rig.run("ringfeed", "send", "c", "-", feed=with_header(header) + b"\1\0\2\0")
+    assert finish(receiver) == (0, "")
+    assert received(rig)[0]["a"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("last", [np.eye(2), np.array(["text"])])
+def test_arrays_saved_one_after_another_are_one_dataset(rig, last):
+    data = b"".join(map(npy_bytes, [np.arange(3), np.zeros(0), last]))
+    (rig.folder / "three.npy").write_bytes(data)
+    receiver = receive(rig)
+    rig.run("ringfeed", "send", "c", "three.npy", "-", feed=data)
+    assert finish(receiver) == (0, "")
+    assert [each.tolist() for each in received(rig)] == [[0, 1, 2], [], last.tolist()] * 2
+    assert (rig.folder / "got/deep/000001-2.npy").exists()
+
+
 def test_large_arrays_go_in_slices_from_files_and_pipes(rig):
     array = np.arange(2100 * 1024).reshape(2100, 1024)  # Over one step of reading.
     receiver = receive(rig, "--capacity", "1MiB")
@@ -86,15 +136,17 @@ SOUND = npy_bytes(np.arange(4))
     ("data", "words"),
     [
         (npy_bytes(np.array([{}, 1])), "object array"),
-        (npy_bytes(np.zeros(2, "i4,f4")), "structured array"),
-        (npy_bytes(np.zeros(2, "M8[s]")), "datetime64"),
+        (npy_bytes(np.zeros(2, "i4,O")), "object array"),
         (npy_bytes(np.zeros(2, np.longdouble)), "long double"),
-        (npy_bytes(np.zeros(2, "V2")), "void"),
-        (b"PK\3\4", ".npz"),
+        (npy_bytes(np.zeros(2, "M8[s]")).replace(b"[s]", b"[x]"), "unknown dtype"),
+        (npy_bytes(np.zeros(2, "i4,f4")).replace(b"f1", b"f0"), "two fields named 'f0'"),
+        (with_header("{'descr': " + "[('a', " * 33), "nested over 32"),
+        (with_header(f"{{'descr': [('a', '<f8', ({2**40},))]"), "smaller field"),
         (b"", "not a .npy"),
         (SOUND[:40], "cut off"),
         (SOUND[:-1], "cut off"),
-        (SOUND + SOUND, "goes on"),
+        (SOUND + b"\0", "goes on"),
+        (SOUND + SOUND[:-1], "cut off"),
         (SOUND[:6] + b"\4" + SOUND[7:], "version 4"),
         (SOUND.replace(b"(4,), ", b"(-4,),"), "impossible shape"),
         (SOUND.replace(b"False", b"Maybe"), "corrupt header"),
@@ -161,13 +213,14 @@ def test_an_earlier_run_is_replaced_only_when_asked(rig):
     assert received(rig) == [[3]]
 
 
-def test_a_full_disk_leaves_no_half_file(rig):
-    receiver = receive(rig)
+@pytest.mark.parametrize(("words", "size"), [([], 1000), (["--npz"], 120), (["--npz"], 10**5)])
+def test_a_full_disk_leaves_no_half_file(rig, words, size):
+    receiver = receive(rig, *words)
     resource.prlimit(receiver.pid, resource.RLIMIT_FSIZE, (1000, 1000))
-    rig.run("ringfeed", "send", "c", *save(rig, [[1], np.zeros(1000)]), status=None)
+    rig.run("ringfeed", "send", "c", *save(rig, [[1], np.zeros(size)]), status=None)
     status, error = finish(receiver)
-    assert status == 1 and "cannot write" in error
-    assert received(rig) == [[1]]
+    assert status == 1 and "cannot write" in error and "too large" in error
+    assert [each["arr_0"] if words else each for each in received(rig)] == [[1]]
 
 
 @pytest.mark.parametrize("words", [[], ["--device", "host"]])

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,10 +13,12 @@
 
 namespace ringfeed::tools {
 
-/// The wire format has one kind of string. As in the Python package, a tag on the tensor tells
-/// NumPy's: this, and then the likes of "|S5" or "<U12".
-inline constexpr std::string_view strings_tag = "numpy.strings ";
-std::string strings_descr(bool text, std::size_t length);
+/// The wire format lacks some of NumPy's dtypes. As in the Python package, a tag on the tensor
+/// tells them: one of these, and then the dtype as a header has it.
+inline constexpr std::string_view strings_tag = "numpy.strings ";  // "|S5" or "<U12".
+inline constexpr std::string_view times_tag = "numpy.times ";      // "<M8[s]", on int64.
+/// On bytes, whose last dim is one element's. The dtype is a Python literal.
+inline constexpr std::string_view records_tag = "numpy.records ";
 
 struct NpyType {
   std::string_view code;
@@ -37,30 +40,48 @@ inline constexpr std::array<NpyType, 14> npy_types{{{"b1", DType::boolean},
                                                     {"c8", DType::complex64},
                                                     {"c16", DType::complex128}}};
 
-struct NpyHeader {
-  TensorSpec spec{};
-  char kind = 0;  // NumPy's letter.
-  std::size_t element_bytes = 0;
-  std::size_t elements = 0;
-  bool big_endian = false;
-  bool fortran_order = false;
+struct NpyDtype {
+  DType wire = DType::uint8;
+  std::string tag{};
+  char kind = 0;  // NumPy's letter, which is V for records.
+  std::size_t bytes = 0;
+  bool needs_swapping = false;
 
-  std::size_t data_bytes() const { return elements * element_bytes; }
+  bool operator==(const NpyDtype&) const = default;
 };
 
-/// Also checks the length of what follows, unless `input` is a pipe.
-NpyHeader read_npy_header(Input& input);
-[[noreturn]] void refuse_npy_length(const Input& input, const NpyHeader& header, bool too_long);
+struct NpyHeader {
+  NpyDtype dtype{};
+  Shape shape{};
+  std::size_t elements = 0;
+  bool fortran_order = false;
 
-/// Reads the elements into `room`, little-endian and in row-major order.
-void read_npy_elements(Input& input, const NpyHeader& header, MutableBytes room,
+  std::size_t data_bytes() const { return elements * dtype.bytes; }
+  /// The tensor that it travels as.
+  TensorSpec spec() const;
+};
+
+/// Reads what follows the magic string. Also checks that the elements are there, unless `input` is
+/// a pipe.
+NpyHeader read_npy_header(Source& input);
+[[noreturn]] void refuse_as_cut_off(const Source& input, const NpyHeader& header);
+/// The dtype of a times or records tag. Nothing for any other, or for one that is not sound.
+std::optional<NpyDtype> dtype_of_tag(std::string_view tag);
+
+/// Reads the elements into `room`, in row-major order. All but records become little-endian.
+void read_npy_elements(Source& input, const NpyHeader& header, MutableBytes room,
                        Progress& progress);
 /// Reads an array of strings as a tensor's payload.
-std::vector<std::byte> read_npy_strings(Input& input, const NpyHeader& header, Progress& progress);
+std::vector<std::byte> read_npy_strings(Source& input, const NpyHeader& header, Progress& progress);
+
+struct NpyOutput {
+  std::string label;
+  std::function<void(Bytes)> write;
+};
 
 /// Whether NumPy has this dtype. Any other is written as raw bytes.
 bool numpy_knows(DType dtype);
-/// Strings are written as their `tag` says if they can be; otherwise as text if they are UTF-8.
-void write_npy(const std::string& path, const TensorView& tensor, std::string_view tag);
+/// Writes the dtype that `tag` says if it can. Other strings are text if they are UTF-8.
+void write_npy(const NpyOutput& output, const TensorView& tensor, std::string_view tag);
 
 }  // namespace ringfeed::tools

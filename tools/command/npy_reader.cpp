@@ -41,43 +41,37 @@ class ColumnMajorWalk {
 };
 
 void make_little_endian(MutableBytes bytes, const NpyHeader& header) {
-  if (!header.big_endian || header.kind == 'S') return;
-  const std::size_t word = header.kind == 'U'   ? sizeof(char32_t)
-                           : header.kind == 'c' ? header.element_bytes / 2
-                                                : header.element_bytes;
+  if (!header.dtype.needs_swapping) return;
+  const std::size_t word = header.dtype.kind == 'U'   ? sizeof(char32_t)
+                           : header.dtype.kind == 'c' ? header.dtype.bytes / 2
+                                                      : header.dtype.bytes;
   for (std::size_t offset = 0; offset < bytes.size(); offset += word) {
     std::ranges::reverse(bytes.subspan(offset, word));
   }
 }
 
-void require_end(Input& input, const NpyHeader& header) {
-  std::byte extra{};
-  if (input.read({&extra, 1}) != 0) refuse_npy_length(input, header, true);
-}
-
 /// Calls `use(place, bytes)` for each element, with its place in row-major order.
 template <class Use>
-void for_each_element(Input& input, const NpyHeader& header, Progress& progress, Use use) {
-  const std::size_t size = header.element_bytes;
+void for_each_element(Source& input, const NpyHeader& header, Progress& progress, Use use) {
+  const std::size_t size = header.dtype.bytes;
   const std::size_t step = read_step / std::clamp<std::size_t>(size, 1, read_step);
-  ColumnMajorWalk walk(header.spec.shape);
+  ColumnMajorWalk walk(header.shape);
   std::vector<std::byte> bytes;
   for (std::size_t first = 0; first < header.elements; first += step) {
     const std::size_t count = std::min(step, header.elements - first);
     input.read(bytes, count * size);
-    if (bytes.size() != count * size) refuse_npy_length(input, header, false);
+    if (bytes.size() != count * size) refuse_as_cut_off(input, header);
     make_little_endian(bytes, header);
     for (std::size_t nth = 0; nth < count; ++nth) {
       use(header.fortran_order ? walk.next() : first + nth, Bytes(bytes).subspan(nth * size, size));
     }
     progress.add_bytes(bytes.size());
   }
-  require_end(input, header);
 }
 
 // NumPy pads each string with zeros.
-std::string string_of(Bytes element, const NpyHeader& header, const Input& input) {
-  if (header.kind == 'S') {
+std::string string_of(Bytes element, const NpyHeader& header, const Source& input) {
+  if (header.dtype.kind == 'S') {
     const std::string_view text = as_text(element);
     return std::string(text.substr(0, text.find_last_not_of('\0') + 1));
   }
@@ -95,9 +89,9 @@ std::string string_of(Bytes element, const NpyHeader& header, const Input& input
 
 }  // namespace
 
-void read_npy_elements(Input& input, const NpyHeader& header, MutableBytes room,
+void read_npy_elements(Source& input, const NpyHeader& header, MutableBytes room,
                        Progress& progress) {
-  if (header.fortran_order) {
+  if (header.fortran_order && !room.empty()) {
     for_each_element(input, header, progress, [&](std::size_t place, Bytes element) {
       copy_bytes(&room[place * element.size()], element);
     });
@@ -105,14 +99,14 @@ void read_npy_elements(Input& input, const NpyHeader& header, MutableBytes room,
   }
   for (std::size_t done = 0; done < room.size(); done += read_step) {
     const MutableBytes part = room.subspan(done, std::min(read_step, room.size() - done));
-    if (input.read(part) != part.size()) refuse_npy_length(input, header, false);
+    if (input.read(part) != part.size()) refuse_as_cut_off(input, header);
     make_little_endian(part, header);
     progress.add_bytes(part.size());
   }
-  require_end(input, header);
 }
 
-std::vector<std::byte> read_npy_strings(Input& input, const NpyHeader& header, Progress& progress) {
+std::vector<std::byte> read_npy_strings(Source& input, const NpyHeader& header,
+                                        Progress& progress) {
   // Gathered as they come, so that a header alone cannot claim the memory for them all.
   std::vector<std::pair<std::size_t, std::string>> strings;
   for_each_element(input, header, progress, [&](std::size_t place, Bytes element) {
@@ -120,7 +114,7 @@ std::vector<std::byte> read_npy_strings(Input& input, const NpyHeader& header, P
   });
   std::vector<std::string_view> in_order(strings.size());
   for (const auto& [place, text] : strings) in_order[place] = text;
-  if (!header.spec.shape.empty()) return pack_strings(in_order);
+  if (!header.shape.empty()) return pack_strings(in_order);
   const Bytes scalar = as_bytes(in_order.front());
   return {scalar.begin(), scalar.end()};
 }

@@ -1,8 +1,5 @@
-#include <fcntl.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstdio>
 
 #include <boost/locale/encoding_utf.hpp>
 
@@ -17,45 +14,26 @@ std::u32string to_utf32(std::string_view text) {
   return boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size());
 }
 
-/// A file that gets its name only once it is whole.
-class NpyOutput : boost::noncopyable {
- public:
-  explicit NpyOutput(const std::string& path)
-      : path_(path),
-        partial_(path + ".part"),
-        file_(open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
-    if (!file_) fail_on_file("create", quote(path_));
+// `descr` is a Python literal.
+void write_header(const NpyOutput& output, std::string_view descr,
+                  std::span<const std::int64_t> shape) {
+  std::string dict = format("{{'descr': {}, 'fortran_order': False, 'shape': ({}{}), }}", descr,
+                            join_dims(shape), shape.size() == 1 ? "," : "");
+  // Version 1 has two bytes for the size, and only version 3 is UTF-8.
+  const bool is_ascii = std::ranges::none_of(dict, [](char each) { return (each & 0x80) != 0; });
+  const char version = is_ascii && dict.size() < 65'000 ? 1 : 3;
+  const std::size_t size_bytes = version == 1 ? 2 : 4;
+  const std::size_t before_dict = npy_magic.size() + 2 + size_bytes;
+  dict.resize(align_up(before_dict + dict.size() + 1, 64) - before_dict - 1, ' ');
+  dict += '\n';
+  std::string start = std::string(npy_magic) + version + '\0';
+  for (std::size_t nth = 0; nth < size_bytes; ++nth) {
+    start += static_cast<char>(dict.size() >> (8 * nth));
   }
-  ~NpyOutput() {
-    if (file_) unlink(partial_.c_str());
-  }
+  output.write(as_bytes(start + dict));
+}
 
-  const std::string& path() const { return path_; }
-  void write(Bytes bytes) { write_all(file_.get(), bytes, quote(path_)); }
-
-  void write_header(std::string_view descr, const Shape& shape) {
-    constexpr std::size_t before_dict = npy_magic.size() + 4;
-    std::string dict = format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", descr,
-                              join_dims(shape), shape.size() == 1 ? "," : "");
-    dict.resize(align_up(before_dict + dict.size() + 1, 64) - before_dict - 1, ' ');
-    dict += '\n';
-    const std::string version_and_size{1, 0, static_cast<char>(dict.size()),
-                                       static_cast<char>(dict.size() >> 8U)};
-    write(as_bytes(std::string(npy_magic) + version_and_size + dict));
-  }
-
-  void finish() {
-    if (std::rename(partial_.c_str(), path_.c_str()) != 0) fail_on_file("write", quote(path_));
-    file_ = {};
-  }
-
- private:
-  std::string path_;
-  std::string partial_;
-  Descriptor file_;
-};
-
-void write_strings(NpyOutput& output, const TensorView& tensor, std::string_view tag) {
+void write_strings(const NpyOutput& output, const TensorView& tensor, std::string_view tag) {
   std::vector<std::string_view> strings(*count_elements(tensor.shape()));
   for (std::size_t index = 0; index < strings.size(); ++index)
     strings[index] = tensor.string(index);
@@ -72,10 +50,10 @@ void write_strings(NpyOutput& output, const TensorView& tensor, std::string_view
   if (ends_in_zero) {
     complain(
         format("NumPy will drop the zeros that end a string in {}; `ringfeed record` keeps them",
-               quote(output.path())));
+               output.label));
   }
 
-  output.write_header(strings_descr(text, longest), tensor.shape());
+  write_header(output, format("'{}{}'", text ? "<U" : "|S", longest), tensor.shape());
   std::string batch;
   for (const std::string_view string : strings) {
     const std::size_t end = batch.size() + longest * (text ? sizeof(char32_t) : 1);
@@ -87,38 +65,38 @@ void write_strings(NpyOutput& output, const TensorView& tensor, std::string_view
   output.write(as_bytes(batch));
 }
 
-void write_numbers(NpyOutput& output, const TensorView& tensor) {
+void write_header_of_numbers(const NpyOutput& output, const TensorView& tensor,
+                             std::string_view tag) {
+  const std::span<const std::int64_t> shape = tensor.shape();
+  if (const auto tagged = dtype_of_tag(tag); tagged && tagged->wire == tensor.dtype()) {
+    const std::string descr = tagged->tag.substr(tagged->tag.find(' ') + 1);
+    if (tagged->kind != 'V') return write_header(output, format("'{}'", descr), shape);
+    if (!shape.empty() && std::cmp_equal(shape.back(), tagged->bytes)) {
+      return write_header(output, descr, shape.first(shape.size() - 1));
+    }
+  }
   const auto* const type = std::ranges::find(npy_types, tensor.dtype(), &NpyType::dtype);
   const unsigned bits = dtype_bits(tensor.dtype());
   if (type != npy_types.end()) {
-    output.write_header(format("{}{}", bits == 8 ? '|' : '<', type->code), tensor.shape());
+    write_header(output, format("'{}{}'", bits == 8 ? '|' : '<', type->code), shape);
   } else if (bits % 8 == 0) {
-    output.write_header(format("|V{}", bits / 8), tensor.shape());
+    write_header(output, format("'|V{}'", bits / 8), shape);
   } else {
-    output.write_header("|V1", {std::ssize(tensor.bytes())});
+    write_header(output, "'|V1'", Shape{std::ssize(tensor.bytes())});
   }
-  output.write(tensor.bytes());
 }
 
 }  // namespace
-
-std::string strings_descr(bool text, std::size_t length) {
-  return format("{}{}", text ? "<U" : "|S", length);
-}
 
 bool numpy_knows(DType dtype) {
   return dtype == DType::string ||
          std::ranges::find(npy_types, dtype, &NpyType::dtype) != npy_types.end();
 }
 
-void write_npy(const std::string& path, const TensorView& tensor, std::string_view tag) {
-  NpyOutput output(path);
-  if (tensor.dtype() == DType::string) {
-    write_strings(output, tensor, tag);
-  } else {
-    write_numbers(output, tensor);
-  }
-  output.finish();
+void write_npy(const NpyOutput& output, const TensorView& tensor, std::string_view tag) {
+  if (tensor.dtype() == DType::string) return write_strings(output, tensor, tag);
+  write_header_of_numbers(output, tensor, tag);
+  output.write(tensor.bytes());
 }
 
 }  // namespace ringfeed::tools

@@ -6,7 +6,7 @@
 
 #include "commands.hpp"
 #include "interruption.hpp"
-#include "npy.hpp"
+#include "numpy_files.hpp"
 #include "recording.hpp"
 
 namespace ringfeed::tools {
@@ -84,9 +84,10 @@ void make_directories(const std::string& path) {
   if (access((path + "/").c_str(), W_OK) != 0) fail_on_file("write in", quote(path));
 }
 
-bool is_tensor_file(std::string_view name) {
+bool is_our_file(std::string_view name) {
   const std::size_t dash = name.find_first_not_of("0123456789");
-  if (dash < 6 || dash == std::string_view::npos || name[dash] != '-') return false;
+  if (dash < 6 || dash == std::string_view::npos) return false;
+  if (name[dash] != '-') return name.substr(dash) == ".npz";
   const std::size_t dot = name.find_first_not_of("0123456789", dash + 1);
   return dot > dash + 1 && dot != std::string_view::npos && name.substr(dot) == ".npy";
 }
@@ -95,7 +96,7 @@ bool is_tensor_file(std::string_view name) {
 std::vector<std::string> earlier_run(const std::string& directory) {
   std::vector<std::string> paths;
   for (const std::string& name : names_in(directory)) {
-    if (is_tensor_file(name)) paths.push_back(format("{}/{}", directory, name));
+    if (is_our_file(name)) paths.push_back(format("{}/{}", directory, name));
   }
   return paths;
 }
@@ -119,20 +120,28 @@ void find_tags(const Structure& value, std::vector<std::string_view>& tags) {
   for (const Structure& child : value.children()) find_tags(child, tags);
 }
 
-Store npy_store(const std::string& directory) {
-  return [directory, warned = std::set<DType>()](const DatasetView& dataset,
-                                                 Progress& progress) mutable {
-    std::vector<std::string_view> tags(dataset.tensors.size());
-    if (!dataset.structure.empty()) {
-      find_tags(Structure::parse(dataset.structure, tags.size()), tags);
-    }
-    for (std::size_t index = 0; index < dataset.tensors.size(); ++index) {
-      const TensorView& tensor = dataset.tensors[index];
-      const std::string path = format("{}/{:06}-{}.npy", directory, progress.datasets(), index);
-      write_npy(path, tensor, tags[index]);
+void write_npy_files(const std::string& stem, const DatasetView& dataset) {
+  std::vector<std::string_view> tags(dataset.tensors.size());
+  if (!dataset.structure.empty()) find_tags(Structure::parse(dataset.structure, tags.size()), tags);
+  for (std::size_t index = 0; index < dataset.tensors.size(); ++index) {
+    const std::string path = format("{}-{}.npy", stem, index);
+    const std::string label = quote(path);
+    WholeFile output(path);
+    write_npy({label, [&](Bytes bytes) { write_all(output.file().get(), bytes, label); }},
+              dataset.tensors[index], tags[index]);
+    output.finish();
+  }
+}
+
+Store numpy_store(const CommandArguments& arguments) {
+  return [&arguments, warned = std::set<DType>()](const DatasetView& dataset,
+                                                  Progress& progress) mutable {
+    const std::string stem = format("{}/{:06}", arguments.path, progress.datasets());
+    arguments.npz ? write_npz(stem + ".npz", dataset) : write_npy_files(stem, dataset);
+    for (const TensorView& tensor : dataset.tensors) {
       if (numpy_knows(tensor.dtype()) || !warned.insert(tensor.dtype()).second) continue;
-      progress.warn(format("NumPy has no {}, so {} and its like hold the raw bytes",
-                           dtype_name(tensor.dtype()), quote(path)));
+      progress.warn(format("NumPy has no {}, so such tensors are raw bytes, from dataset {} on",
+                           dtype_name(tensor.dtype()), progress.datasets()));
     }
   };
 }
@@ -149,11 +158,11 @@ void receive_files(const CommandArguments& arguments) {
     Interruptible<Drain> drain(arguments.channel, open_device(*arguments.device),
                                arguments.receiver);
     remove_files(earlier);
-    receive_epoch<DeviceDataset>(drain, arguments, npy_store(arguments.path));
+    receive_epoch<DeviceDataset>(drain, arguments, numpy_store(arguments));
   } else {
     Interruptible<Receiver> receiver(arguments.channel, arguments.receiver);
     remove_files(earlier);
-    receive_epoch<Dataset>(receiver, arguments, npy_store(arguments.path));
+    receive_epoch<Dataset>(receiver, arguments, numpy_store(arguments));
   }
 }
 

@@ -5,7 +5,7 @@
 #include "commands.hpp"
 #include "deadline.hpp"
 #include "interruption.hpp"
-#include "npy.hpp"
+#include "numpy_files.hpp"
 #include "recording.hpp"
 
 namespace ringfeed::tools {
@@ -35,17 +35,18 @@ bool can_be_read_once(const std::string& path) {
 }
 
 // A misspelled name should not end a receiver's epoch. Returns the bytes to come, if that is known.
-std::optional<std::size_t> check_files(const std::vector<std::string>& paths) {
+std::optional<std::size_t> check_files(const CommandArguments& arguments) {
   std::size_t total = 0;
   bool known = true;
-  for (const std::string& path : paths) {
+  for (const std::string& path : arguments.files) {
     if (can_be_read_once(path)) {
       known = false;
       continue;
     }
     try {
-      Input input(path);
-      total += read_npy_header(input).data_bytes();
+      for (const SavedArray& array : NumpyFile(path, arguments.max_unpacked).list()) {
+        total += array.header.data_bytes();
+      }
     } catch (const Error& error) {
       fail(error.code(), "{} (nothing was sent)", error.what());
     }
@@ -53,23 +54,76 @@ std::optional<std::size_t> check_files(const std::vector<std::string>& paths) {
   return known ? std::optional(total) : std::nullopt;
 }
 
-void send_file(Sender& sender, const std::string& path, Progress& progress) {
-  Input input(path);
-  const NpyHeader header = read_npy_header(input);
-  if (header.spec.dtype != DType::string) {
-    Reservation dataset = sender.reserve({header.spec});
-    read_npy_elements(input, header, dataset[0].bytes(), progress);
-    dataset.commit();
-    return;
-  }
-  const std::vector<std::byte> payload = read_npy_strings(input, header, progress);
-  const TensorView strings(DType::string, header.spec.shape, payload);
+// An archive is a dict. Any other file is a list, which needs a structure only for tags.
+StructureBuilder structure_of(const std::vector<SavedArray>& arrays, bool is_archive) {
+  const auto has_tag = [](const SavedArray& array) { return !array.header.dtype.tag.empty(); };
   StructureBuilder structure;
-  const bool text = header.kind == 'U';
-  const std::string descr =
-      strings_descr(text, header.element_bytes / (text ? sizeof(char32_t) : 1));
-  structure.list(1).tagged(std::string(strings_tag) + descr).tensor(0);
-  sender.send(DatasetView{.tensors = {&strings, 1}, .structure = structure.encoded()});
+  if (!is_archive && std::ranges::none_of(arrays, has_tag)) return structure;
+  is_archive ? structure.dict(arrays.size()) : structure.list(arrays.size());
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    if (is_archive) structure.text(arrays[index].name);
+    if (has_tag(arrays[index])) structure.tagged(arrays[index].header.dtype.tag);
+    structure.tensor(index);
+  }
+  return structure;
+}
+
+void send_in_place(Sender& sender, NumpyFile& file, const std::vector<SavedArray>& arrays,
+                   Progress& progress) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(arrays.size());
+  for (const SavedArray& array : arrays) specs.push_back(array.header.spec());
+  const StructureBuilder structure = structure_of(arrays, file.is_archive());
+  Reservation dataset =
+      sender.reserve(DatasetSpec{.tensors = specs, .structure = structure.encoded()});
+
+  const auto require_unchanged = [&](bool is_same) {
+    if (is_same) return;
+    fail(Errc::invalid_argument, "{} changed while it was read; send it again", file.label());
+  };
+  std::size_t count = 0;
+  file.read([&](const SavedArray& array, Source& elements) {
+    require_unchanged(count < arrays.size() && array.header.dtype == arrays[count].header.dtype &&
+                      array.header.shape == arrays[count].header.shape);
+    read_npy_elements(elements, array.header, dataset[count++].bytes(), progress);
+  });
+  require_unchanged(count == arrays.size());
+  dataset.commit();
+}
+
+void send_copy(Sender& sender, NumpyFile& file, Progress& progress) {
+  std::vector<SavedArray> arrays;
+  std::vector<TensorView> tensors;
+  std::vector<std::vector<std::byte>> strings;
+  std::vector<std::unique_ptr<std::byte[]>> numbers;
+  file.read([&](const SavedArray& array, Source& elements) {
+    const NpyHeader& header = arrays.emplace_back(array).header;
+    MutableBytes payload;
+    if (header.dtype.wire == DType::string) {
+      payload = strings.emplace_back(read_npy_strings(elements, header, progress));
+    } else {
+      // Left untouched, so that a header alone cannot claim the memory.
+      const std::size_t size = header.data_bytes();
+      if (!numbers.emplace_back(new (std::nothrow) std::byte[size])) {
+        fail(Errc::too_large, "{} has an array of {}, which memory cannot hold; split it",
+             elements.label(), format_size(size));
+      }
+      payload = {numbers.back().get(), size};
+      read_npy_elements(elements, header, payload, progress);
+    }
+    tensors.emplace_back(header.dtype.wire, header.spec().shape, payload);
+  });
+  const StructureBuilder structure = structure_of(arrays, file.is_archive());
+  sender.send(DatasetView{.tensors = tensors, .structure = structure.encoded()});
+}
+
+// Room can be reserved only if every size is known first, which those of strings are not.
+void send_file(Sender& sender, NumpyFile file, Progress& progress) {
+  if (!file.can_list()) return send_copy(sender, file, progress);
+  const std::vector<SavedArray> arrays = file.list();
+  const bool has_strings = std::ranges::any_of(
+      arrays, [](const SavedArray& array) { return array.header.dtype.wire == DType::string; });
+  has_strings ? send_copy(sender, file, progress) : send_in_place(sender, file, arrays, progress);
 }
 
 void send_epoch(Sender& sender, RecordingReader& recording, Progress& progress) {
@@ -86,10 +140,10 @@ void send_epoch(Sender& sender, RecordingReader& recording, Progress& progress) 
 }  // namespace
 
 void send_files(const CommandArguments& arguments) {
-  Progress progress("sent", check_files(arguments.files));
+  Progress progress("sent", check_files(arguments));
   with_sender(arguments, [&](Sender& sender) {
     for (const std::string& path : arguments.files) {
-      send_file(sender, path, progress);
+      send_file(sender, NumpyFile(path, arguments.max_unpacked), progress);
       progress.add_dataset();
     }
     sender.finish();

@@ -52,6 +52,14 @@ CLI::Option* add_number(CLI::App& app, const char* name, Target& target, Number 
       ->check(CLI::Range(least, most).description(""));
 }
 
+std::string in_bytes(const std::string& text) {
+  try {
+    return std::to_string(parse_size(text));
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+}
+
 void parse(CLI::App& app, int argc, char** argv) {
   app.set_version_flag("--version", app.get_name() + " " RINGFEED_VERSION);
   try {
@@ -90,13 +98,6 @@ void add_receiver_options(CLI::App& command, CommandArguments& arguments) {
              "Fail if no dataset comes for this long");
   command.add_flag("--ordered", options.ordered, "Take the lanes strictly in turn");
   add_number(command, "--depth", options.depth, 1, 65'536, "The datasets that may wait in a lane");
-  const auto in_bytes = [](const std::string& text) {
-    try {
-      return std::to_string(parse_size(text));
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
-  };
   add_text(command, "--capacity", "SIZE", options.capacity, "A lane's memory, like 512MiB")
       ->transform(in_bytes);
   command.add_flag("--overwrite", arguments.overwrite, "Replace what an earlier run wrote");
@@ -158,10 +159,13 @@ CommandArguments parse_command_arguments(int argc, char** argv) {
   });
 
   CLI::App& send = add_command(app, arguments, Action::send, "send",
-                               "Send .npy files, one dataset each, then the end marker",
+                               "Send .npy and .npz files, one dataset each, then the end marker",
                                "  ringfeed send train batches/*.npy\n"
                                "  zcat big.npy.gz | ringfeed send train - --lane 2");
-  add_text(send, "FILE", "", arguments.files, "A .npy file, or - for standard input")->required();
+  add_text(send, "FILE", "", arguments.files, "A NumPy file, or - for standard input")->required();
+  add_text(send, "--max-unpacked", "SIZE", arguments.max_unpacked,
+           "The most that a .npz may unpack to (default: 4GiB)")
+      ->transform(in_bytes);
   add_sender_options(send, arguments);
 
   CLI::App& receive = add_command(app, arguments, Action::receive, "receive",
@@ -169,6 +173,7 @@ CommandArguments parse_command_arguments(int argc, char** argv) {
                                   "  ringfeed receive train --out got\n"
                                   "  ringfeed receive train --out got --senders 4 --device cuda:0");
   add_text(receive, "--out", "DIR", arguments.path, "Made if it is missing")->required();
+  receive.add_flag("--npz", arguments.npz, "Write each dataset as DIR/DATASET.npz, with its names");
   add_text(receive, "--device", "D", arguments.device, "Pass the tensors through this device");
   add_receiver_options(receive, arguments);
 

@@ -39,7 +39,9 @@ struct CommandArguments {
   std::optional<double> seconds;  // From --timeout.
   std::optional<std::size_t> count;
   std::size_t epochs = 1;
+  std::size_t max_unpacked = std::size_t{4} << 30U;  // Of one .npz archive.
   bool overwrite = false;
+  bool npz = false;
 };
 
 /// These exit after --help, --version or a usage error.

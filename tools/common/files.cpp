@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 
 namespace ringfeed::tools {
@@ -32,10 +33,10 @@ std::vector<std::string> names_in(const std::string& directory) {
 }
 
 Input::Input(const std::string& path)
-    : label_(path == "-" ? "standard input" : quote(path)),
+    : Source(path == "-" ? "standard input" : quote(path)),
       file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                         : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (!file_) fail_on_file("open", label_);
+  if (!file_) fail_on_file("open", label());
 }
 
 std::optional<std::size_t> Input::remaining() const {
@@ -44,24 +45,45 @@ std::optional<std::size_t> Input::remaining() const {
   return std::max<off_t>(status.st_size - lseek(file_.get(), 0, SEEK_CUR), 0);
 }
 
-std::size_t Input::read(MutableBytes room) {
+std::size_t Input::read_some(MutableBytes room) {
+  const ssize_t got = ::read(file_.get(), room.data(), room.size());
+  if (got < 0) fail_on_file("read", label());
+  return static_cast<std::size_t>(got);
+}
+
+std::size_t Source::read(MutableBytes room) {
   std::size_t done = 0;
   while (done < room.size()) {
-    const ssize_t got = ::read(file_.get(), room.data() + done, room.size() - done);
-    if (got < 0) fail_on_file("read", label_);
+    const std::size_t got = read_some(room.subspan(done));
     if (got == 0) break;
-    done += static_cast<std::size_t>(got);
+    done += got;
   }
   return done;
 }
 
-void Input::read(std::vector<std::byte>& bytes, std::size_t size) {
+void Source::read(std::vector<std::byte>& bytes, std::size_t size) {
   std::size_t done = 0;
   do {
     bytes.resize(std::min(size, std::max({bytes.size(), 2 * done, 64 * kib})));
     done += read(MutableBytes(bytes).subspan(done));
   } while (done == bytes.size() && done < size);
   bytes.resize(done);
+}
+
+WholeFile::WholeFile(const std::string& path)
+    : path_(path),
+      partial_(path + ".part"),
+      file_(open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (!file_) fail_on_file("create", quote(path_));
+}
+
+WholeFile::~WholeFile() {
+  if (file_) unlink(partial_.c_str());
+}
+
+void WholeFile::finish() {
+  if (std::rename(partial_.c_str(), path_.c_str()) != 0) fail_on_file("write", quote(path_));
+  file_ = {};
 }
 
 }  // namespace ringfeed::tools
