@@ -4,6 +4,7 @@ docs/python.md lists the tags. The native packer deals with the common values, a
 the rest.
 """
 
+import ast
 import collections
 import copy
 import functools
@@ -146,6 +147,8 @@ def _restore_tagged(tag: str, value: Any) -> Any:
             return np.asarray(value)[()]
         case "numpy.strings":
             return _typed_strings(value, np.dtype(details))
+        case "numpy.times" | "numpy.records":
+            return _viewed_as(np.asarray(value), _saved_dtype(kind, details))
     return value
 
 
@@ -176,3 +179,22 @@ def _typed_strings(strings: Any, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "U":
         texts = [text.decode("utf-8", "surrogatepass") for text in texts]
     return np.array(texts, dtype).reshape(strings.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _saved_dtype(kind: str, details: str) -> np.dtype[Any]:
+    """That of an array which `ringfeed send` took from a file."""
+    descr = details if kind == "numpy.times" else ast.literal_eval(details)
+    dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(descr)
+    if dtype.hasobject or dtype.kind not in ("mM" if kind == "numpy.times" else "V"):
+        raise TypeError(f"{dtype} is not for this tag")
+    return dtype
+
+
+def _viewed_as(array: Array, dtype: np.dtype[Any]) -> Array:
+    is_records = dtype.kind == "V"
+    if array.dtype != (np.uint8 if is_records else np.int64) or (
+        is_records and array.shape[-1] != dtype.itemsize
+    ):
+        raise TypeError(f"{array.dtype}{list(array.shape)} does not hold {dtype}")
+    return np.ndarray(array.shape[:-1] if is_records else array.shape, dtype, array)
