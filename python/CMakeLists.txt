@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ringfeed ${sources})
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE FREE_THREADED
+  NB_DOMAIN ringfeed ${sources})
 # nanobind's own sources are not ours to lint.
 get_target_property(libraries _native LINK_LIBRARIES)
 list(FILTER libraries INCLUDE REGEX "^nanobind")

@@ -33,4 +33,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("parse_size", &ringfeed::parse_size, "text"_a);
   module.def("list_devices", &ringfeed::list_devices,
              "The names of the devices that are present, the best first.");
+  lock_methods(module);
 }

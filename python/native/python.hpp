@@ -26,6 +26,9 @@ inline nb::object to_str(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
+/// Gives the classes that are bound so far what they would have had from the GIL, if there is none.
+void lock_methods(nb::module_& module);
+
 void bind_arrays(nb::module_& module);
 void bind_codec(nb::module_& module);
 void bind_collate(nb::module_& module);
