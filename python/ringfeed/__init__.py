@@ -4,33 +4,49 @@ A `Receiver` creates a channel, and each `Sender` takes one lane of it. For PyTo
 `ringfeed.torch.DataLoader`.
 """
 
-from ._arrays import PackedTensor
-from ._codec import Message, decode, encode
-from ._device_tensor import DeviceTensor
+import typing as _typing
+
+from . import _fallback
 from ._errors import (
+    BadType,
+    BadValue,
     DatasetLost,
     EndOfSequence,
     Error,
     FormatError,
     LaneError,
+    NeedsLinux,
+    NoChannel,
     ReceiverGone,
     SenderAborted,
     SenderDied,
     Stopped,
+    WorkerFailed,
 )
-from ._loader import Loader
-from ._loading.numpy_job import collate
-from ._native import list_devices
-from ._native import version as __version__
-from ._outfeed import Outfeed
-from ._queues import JoinableQueue, Queue
-from ._receiver import Receiver, broadcast
-from ._sender import Sender
-from ._streams import Publisher, Subscriber
-from ._tables.caching import cache
-from ._tables.sharing import share
+
+if _typing.TYPE_CHECKING or _fallback.HAS_NATIVE:
+    from ._arrays import PackedTensor
+    from ._codec import Message, decode, encode
+    from ._device_tensor import DeviceTensor
+    from ._loader import Loader
+    from ._loading.numpy_job import collate
+    from ._native import list_devices
+    from ._native import version as __version__
+    from ._outfeed import Outfeed
+    from ._queues import JoinableQueue, Queue
+    from ._receiver import Receiver, broadcast
+    from ._sender import Sender
+    from ._streams import Publisher, Subscriber
+    from ._tables.caching import cache
+    from ._tables.sharing import share
+else:
+    from ._fallback import cache, share
+
+    __version__ = _fallback.installed_version()
 
 __all__ = [
+    "BadType",
+    "BadValue",
     "DatasetLost",
     "DeviceTensor",
     "EndOfSequence",
@@ -40,6 +56,8 @@ __all__ = [
     "LaneError",
     "Loader",
     "Message",
+    "NeedsLinux",
+    "NoChannel",
     "Outfeed",
     "PackedTensor",
     "Publisher",
@@ -51,6 +69,7 @@ __all__ = [
     "SenderDied",
     "Stopped",
     "Subscriber",
+    "WorkerFailed",
     "__version__",
     "broadcast",
     "cache",
@@ -60,6 +79,9 @@ __all__ = [
     "list_devices",
     "share",
 ]
+
+if not _fallback.HAS_NATIVE:
+    _fallback.stand_in_for_the_rest(__name__)
 
 # So that tracebacks and pickles use the public names.
 for _name in __all__:

@@ -39,6 +39,7 @@ class LaneError(Error):
     """One lane failed. Receiving goes on with the others."""
 
     lane: int
+    """The lane that failed."""
     ends_epoch: bool
     """Whether this repeats an earlier failure, in place of the epoch's clean end."""
 
@@ -54,6 +55,7 @@ class SenderAborted(LaneError):
 
     code = "sender_aborted"
     reason: str
+    """What the sender gave as its reason."""
 
 
 class DatasetLost(LaneError):
@@ -62,25 +64,40 @@ class DatasetLost(LaneError):
 
     code = "dataset_lost"
     sequence: int
+    """How many datasets went before it in its lane."""
 
 
 # These are also what Python's own functions would raise, so either name catches them.
 
 
 class BadValue(Error, ValueError):
+    """An argument has a wrong value, or is past a limit."""
+
     code = "invalid_argument"
 
 
 class BadType(Error, TypeError):
+    """An argument has a wrong type, or an object cannot be sent, shared or changed."""
+
     code = "invalid_argument"
 
 
 class NoChannel(Error, TimeoutError):
+    """The channel does not exist, or was not created in time."""
+
     code = "no_channel"
 
 
 class WorkerFailed(Error, RuntimeError):
+    """A loader's worker died or timed out, and could not be replaced."""
+
     code = "worker_failed"
+
+
+class NeedsLinux(Error, NotImplementedError):
+    """This is macOS or Windows, where the package has no native part."""
+
+    code = "needs_linux"
 
 
 _CLASSES: dict[str, type[Error]] = {
