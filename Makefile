@@ -1,6 +1,7 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
-.PHONY: demo demo-torch test test-slow test-frameworks test-oldest sanitize verify soak lint format \
-        bench bench-quick gpu-check gpu-headers configure peers python announce-test
+.PHONY: demo demo-torch test test-slow test-frameworks test-oldest test-pythons test-compilers \
+        sanitize verify soak docs wheel lint format bench bench-quick gpu-check gpu-headers \
+        configure peers python announce-test
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -45,6 +46,14 @@ test-oldest: python
 	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py \
 	  tests/python/test_share.py tests/python/test_cache.py
 
+# These two take their Pythons and compilers from conda-forge.
+test-pythons: python
+	cmake --build --preset release
+	scripts/test-pythons $(ARGS)
+
+test-compilers:
+	scripts/test-compilers $(ARGS)
+
 sanitize:
 	@scripts/install-packages build python
 	@scripts/python-env $(VENV) dev
@@ -62,13 +71,24 @@ verify: python
 soak: configure
 	scripts/soak $(ARGS)
 
+# A broken link, or a public name that is not documented, is a warning and so an error.
+docs: python
+	@scripts/install-packages docs
+	@scripts/python-env $(VENV) docs
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/docs
+	@echo "Open build/docs/index.html"
+
+wheel:
+	scripts/wheels $(ARGS)
+
 lint: peers python
 	@scripts/install-packages lint
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
-	$(VENV)/bin/mypy
-	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -j $(JOBS) -p build/release
+	$(VENV)/bin/mypy & \
+	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -j $(JOBS) -p build/release; \
+	status=$$?; wait $$! && exit $$status
 
 format: python
 	@scripts/install-packages lint

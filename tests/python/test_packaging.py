@@ -4,11 +4,9 @@ import os
 import re
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from helpers import ROOT
-from test_examples import BLOCKS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -27,20 +25,8 @@ def test_a_wheel_from_git_runs_the_readme(tmp_path):
     pip, python = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/python"
     run(pip, "wheel", "--no-deps", f"git+file://{ROOT}", folder=tmp_path)
     (wheel,) = tmp_path.glob("ringfeed-*.whl")
-    assert {"ringfeed/py.typed", "ringfeed/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
     run(pip, "install", wheel, folder=tmp_path)
-    assert set(re.findall(r"^\w+", run(pip, "freeze", folder=tmp_path), re.M)) == {
-        "numpy",
-        "ringfeed",
-    }
-
-    examples = [code for name, code in BLOCKS.items() if "README" in name and "torch" not in code]
-    assert examples
-    for code in examples:
-        (tmp_path / "example.py").write_text(code)
-        run(python, "example.py", folder=tmp_path)
-    assert "host" in run(tmp_path / "venv/bin/ringfeed", "devices", folder=tmp_path)
-    assert "--watch" in run(tmp_path / "venv/bin/inspect-ring", "--help", folder=tmp_path)
+    run(python, ROOT / "tests/package/check_installed.py", folder=tmp_path)
 
     (module,) = tmp_path.glob("venv/lib/*/site-packages/ringfeed/_native*.so")
     needed = set(re.findall(r"NEEDED +lib([\w+]+)", run("objdump", "-p", module, folder=tmp_path)))
