@@ -1,5 +1,5 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
-.PHONY: demo demo-torch test test-slow test-frameworks test-oldest test-pythons test-compilers \
+.PHONY: demo demo-torch test test-slow test-frameworks test-oldest test-pythons \
         sanitize verify soak docs wheel lint format bench bench-quick gpu-check gpu-headers \
         configure peers python announce-test
 .NOTPARALLEL:
@@ -46,13 +46,9 @@ test-oldest: python
 	$(VENV)-oldest/bin/pytest -m 'not slow' tests/python/test_loader_*.py tests/python/test_values.py \
 	  tests/python/test_share.py tests/python/test_cache.py
 
-# These two take their Pythons and compilers from conda-forge.
 test-pythons: python
 	cmake --build --preset release
 	scripts/test-pythons $(ARGS)
-
-test-compilers:
-	scripts/test-compilers $(ARGS)
 
 sanitize:
 	@scripts/install-packages build python

@@ -3,15 +3,15 @@ target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(test_support SYSTEM PUBLIC ${RINGFEED_DOCTEST_INCLUDE})
 target_compile_definitions(test_support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
-  # doctest would number its cases by their lines, which repeat in one translation unit.
-  target_compile_definitions(test_support INTERFACE DOCTEST_COUNTER=__COUNTER__)
-  target_compile_options(test_support INTERFACE -Wno-c2y-extensions)
-endif()
 # The library is what is tested as optimised; the tests themselves need only compile quickly.
 target_compile_options(test_support PUBLIC $<$<CONFIG:Release>:-Og>)
 target_link_libraries(test_support PUBLIC ringfeed_base)
 ringfeed_set_options(test_support)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  # doctest would number its cases by their lines, which repeat in one translation unit.
+  target_compile_definitions(test_support PUBLIC DOCTEST_COUNTER=__COUNTER__)
+  target_compile_options(test_support PUBLIC -Wno-c2y-extensions)
+endif()
 
 # Tests may look into a layer's src/ too.
 function(ringfeed_look_inside target)

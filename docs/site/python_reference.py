@@ -43,7 +43,7 @@ def _section(name: str) -> str:
 
 
 def _restore_module(kind: type) -> None:
-    """The package claims its classes, but their attributes' docstrings are where they are defined."""
+    """The package claims its classes, but Sphinx must find their attributes in the source."""
     for name, module in list(sys.modules.items()):
         is_there = name.startswith("ringfeed.") and vars(module).get(kind.__name__) is kind
         if is_there and f"\nclass {kind.__name__}".encode() in Path(module.__file__).read_bytes():

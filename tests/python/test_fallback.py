@@ -99,7 +99,7 @@ def test_one_script_runs_with_one_warning(run_script):
         import ringfeed, ringfeed.torch
         from ringfeed.torch import DataLoader
 
-        ringfeed.torch.install(warn_after=5)
+        ringfeed.torch.install(warn_after=5, num_workers="auto")
 
         @ringfeed.cache(capacity="1GiB")
         def collate(samples):
@@ -125,7 +125,7 @@ def test_one_script_runs_with_one_warning(run_script):
                 device="auto", capacity="1GiB", restart_workers=1, in_order=True,
             )
             assert torch.cat(list(loader)).tolist() == data
-            assert "needs Linux" in loader.report() and loader.stats() == {}
+            assert "needs Linux" in str(loader.report()) and ringfeed.torch.report(loader) == {}
             loader.close()
             assert DataLoader(data, 1, False, None, None, "auto").num_workers in (1, 2, 3, 4)
 

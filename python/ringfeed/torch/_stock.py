@@ -91,8 +91,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def stats(self) -> dict[str, Any]:
         return stats(self)
 
-    def report(self) -> str:
-        return report(self)
+    report = stats
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and name in _real_methods():
@@ -110,19 +109,21 @@ def uninstall() -> None:
     """Undoes `install()`."""
 
 
-class _NoStats(dict[str, Any]):
+class _NoFigures(dict[str, Any]):
+    """Can be printed or logged, and raises when a figure is asked for."""
+
     def __missing__(self, key: str) -> NoReturn:
-        raise NeedsLinux(needs_linux(f"the statistic {key!r}"))
+        raise NeedsLinux(needs_linux(f"The figure {key!r}"))
+
+    def __str__(self) -> str:
+        return needs_linux("A loader's accounting") + "."
 
 
 def stats(loader: Any = None) -> dict[str, Any]:
-    """Empty, so that a script can print or log it."""
-    return _NoStats()
+    return _NoFigures()
 
 
-def report(loader: Any = None) -> str:
-    """Says that there is none, so that a script can print it."""
-    return needs_linux("A report on where the time goes") + "."
+report = stats
 
 
 def _device_of(device: Any) -> torch.device | None:
