@@ -215,7 +215,7 @@ def test_an_error_on_the_pin_memory_thread_reaches_the_trainer(monkeypatch, erro
         _pin_memory = property(lambda self: True, lambda self, value: None)
 
     monkeypatch.setattr(_pinning, "pinner", lambda _: pin)
-    monkeypatch.setattr(ringfeed.torch._loader, "WorkersIterator", Pinned)
+    monkeypatch.setattr(ringfeed.torch._auto, "WorkersIterator", Pinned)
     with pytest.raises((OSError, RuntimeError), match=f"(?s){words}.*no more pinned memory"):
         list(DataLoader(range(4), num_workers=1))
 
