@@ -184,7 +184,7 @@ def _typed_strings(strings: Any, dtype: np.dtype[Any]) -> Array:
 @functools.lru_cache(maxsize=256)
 def _saved_dtype(kind: str, details: str) -> np.dtype[Any]:
     """That of an array which `ringfeed send` took from a file."""
-    descr = details if kind == "numpy.times" else ast.literal_eval(details)
+    descr: Any = details if kind == "numpy.times" else ast.literal_eval(details)
     dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(descr)
     if dtype.hasobject or dtype.kind not in ("mM" if kind == "numpy.times" else "V"):
         raise TypeError(f"{dtype} is not for this tag")
