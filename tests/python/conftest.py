@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 
 import pytest
 
@@ -9,6 +10,9 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell starts a background job with SIGINT ignored, and then Python leaves it so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Many tests give a worker a closure. Those of the other start methods name them.
+if sys.version_info >= (3, 14):
+    multiprocessing.set_start_method("fork")
 
 
 @pytest.fixture(autouse=True)

@@ -59,7 +59,8 @@ def send_numbers(handle, lane):
 
 
 def python_command(code):
-    return [sys.executable, "-c", textwrap.dedent(code)]
+    forking = "import multiprocessing; multiprocessing.set_start_method('fork')\n"  # See conftest.
+    return [sys.executable, "-c", forking * (sys.version_info >= (3, 14)) + textwrap.dedent(code)]
 
 
 def environment(**extra):
