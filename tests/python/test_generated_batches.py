@@ -154,7 +154,8 @@ def behaviour_of(batch):
     arrays = []
     seen = [look_at(batch, {}, arrays)]
     for number, array in enumerate(arrays):
-        array[...] = number + 2
+        if array.flags.writeable:  # From Python 3.14, pickle keeps that flag.
+            array[...] = number + 2
         seen.append([hash(each.tobytes()) for each in arrays])
     return seen
 

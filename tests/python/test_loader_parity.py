@@ -334,6 +334,7 @@ def test_a_script_can_be_run_with_ringfeed_installed(tmp_path):
     (tmp_path / "sibling.py").write_text("SIZE = 3")
     (tmp_path / "train.py").write_text(
         "import os, sys, torch, sibling, ringfeed.torch\n"
+        "torch.multiprocessing.set_start_method('fork')\n"
         "cpus = os.sched_getaffinity(0)\n"
         "list(torch.utils.data.DataLoader(torch.ones(sibling.SIZE), num_workers=1))\n"
         "assert cpus == os.sched_getaffinity(0) and not torch.cuda.is_initialized()\n"
