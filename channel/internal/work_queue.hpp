@@ -27,6 +27,8 @@ class WorkQueue : boost::noncopyable {
     void accept();
     /// It cannot be used here, so it is treated as if its consumer had died.
     void refuse();
+    /// Whether it was taken before, and came back.
+    bool is_repeat() const { return is_repeat_; }
 
    private:
     friend class QueueConsumer;
@@ -34,12 +36,13 @@ class WorkQueue : boost::noncopyable {
     QueueConsumer* consumer_ = nullptr;
     std::uint64_t ref_ = 0;
     std::uint64_t state_ = 0;
+    bool is_repeat_ = false;
   };
 
   WorkQueue(std::string_view name, const QueueOptions& options, bool joinable);
   ~WorkQueue();
 
-  const std::string& handle() const noexcept { return handle_; }
+  std::string handle() const;
   /// A copy of this descriptor keeps the queue, and its name, for a process that has yet to open
   /// it.
   int descriptor() const noexcept;
@@ -62,7 +65,6 @@ class WorkQueue : boost::noncopyable {
 
   std::unique_ptr<SharedFile> file_;
   std::shared_ptr<Segment> segment_;
-  std::string handle_;
   std::atomic<Local*> local_{nullptr};
   std::atomic<bool> has_left_{false};
 };

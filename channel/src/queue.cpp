@@ -11,7 +11,7 @@ Queue::Queue(Queue&& other) noexcept = default;
 Queue& Queue::operator=(Queue&& other) noexcept = default;
 Queue::~Queue() = default;
 
-const std::string& Queue::handle() const noexcept { return queue_->handle(); }
+std::string Queue::handle() const { return queue_->handle(); }
 std::size_t Queue::size() const { return queue_->size(); }
 
 void Queue::put(const detail::ViewContents& item) { static_cast<void>(put(item, forever)); }

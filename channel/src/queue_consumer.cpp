@@ -52,6 +52,7 @@ bool QueueConsumer::take(Dataset& dataset, Delivery& delivery) {
   delivery.consumer_ = this;
   delivery.ref_ = item->ref.word;
   delivery.state_ = item->state.pack();
+  delivery.is_repeat_ = item->was_returned;
   try {
     unpack(*item, dataset);
   } catch (const Error& error) {

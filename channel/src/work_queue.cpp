@@ -89,7 +89,6 @@ WorkQueue::WorkQueue(std::string_view name, const QueueOptions& options, bool jo
                                   options.maxsize, joinable ? 1U : 0U, options.redeliveries + 1};
                             },
                             is_new);
-  handle_ = file_->address().handle(segment_->file());
   auto local = std::make_unique<Local>(segment_);
   if (!is_new) check_agreement(*local->list, options, joinable);
   local_.store(local.release(), std::memory_order_relaxed);
@@ -113,6 +112,9 @@ WorkQueue::Local& WorkQueue::local() {
       known, fresh.get(), std::memory_order_acq_rel, std::memory_order_acquire);
   return is_first ? *fresh.release() : *known;
 }
+
+// Made afresh, as a forked child's must not depend on its parent.
+std::string WorkQueue::handle() const { return file_->address().handle(segment_->file()); }
 
 int WorkQueue::descriptor() const noexcept {
   const bool holds_name = file_->address().is_name() && !has_left_.load(std::memory_order_relaxed);
@@ -144,14 +146,8 @@ void WorkQueue::task_done() {
          "task_done() called too many times; with redelivery, call it once for each item, on the "
          "thread that got it");
   }
-  if (here.list->finish_any()) return;
-  // It is for an item whose consumer has since ended, which is then not lost after all.
-  QueueHeader& header = here.list->header();
-  for (std::uint64_t reported = header.reported.load(std::memory_order_relaxed);
-       reported < header.lost.load(std::memory_order_relaxed);) {
-    if (header.reported.compare_exchange_strong(reported, reported + 1, std::memory_order_relaxed))
-      return;
-  }
+  // It may be for an item whose consumer has since ended, which is then not lost after all.
+  if (here.list->finish_any() || here.list->excuse_loss()) return;
   fail(Errc::invalid_argument, "task_done() called too many times");
 }
 

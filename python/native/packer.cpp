@@ -47,7 +47,8 @@ void Packer::pack_item(nb::handle value, nb::handle reducer) {
   reducer_ = reducer;
   clear();
   exact_ = is_item_ = true;
-  if (!put(value, 2) || shares_memory()) {
+  if (!put(value, 2) || shares_memory() ||
+      (!tensors_.empty() && reducer.attr("users_reduce_arrays")().is(Py_True))) {
     clear();
     is_item_ = true;
     put_reduced(reducer.attr("reduce_whole")(value), 2);

@@ -118,7 +118,8 @@ class PyQueue {
     if (closed()) fail(Errc::invalid_argument, "the queue is closed; make a new one");
   }
 
-  // After an interruption or a lack of memory, the item goes back.
+  // After an interruption the item goes back. After a lack of memory it does so once, or an item
+  // that always raises that would block the queue.
   nb::object open(const Dataset& item, detail::WorkQueue::Delivery& delivery) const {
     try {
       // The commonest of the tags is spared the restorer.
@@ -128,7 +129,8 @@ class PyQueue {
       }
       return ValueBuilder(restorer_, true).unpack(item, item.structure());
     } catch (const nb::python_error& error) {
-      if (error.matches(PyExc_Exception) && !error.matches(PyExc_MemoryError)) delivery.refuse();
+      const bool may_fit_later = error.matches(PyExc_MemoryError) && !delivery.is_repeat();
+      if (!may_fit_later && !is_interruption(error)) delivery.refuse();
       throw;
     } catch (const Error&) {
       delivery.refuse();

@@ -173,7 +173,8 @@ class PyReceiver {
     if (!faults.is_valid()) return false;
     const auto* const raised = dynamic_cast<const nb::python_error*>(&error);
     if (raised == nullptr) return dynamic_cast<const Error*>(&error) != nullptr;
-    return raised->matches(faults) && !raised->matches(PyExc_MemoryError);
+    return raised->matches(faults) && !raised->matches(PyExc_MemoryError) &&
+           !is_interruption(*raised);
   }
 
   void require(Status status) {

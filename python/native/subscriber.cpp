@@ -156,7 +156,7 @@ class PySubscriber {
     return value;
   }
 
-  // After an interruption or a lack of memory, the frame is left for the next call.
+  // After an interruption, the frame is left for the next call.
   template <class Frame>
   nb::object deliver(Subscription& state, Frame& frame) {
     const auto let_go = [&] {
@@ -171,7 +171,7 @@ class PySubscriber {
     try {
       value = ValueBuilder(restorer_, true).unpack(frame, frame.structure());
     } catch (const nb::python_error& error) {
-      if (error.matches(PyExc_Exception) && !error.matches(PyExc_MemoryError)) drop();
+      if (!is_interruption(error)) drop();
       throw;
     } catch (const Error&) {
       drop();

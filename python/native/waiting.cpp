@@ -16,6 +16,17 @@ Timeout timeout_of(Seconds seconds) {
 
 Timeout time_left(detail::Deadline& deadline) { return deadline.remaining(detail::now()); }
 
+bool is_interruption(const nb::python_error& error) {
+  try {
+    return nb::module_::import_("ringfeed._errors")
+        .attr("is_interruption")(error.value())
+        .is(Py_True);
+  } catch (const nb::python_error&) {
+    // A second signal. Its exception gives way to the first.
+    return true;
+  }
+}
+
 void raise_timeout(const char* message) {
   PyErr_SetString(PyExc_TimeoutError, message);
   throw nb::python_error();

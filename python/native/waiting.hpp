@@ -13,6 +13,8 @@ using Seconds = std::optional<double>;
 Timeout timeout_of(Seconds seconds);
 /// What is left of a deadline that several calls share.
 Timeout time_left(detail::Deadline& deadline);
+/// Whether a signal's handler raised it, so that what was being opened is not at fault.
+bool is_interruption(const nb::python_error& error);
 [[noreturn]] void raise_timeout(const char* message);
 [[noreturn]] inline void raise_full() { raise_timeout("the lane stayed full; nothing was sent"); }
 

@@ -131,3 +131,15 @@ def describe(error: BaseException) -> str:
     """An exception as the reason for an abort."""
     text = "".join(traceback.format_exception_only(error)).strip()
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def is_interruption(error: BaseException | None) -> bool:
+    """Whether a signal's handler raised it, so that it says nothing of the work under way."""
+    if error is None or isinstance(error, KeyboardInterrupt):
+        return error is not None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # A handler, whatever it is wrapped in, is given the frame that it interrupts.
+        for local in frame.f_locals.values() if frame.f_back is not None else ():
+            if any(each is frame.f_back for each in (local if type(local) is tuple else (local,))):
+                return True
+    return is_interruption(error.__cause__)

@@ -72,6 +72,13 @@ def _stays_where_it_is(torch: Any, value: Any) -> bool:
 
 
 class ItemReducer(Reducer):
+    def users_reduce_arrays(self) -> bool:
+        """Whether a reducer of the user's must see what the native packer would take."""
+        torch = sys.modules.get("torch")
+        return np.ndarray in _MULTIPROCESSINGS or (
+            torch is not None and _pickling.has_reducer_of_users(torch.Tensor)
+        )
+
     def reduce_whole(self, value: Any) -> Reduced:
         try:
             pickler = _idle.pop()
@@ -80,7 +87,7 @@ class ItemReducer(Reducer):
         try:
             data, arrays = pickler.pickled(value)
         except Exception as error:
-            raise _pickling.unpicklable(value, error) from error
+            _pickling.refuse(value, error)
         _idle.append(pickler)
         if not arrays:
             return "plain pickle", data

@@ -7,10 +7,10 @@ import pickle
 import sys
 from collections.abc import Callable
 from multiprocessing import reduction
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _arrays, _native
-from ._errors import BadType
+from ._errors import BadType, is_interruption
 
 _TORCHS_REDUCERS = "torch.multiprocessing.reductions"
 _DESCRIPTOR_MODULES = ("multiprocessing.resource_sharer", "multiprocessing.connection")
@@ -97,15 +97,18 @@ def dumps(value: Any, exact: bool = False, make: MakePickler = Pickler) -> tuple
     try:
         pickler.dump(value)
     except Exception as error:
-        raise unpicklable(value, error) from error
+        refuse(value, error)
     return file.getvalue(), pickler.arrays
 
 
-def unpicklable(value: Any, error: Exception) -> BadType:
-    return BadType(
+def refuse(value: Any, error: Exception) -> NoReturn:
+    """For what pickling `value` raised."""
+    if is_interruption(error):
+        raise error
+    raise BadType(
         f"a {type(value).__name__} cannot be sent, as it cannot be pickled ({error}); use "
         "arrays, containers and plain values, or classes defined at the top of a module"
-    )
+    ) from error
 
 
 def loads(data: bytes, arrays: list[Any]) -> Any:

@@ -126,8 +126,8 @@ class Restorer:
         if not self.allow_pickle:
             raise Error(
                 "a dataset holds a pickled object, and was dropped; send only arrays, containers "
-                "and plain values, or make the Receiver with allow_pickle=True if you trust its "
-                "senders"
+                "and plain values, or give the Receiver or Subscriber allow_pickle=True if you "
+                "trust whoever sends"
             )
         self.pickled_bytes += len(data)
 

@@ -76,6 +76,8 @@ class QueueList : boost::noncopyable {
   bool is_held(const QueueItem& item);
   /// Finishes some held item, if there is one.
   bool finish_any();
+  /// Takes back one loss, if there is any that no join has told of.
+  bool excuse_loss();
   /// Whether every item that was put is done.
   bool all_done();
 

@@ -139,6 +139,9 @@ struct Publishing {
   std::uint32_t generation;   // Publishers that there have been.
   std::uint32_t deaths : 31;  // Of those before the last.
   std::uint32_t is_open : 1;  // If so, and the lane is not locked, the last has died too.
+
+  /// Of those before the last.
+  std::uint32_t closes() const { return generation - 1 - deaths; }
 };
 
 struct StreamHeader {

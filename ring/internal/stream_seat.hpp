@@ -61,7 +61,7 @@ class StreamSeat : boost::noncopyable {
   // What has been consumed.
   std::uint64_t next_ = 0;
   std::uint32_t deaths_ = 0;
-  std::uint32_t closed_generation_ = 0;
+  std::uint32_t closes_ = 0;
 
   // From the last look.
   Publishing seen_{};

@@ -271,7 +271,7 @@ void QueueList::abandon(const QueueItem& item) {
   if (item.state.phase == Phase::held && !is_held(item)) return;
   release(header_.last_lost, item.ref.word);
   header_.lost.fetch_add(1, std::memory_order_acq_rel);
-  finish(item);
+  if (!finish(item)) excuse_loss();  // A task_done came first.
   joiners().ring_all();
 }
 
@@ -346,8 +346,28 @@ bool QueueList::is_held(const QueueItem& item) {
 }
 
 bool QueueList::finish_any() {
-  return find_taken(
-      [&](const QueueItem& item) { return item.state.phase == Phase::held && finish(item); });
+  // One may come to be held behind the search while another is finished ahead of it. So there is
+  // none only if two searches in a row find all the same.
+  for (std::optional<std::uint64_t> last;;) {
+    ItemRef head;
+    first_waiting(head);
+    std::uint64_t found = head.word;
+    if (find_taken([&](const QueueItem& item) {
+          found = found * 1'000'003 + item.state.pack();
+          return item.state.phase == Phase::held && finish(item);
+        })) {
+      return true;
+    }
+    if (std::exchange(last, found) == found) return false;
+  }
+}
+
+bool QueueList::excuse_loss() {
+  for (std::uint64_t reported = acquire(header_.reported); reported < acquire(header_.lost);
+       reported = acquire(header_.reported)) {
+    if (swap_word(header_.reported, reported, reported + 1)) return true;
+  }
+  return false;
 }
 
 bool QueueList::all_done() {

@@ -48,7 +48,9 @@ StreamSeat::StreamSeat(std::string_view name, bool must_own, Timeout timeout)
       sleeper_(seat().bell, seat().party),
       loans_(std::make_shared<Loans>(*segment_, lane_, Terms{bit(), Access::read_only}, ringer_,
                                      lock_)) {
-  deaths_ = publishing().deaths;
+  const Publishing before = publishing();
+  deaths_ = before.deaths;
+  closes_ = before.closes();
   const std::uint64_t head = lane_.head();
   next_ = head - std::min<std::uint64_t>(head, rules_.keep);
   lane_.control->cursors[index_].tail.store(next_, std::memory_order_relaxed);
@@ -87,13 +89,13 @@ StreamSeat::News StreamSeat::look(bool newest) {
   const bool has_frame = head_ > next_;
   wanted_ = std::max(next_, head_ - std::min<std::uint64_t>(head_, newest ? 1 : rules_.keep));
 
-  if (seen_.deaths > deaths_ &&
-      (!has_frame || wanted_ >= header_.first_entry.load(std::memory_order_relaxed))) {
-    return News::died;
+  if (!has_frame || wanted_ >= header_.first_entry.load(std::memory_order_relaxed)) {
+    if (seen_.deaths > deaths_) return News::died;
+    if (seen_.closes() > closes_) return News::closed;
   }
   if (has_frame) return News::frame;
   if (dead_generation_ == seen_.generation && seen_.deaths == deaths_) return News::died;
-  return seen_.is_open == 0 && seen_.generation != closed_generation_ ? News::closed : News::none;
+  return seen_.is_open == 0 && seen_.closes() == closes_ ? News::closed : News::none;
 }
 
 StreamSeat::News StreamSeat::await(bool newest, Deadline& deadline) {
@@ -111,7 +113,7 @@ StreamSeat::News StreamSeat::await(bool newest, Deadline& deadline) {
 
 void StreamSeat::consume(News news) noexcept {
   if (news == News::died) deaths_ = std::max<std::uint32_t>(seen_.deaths, deaths_ + 1);
-  if (news == News::closed) closed_generation_ = seen_.generation;
+  if (news == News::closed) closes_ = std::max(seen_.closes(), closes_ + 1);
   if (news != News::frame) return;
   next_ = wanted_ + 1;
   lane_.control->cursors[index_].tail.store(next_, std::memory_order_relaxed);

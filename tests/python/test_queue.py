@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import multiprocessing.reduction
 import os
 import pickle
 import queue
@@ -480,3 +481,65 @@ def test_forking_while_other_threads_use_it():
     for thread in threads:
         thread.join()
     assert codes == [0] * 15 and q.empty()
+
+
+@pytest.mark.parametrize(("error", "tries"), [(MemoryError, 2), (SystemExit, 1)])
+def test_an_item_that_can_never_be_opened_does_not_block_the_rest(error, tries):
+    q = ringfeed.Queue()
+    q.put(Raises())
+    q.put("next")
+    Raises.errors = [error() for _ in range(tries)]
+    for _ in range(tries):
+        with pytest.raises(error):
+            q.get()
+    assert q.get_nowait() == "next"
+
+
+def test_a_forked_child_passes_the_queue_on_after_its_creator_has_gone():
+    code = """if True:
+        import os, subprocess, sys, time, ringfeed
+        q, creator = ringfeed.Queue(), os.getpid()
+        if os.fork() != 0:
+            os._exit(0)
+        while os.getppid() == creator:
+            time.sleep(0.01)
+        put = f"import ringfeed; ringfeed.Queue(name={q.handle!r}).put('reached')"
+        subprocess.run([sys.executable, "-c", put], check=True)
+        print(q.get_nowait())
+    """
+    assert run_python(code) == "reached\n"
+
+
+@both
+def test_a_reducer_that_was_registered_for_arrays_is_used(module, monkeypatch):
+    reducers = multiprocessing.reduction.ForkingPickler._extra_reducers
+    monkeypatch.setitem(reducers, np.ndarray, lambda array: (list, (array.tolist(),)))
+    got = through(module, {"x": np.arange(3)})["x"]
+    assert type(got) is list and got == [0, 1, 2]
+
+
+def test_processes_that_only_say_task_done_are_never_refused():
+    q, owed, count = ringfeed.JoinableQueue(8), ringfeed.Queue(), 3000
+
+    def get():
+        for number in iter(q.get, None):
+            owed.put(number)
+        q.task_done()
+        q.join(PATIENCE)
+
+    def finish():
+        for _ in iter(owed.get, None):
+            q.task_done()
+
+    putters = [start(lambda: [q.put(number) for number in range(count)]) for _ in range(2)]
+    others = [start(each) for each in (get, get, finish, finish)]
+    for putter in putters:
+        putter.join()
+    q.put(None)
+    q.put(None)
+    q.join(PATIENCE)
+    owed.put(None)
+    owed.put(None)
+    for other in others:
+        other.join(PATIENCE)
+    assert [each.exitcode for each in others] == [0] * 4

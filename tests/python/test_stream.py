@@ -286,3 +286,16 @@ def test_misuse(name):
         assert (viewer.latest(0), viewer.last_skipped) == (2, 1)
     with pytest.raises(ValueError, match="is closed"):
         camera.send(3)
+
+
+def test_a_close_is_reported_though_a_successor_has_begun(name):
+    with Publisher(name, keep=4) as camera:
+        viewer = Subscriber(name)
+        camera.send("first")
+    with Publisher(name, keep=4) as camera:
+        camera.send("second")
+        assert list(viewer) == ["first"]
+        late = Subscriber(name)
+    assert list(viewer) == ["second"] and list(late) == ["first", "second"]
+    with pytest.raises(TimeoutError):
+        viewer.receive(0)

@@ -45,7 +45,7 @@ class Queue {
   ~Queue();
 
   /// What another process opens it by: its name, or else text that works while this object lasts.
-  const std::string& handle() const noexcept;
+  std::string handle() const;
 
   /// Copies an item in, spelled as for Sender::send(). It is then there whatever becomes of this
   /// process.
