@@ -25,6 +25,7 @@ class HostReceiver {
   [[gnu::noinline]] Status receive(LaneChoice lane, Dataset& dataset, Timeout timeout);
   /// The same from any lane, by the fast path if it can. Nothing may have been put back.
   Status receive(Dataset& dataset, Timeout timeout);
+  Status receive(BorrowedDataset& dataset, Timeout timeout);
 
   /// Takes another dataset in the same step, so that those before it do not yet count as used.
   /// An ending, or a dataset that `wanted` refuses, is left for the next receive().
@@ -44,6 +45,7 @@ class HostReceiver {
  private:
   template <class Use>
   auto with_reader(Use use);
+  [[gnu::noinline]] Status receive_and_show(BorrowedDataset& dataset, Timeout timeout);
   bool look(Timeout timeout) noexcept;
   bool has_ending() const noexcept { return ended_ || error_; }
   More take(LaneChoice lane, Dataset& dataset, Timeout timeout, const Filter* wanted);
@@ -53,6 +55,7 @@ class HostReceiver {
   DatasetReader reader_;
   HostDestination destination_;
   std::unique_ptr<Refiller> refiller_;
+  Dataset shown_;  // Behind a BorrowedDataset that is not in the ring.
   // What has left the reader but has yet to be given: first these, and then an ending.
   std::deque<Dataset> undelivered_;
   bool ended_ = false;

@@ -20,17 +20,6 @@ Epochs::Epochs(const SeatReader& seat)
   }
 }
 
-EpochNotes Epochs::notes_on(std::uint32_t index) const noexcept {
-  const LaneState& lane = lanes_[index];
-  const bool died = lane.failure && lane.failure->code == Errc::sender_died;
-  const bool aborted = lane.failure && lane.failure->code == Errc::sender_aborted;
-  return {.has_begun = lane.has_begun,
-          .finished_last_epoch = lane.finished_last_epoch,
-          .died = died,
-          .aborted = aborted,
-          .spoils_epoch = (died || aborted) && lane.progress == Progress::failed};
-}
-
 void Epochs::note_event(std::uint32_t lane, ring::Entry::Kind kind) {
   using enum ring::Entry::Kind;
   lanes_[lane].has_begun = kind == joined;

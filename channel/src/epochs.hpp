@@ -66,4 +66,15 @@ class Epochs {
   bool awaits_replacements_ = false;
 };
 
+inline EpochNotes Epochs::notes_on(std::uint32_t index) const noexcept {
+  const LaneState& lane = lanes_[index];
+  const bool died = lane.failure && lane.failure->code == Errc::sender_died;
+  const bool aborted = lane.failure && lane.failure->code == Errc::sender_aborted;
+  return {.has_begun = lane.has_begun,
+          .finished_last_epoch = lane.finished_last_epoch,
+          .died = died,
+          .aborted = aborted,
+          .spoils_epoch = (died || aborted) && lane.progress == Progress::failed};
+}
+
 }  // namespace ringfeed::detail

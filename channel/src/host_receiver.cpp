@@ -19,6 +19,8 @@ HostReceiver::~HostReceiver() {
     return;
   }
   poll_thread_.reset();
+  refiller_->end_loan();
+  shown_.clear();
   if (!undelivered_.empty()) reader_.note_undelivered();
   undelivered_.clear();
   if (has_failed_ || std::uncaught_exceptions() > exceptions_at_start_)
@@ -29,6 +31,7 @@ HostReceiver::~HostReceiver() {
 template <class Use>
 auto HostReceiver::with_reader(Use use) {
   origin_.require("receiver");
+  refiller_->end_loan();
   if (poll_thread_) poll_thread_->recall();
   bool failed = true;
   const ScopeExit resume([&] {
@@ -58,6 +61,19 @@ Status HostReceiver::receive(Dataset& dataset, Timeout timeout) {
   if (!poll_thread_ && !trace::enabled && refiller_->receive_in_flood(dataset, timeout))
     return Status::ok;
   return receive(std::nullopt, dataset, timeout);
+}
+
+Status HostReceiver::receive(BorrowedDataset& dataset, Timeout timeout) {
+  if (!poll_thread_ && !trace::enabled && refiller_->lend_in_flood(dataset, timeout))
+    return Status::ok;
+  return receive_and_show(dataset, timeout);
+}
+
+Status HostReceiver::receive_and_show(BorrowedDataset& dataset, Timeout timeout) {
+  dataset.clear();
+  const Status status = receive(std::nullopt, shown_, timeout);
+  Refiller::show(shown_, dataset);
+  return status;
 }
 
 [[gnu::flatten]] Status HostReceiver::receive(LaneChoice lane, Dataset& dataset, Timeout timeout) {
@@ -140,6 +156,7 @@ void HostReceiver::put_back(Dataset&& dataset) {
 
 int HostReceiver::fileno() {
   origin_.require("receiver");
+  refiller_->end_loan();
   if (!poll_thread_) {
     poll_thread_ =
         std::make_unique<PollThread>([this](bool is_on) { reader_.set_interrupted(is_on); },

@@ -16,6 +16,10 @@ const std::string& Receiver::handle() const noexcept { return state_->reader().h
   return state_->receive(dataset, timeout);
 }
 
+[[gnu::flatten]] Status Receiver::receive(BorrowedDataset& dataset, Timeout timeout) {
+  return state_->receive(dataset, timeout);
+}
+
 Status Receiver::receive_from(std::uint32_t lane, Dataset& dataset, Timeout timeout) {
   return state_->receive(lane, dataset, timeout);
 }

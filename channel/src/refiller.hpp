@@ -53,29 +53,68 @@ class Refiller {
   /// For settle(), await() and take(), in a flood from one lane. Its first record came through
   /// await(), and anything that needs that again ends the flood.
   [[gnu::always_inline]] bool receive_in_flood(Dataset& dataset, Timeout timeout) noexcept {
-    if (!can_refill(dataset) || !picker_.takes_any()) return false;
-    const FullEntry* record = FastPath::peek(seat_);
-    if (record == nullptr && FastPath::await_answer(seat_, timeout)) record = FastPath::peek(seat_);
-    if (record == nullptr) return false;
-    takeover_.settle();
-    if (!refill(dataset, *record)) return false;
-    if (takeover_.is_possible() || !FastPath::pop(seat_)) pop_plainly(*record);
+    const FullEntry* const record = can_refill(dataset) ? next_in_flood(timeout) : nullptr;
+    if (record == nullptr || !refill(dataset, *record)) return false;
+    pop_in_flood(*record);
     return true;
   }
 
+  /// The same, but the tensors are left in the ring, and the record is not consumed until
+  /// end_loan(). That must come before any other use of the reader.
+  [[gnu::always_inline]] bool lend_in_flood(BorrowedDataset& dataset, Timeout timeout) noexcept {
+    const FullEntry* const record =
+        dataset.stencil_ == edition_ && !dataset.empty() ? next_in_flood(timeout) : nullptr;
+    if (record == nullptr) return false;
+    auto tensor = dataset.tensors_.begin();
+    if (!stencil_.read(record->bytes, [&](Bytes payload) { (tensor++)->bytes_ = payload; }))
+      return false;
+    takeover_.settle();
+    note(dataset, *record);
+    return is_lent_ = true;
+  }
+  [[gnu::always_inline]] void end_loan() noexcept {
+    if (!std::exchange(is_lent_, false)) return;
+    if (const FullEntry* const record = seat_.current()) pop_in_flood(*record);
+  }
+
+  static void show(const Dataset& dataset, BorrowedDataset& views) {
+    static_cast<DatasetBase&>(views) = dataset;
+    views.tensors_.assign(dataset.begin(), dataset.end());
+  }
+
  private:
-  [[gnu::noinline]] void pop_plainly(const FullEntry& record) noexcept { takeover_.pop(record); }
+  [[gnu::always_inline]] const FullEntry* next_in_flood(Timeout timeout) noexcept {
+    end_loan();
+    if (!picker_.takes_any()) return nullptr;
+    const FullEntry* const record = FastPath::peek(seat_);
+    return record == nullptr && FastPath::await_answer(seat_, timeout) ? FastPath::peek(seat_)
+                                                                       : record;
+  }
+
+  [[gnu::always_inline]] void pop_in_flood(const FullEntry& record) noexcept {
+    if ((takeover_.is_possible() && !takeover_.hold_in_place_of_last(record)) ||
+        !FastPath::pop(seat_))
+      pop_plainly(record);
+  }
+  [[gnu::noinline]] void pop_plainly(const FullEntry& record) noexcept {
+    takeover_.settle();
+    takeover_.pop(record);
+  }
 
   bool refill(Dataset& dataset, const FullEntry& record) noexcept {
-    if (!stencil_.read(record.bytes, dataset.tensors_)) return false;
+    auto tensor = dataset.tensors_.begin();
+    const auto copy = [&](Bytes payload) { copy_small_out((tensor++)->bytes().data(), payload); };
+    if (!stencil_.read(record.bytes, copy)) return false;
+    note(dataset, record);
+    count(totals_.copied_bytes, stencil_.payload_bytes());
+    return true;
+  }
+
+  void note(DatasetBase& dataset, const FullEntry& record) noexcept {
     dataset.lane_ = record.lane;
     dataset.sequence_ = record.sequence;
-    Deliveries& totals = totals_;
-    const std::size_t bytes = stencil_.payload_bytes();
-    count(totals.datasets, 1);
-    count(totals.payload_bytes, bytes);
-    count(totals.copied_bytes, bytes);
-    return true;
+    count(totals_.datasets, 1);
+    count(totals_.payload_bytes, stencil_.payload_bytes());
   }
 
   static Bytes structure_of(const Dataset& dataset) {
@@ -115,6 +154,7 @@ class Refiller {
   Stencil stencil_;
   OutgoingItems items_;
   std::uint64_t edition_ = new_edition();
+  bool is_lent_ = false;
 };
 
 }  // namespace ringfeed::detail

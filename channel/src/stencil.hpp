@@ -66,17 +66,16 @@ class Stencil {
     }
   }
 
-  /// Copies the payloads of `message` over tensors that fit. If it has other headers, this returns
-  /// false and leaves them spoilt. Nothing is taken from the headers, so they need no snapshot.
-  template <class Range>
-  bool read(Bytes message, const Range& tensors) const noexcept {
+  /// Calls `take` with each payload of `message`, or stops and returns false at a header that
+  /// differs. Nothing is taken from the headers, so they need no snapshot.
+  template <class Take>
+  bool read(Bytes message, Take take) const noexcept {
     if (message.size() != message_bytes_) return false;
     const std::byte* fixed = fixed_.data();
     const std::byte* place = message.data();
-    auto tensor = tensors.begin();
     for (const Hole& hole : holes_) {
       if (!are_same(place, fixed, hole.fixed_before)) return false;
-      copy_small_out((tensor++)->bytes().data(), {place + hole.fixed_before, hole.bytes});
+      take(Bytes(place + hole.fixed_before, hole.bytes));
       fixed += hole.fixed_before;
       place += hole.fixed_before + hole.bytes;
     }

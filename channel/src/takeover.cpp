@@ -121,10 +121,6 @@ void Takeover::forget_lost(std::uint32_t lane) noexcept {
   reader.set_first_lost(more ? std::optional(next) : std::nullopt);
 }
 
-Bookmark Takeover::bookmark_of(std::uint32_t lane) const noexcept {
-  return seat_.lane(lane)->here(std::bit_cast<std::uint8_t>(epochs_.notes_on(lane)));
-}
-
 // Moves the bookmark though the application is not done with what it passes.
 void Takeover::save_unused(std::uint32_t lane) noexcept {
   LaneReader& reader = *seat_.lane(lane);

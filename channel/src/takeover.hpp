@@ -29,6 +29,21 @@ class Takeover : boost::noncopyable {
     if (!held_.empty()) move_bookmarks();
   }
 
+  /// For a flood of small records of one size: settle(), and what pop() does besides popping.
+  /// Returns false, and does nothing, unless the last record is all that is held.
+  [[gnu::always_inline]] bool hold_in_place_of_last(const FullEntry& record) noexcept {
+    Held& held = lanes_[record.lane];
+    LaneReader& reader = *seat_.lane(record.lane);
+    if (held_.size() != 1 || held.entries != 1 || held.events != 0 || holds_end_of_epoch_ ||
+        held.ring_bytes != footprint(record.bytes.size(), 1) || !blocks_.empty() ||
+        reader.first_lost()) [[unlikely]] {
+      return false;
+    }
+    reader.save(bookmark_of(record.lane));
+    held.first_dataset = record.sequence;
+    return true;
+  }
+
   // ---- For its successor ----
 
   bool may_have_lost_some() const { return may_have_lost_some_; }
@@ -60,7 +75,9 @@ class Takeover : boost::noncopyable {
   [[gnu::noinline]] void pop_and_hold(const FullEntry& record) noexcept;
   [[gnu::noinline]] void move_bookmarks() noexcept;
   bool keep_for_repeat(const FullEntry& record) noexcept;
-  Bookmark bookmark_of(std::uint32_t lane) const noexcept;
+  Bookmark bookmark_of(std::uint32_t lane) const noexcept {
+    return seat_.lane(lane)->here(std::bit_cast<std::uint8_t>(epochs_.notes_on(lane)));
+  }
   void save_unused(std::uint32_t lane) noexcept;
   void forget_lost(std::uint32_t lane) noexcept;
   void save_all_at_once() noexcept;

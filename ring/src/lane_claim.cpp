@@ -68,7 +68,11 @@ Lane claim_best(Segment& segment, ByteLocks& locks) {
   while (true) {
     std::optional<std::uint32_t> best;
     LaneHistory best_history;
-    for (std::uint32_t index = 0; index < geometry.lanes; ++index) {
+    // With fixed senders no lane beats an unused one. Starting there spares a test of each lock.
+    std::uint32_t first = 0;
+    while (fixed && first < geometry.lanes && segment.lane_in_use(first)) ++first;
+    for (std::uint32_t step = 0; step < geometry.lanes; ++step) {
+      const std::uint32_t index = (first + step) % geometry.lanes;
       const LaneHistory unbeatable{.generation = fixed ? 0U : 1U};
       const LaneHistory hope = segment.lane_in_use(index) ? unbeatable : LaneHistory{};
       if (best && rank(best_history, fixed) <= rank(hope, fixed)) continue;

@@ -6,6 +6,7 @@
 #include <ringfeed/ring.hpp>
 
 #include "channel/channels.hpp"
+#include "support/sandbox.hpp"
 
 namespace {
 
@@ -269,4 +270,64 @@ TEST_CASE("much looking is no flood, so a slow receiver learns of a death at onc
   doomed.kill();
   std::this_thread::sleep_for(150ms);
   CHECK_FAILS(sender_died, "lane 1", (receive(receiver), receive(receiver), receive(receiver)));
+}
+
+TEST_CASE("a borrowed dataset stays whole until the next call, though its sender laps the ring") {
+  constexpr std::uint64_t count = 300'000;
+  const auto size_of = [](std::uint64_t number) -> std::size_t {
+    return number % 50'000 == 7 ? 100 * kib : number % 20'000 == 9 ? 24 : 200;
+  };
+  for (const std::string& name : {std::string(), unique_name()}) {
+    Receiver receiver(name, {.senders = 1, .capacity = mib});
+    const Child flood([&] {
+      Sender sender(receiver.handle());
+      for (std::uint64_t number = 0; number < count; ++number) {
+        const Buffer bytes(size_of(number), static_cast<std::byte>(number % 251));
+        sender.send({{"x", bytes_view(bytes)}});
+      }
+      sender.finish();
+    });
+    const auto check = [&](const auto& dataset, std::uint64_t number) {
+      const Buffer sent(size_of(number), static_cast<std::byte>(number % 251));
+      expect(dataset.sequence() == number && same(dataset["x"].bytes(), sent),
+             "it is as it was sent");
+    };
+    BorrowedDataset borrowed;
+    Dataset kept;
+    for (std::uint64_t number = 0; number < count; ++number) {
+      if (number % 1001 == 0) {
+        expect(receiver.receive(kept, patience) == Status::ok, "a dataset arrives");
+        check(kept, number);
+        continue;
+      }
+      expect(receiver.receive(borrowed, patience) == Status::ok, "a dataset arrives");
+      if (number % 30'011 == 0) std::this_thread::sleep_for(2ms);
+      check(borrowed, number);
+      if (number % 7919 == 0) expect(receiver.size() < count - number, "it no longer waits");
+    }
+    CHECK((receiver.receive(borrowed, patience) == Status::end && borrowed.empty()));
+    CHECK(receiver.stats().datasets == count);
+  }
+}
+
+TEST_CASE("in a flood, borrowed datasets are not copied, and the last still counts as received") {
+  constexpr std::int64_t count = 4000;
+  std::optional<Receiver> receiver(std::in_place, "", ReceiverOptions{.senders = 1});
+  Sender sender(receiver->handle());
+  BorrowedDataset dataset;
+  // Whether they come quickly enough to be a flood depends on the clock, so there are many tries.
+  bool is_lent = false;
+  for (int tries = 0; tries < 100 && !is_lent; ++tries) {
+    for (std::int64_t number = 0; number < count; ++number) send_number(sender, number);
+    for (std::int64_t number = 0; number < count; ++number) {
+      const std::uint64_t copied = receiver->stats().copied_bytes;
+      expect(receiver->receive(dataset, no_wait) == Status::ok &&
+                 dataset[0].as<std::int64_t>()[0] == number,
+             "each is in its place");
+      is_lent = receiver->stats().copied_bytes == copied;
+    }
+  }
+  if (!is_lent) return skip("this build is too slow to make a flood");
+  receiver.reset();
+  CHECK_NOTHROW(sender.finish());
 }

@@ -64,6 +64,26 @@ TEST_CASE("a successor repeats the last dataset that was given, and misses none"
   }
 }
 
+TEST_CASE_TEMPLATE("in a flood too, only the last dataset is repeated", Received, Dataset,
+                   BorrowedDataset) {
+  for (const std::int64_t taken : {20'000, 20'001, 20'002}) {
+    const std::string name = unique_name();
+    Doomed first(name, {.senders = 1}, [&](Receiver& receiver) {
+      Received dataset;
+      for (std::int64_t count = 0; count < taken; ++count)
+        expect(receiver.receive(dataset, patience) == Status::ok, "a dataset arrives");
+    });
+    Sender sender(name, patient);
+    first.start();
+    for (std::int64_t number = 0; number < taken + 100; ++number) send_number(sender, number);
+    first.await_death();
+
+    Receiver second(name, {.senders = 1, .take_over = true});
+    CHECK(receive_number(second) == taken - 1);
+    CHECK(receive_number(second) == taken);
+  }
+}
+
 TEST_CASE("what a dead receiver kept is given back to the sender") {
   const std::string name = unique_name();
   std::optional<Sender> sender;

@@ -16,10 +16,6 @@
 
 namespace ringfeed {
 
-namespace detail {
-class Refiller;
-}
-
 /// A received tensor. Copies share its memory, which is theirs to read, change and keep for as long
 /// as any of them lives, on any thread, and after the channel has gone. After a fork, parent
 /// and child each have their own.
@@ -107,5 +103,8 @@ class BasicDataset : public DatasetBase {
 
 /// What a Receiver gives: tensors on the host, with their name and structure.
 using Dataset = detail::BasicDataset<Tensor>;
+/// The same, but read-only, and good only until the next call of its Receiver, or a fork. Small
+/// tensors then need not be copied out of the ring.
+using BorrowedDataset = detail::BasicDataset<TensorView>;
 
 }  // namespace ringfeed

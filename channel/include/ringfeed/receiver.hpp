@@ -72,7 +72,10 @@ class Receiver {
   /// Throws SenderAborted, SenderDied, DatasetLost or FormatError, after which receiving goes on;
   /// and Stopped.
   [[nodiscard]] Status receive(Dataset& dataset, Timeout timeout = forever);
-  /// The same from one lane. `end` then says that this lane has finished its epoch.
+  /// The same, for a dataset that will not be kept. It may count as waiting, for its sender, until
+  /// the next call.
+  [[nodiscard]] Status receive(BorrowedDataset& dataset, Timeout timeout = forever);
+  /// As the first, from one lane. `end` then says that this lane has finished its epoch.
   [[nodiscard]] Status receive_from(std::uint32_t lane, Dataset& dataset,
                                     Timeout timeout = forever);
 

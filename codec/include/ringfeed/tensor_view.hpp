@@ -33,6 +33,7 @@ namespace detail {
 
 /// Marks a constructor whose arguments the caller has checked already.
 struct Checked {};
+class Refiller;
 
 void check_tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes);
 void check_cast(DType dtype, DType wanted, const void* data, std::size_t alignment);
@@ -94,6 +95,8 @@ class BasicTensorView {
   }
 
  private:
+  friend class Refiller;
+
   DType dtype_;
   Shape shape_;
   std::span<Byte> bytes_;
