@@ -64,7 +64,7 @@ if(RINGFEED_BUILD_TESTS)
   endif()
   # What `make gpu-check` runs, as far as it can be built here.
   add_custom_target(gpu_check)
-  foreach(part conformance_test opencl_test ringfeed_trial _native)
+  foreach(part conformance_test opencl_test ringfeed_bench _native)
     if(TARGET ${part})
       add_dependencies(gpu_check ${part})
     endif()

@@ -95,7 +95,7 @@ bench: MODE = --publish
 bench-quick: MODE = --quick
 bench bench-quick: peers python
 	@scripts/python-env $(VENV) peers
-	cmake --build --preset release --target ringfeed_trial
+	cmake --build --preset release --target ringfeed_bench
 	$(VENV)/bin/python -m bench $(MODE) $(ARGS)
 
 # Fails without a GPU, and needs a python3 that has torch. It needs no network if `make gpu-headers`

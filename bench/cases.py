@@ -1,7 +1,9 @@
-"""What a suite is: a module whose `cases(plan)` yields what to compare."""
+"""What a suite is: a module whose `cases(plan)` yields what to compare, or what came of that."""
 
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 Reading = dict[str, float]
 """The figures of one trial, by name. `rate` is always in messages or batches a second."""
@@ -29,6 +31,41 @@ class Case:
     contenders: Mapping[str, Callable[[], Reading]]
     most_rounds: int | None = None
     """For a case that takes long."""
+
+
+@dataclass
+class Outcome:
+    """What came of a case: a reading for each round."""
+
+    table: str
+    row: str
+    readings: dict[str, list[Reading]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    cache_line_ns: list[float] = field(default_factory=list)
+
+    @classmethod
+    def begin(cls, table: str, row: str) -> "Outcome":
+        print(f"{table}: {row}", file=sys.stderr, flush=True)
+        return cls(table, row)
+
+    def fail(self, contender: str, why: str) -> None:
+        """It then has no figures at all, as its good rounds would flatter it."""
+        print(f"  {contender} failed: {why}", file=sys.stderr, flush=True)
+        self.failures[contender] = why
+        self.readings.pop(contender, None)
+
+    def as_recorded(self) -> dict[str, Any]:
+        figures = {
+            name: {key: [float(f"{each[key]:.4g}") for each in rounds] for key in rounds[0]}
+            for name, rounds in self.readings.items()
+        }
+        return {
+            "table": self.table,
+            "row": self.row,
+            "cache_line_ns": [round(each) for each in self.cache_line_ns],
+            "figures": figures,
+            "failures": self.failures,
+        }
 
 
 def size_name(size: int) -> str:

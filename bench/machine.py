@@ -3,7 +3,13 @@
 import os
 import platform
 import re
+import time
 from pathlib import Path
+
+from bench.native import program
+
+SLOWEST_CACHE_LINE_NS = 1500
+PATIENCE_SECONDS = 3
 
 
 def describe_machine() -> str:
@@ -16,3 +22,13 @@ def describe_machine() -> str:
         f"{memory:.0f} GiB, Linux {platform.release().split('-')[0]}, "
         f"Python {platform.python_version()}"
     )
+
+
+def await_two_cores() -> float:
+    """A cache line's round trip in ns. A busy host may run two virtual CPUs by turns on one core,
+    which ruins whoever spins, so this waits a while for that to pass."""
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        [reading] = program.run([program.CACHE_LINE], 1, 0.03).readings[program.CACHE_LINE]
+        if reading["round_trip_ns"] <= SLOWEST_CACHE_LINE_NS or time.monotonic() > give_up:
+            return reading["round_trip_ns"]

@@ -26,7 +26,7 @@ auto device_ones(ringfeed::Device& device, std::size_t size) {
 
 }  // namespace
 
-Reading drain(const Trial& trial, const std::string& device_name) {
+Reading drain(const std::string& device_name, const Trial& trial) {
   ringfeed::Drain drain("", ringfeed::open_device(device_name),
                         {.senders = 1, .depth = buffers - 1}, {.prefetch = buffers - 1});
   const Shared<std::atomic<bool>> enough;
@@ -57,7 +57,7 @@ Reading drain(const Trial& trial, const std::string& device_name) {
   return {{"rate", rate}};
 }
 
-Reading bare_write(const Trial& trial, const std::string& device_name) {
+Reading bare_write(const std::string& device_name, const Trial& trial) {
   const auto device = ringfeed::open_device(device_name);
   const SharedMemory sources(buffers * trial.size);
   const bool registered = device->register_host(sources.bytes(), false);
@@ -74,7 +74,7 @@ Reading bare_write(const Trial& trial, const std::string& device_name) {
 }
 
 // The receiver only takes its lease, so it can share the thread.
-Reading outfeed(const Trial& trial, const std::string& device_name) {
+Reading outfeed(const std::string& device_name, const Trial& trial) {
   const auto device = ringfeed::open_device(device_name);
   ringfeed::Receiver receiver("");
   ringfeed::Outfeed outfeed(receiver.handle(), device);
@@ -92,7 +92,7 @@ Reading outfeed(const Trial& trial, const std::string& device_name) {
 }
 
 // Into two buffers in turn, as the outfeed's receiver holds one block while the next is filled.
-Reading bare_read(const Trial& trial, const std::string& device_name) {
+Reading bare_read(const std::string& device_name, const Trial& trial) {
   const auto device = ringfeed::open_device(device_name);
   const auto source = device_ones(*device, trial.size);
   const SharedMemory destinations(2 * trial.size);

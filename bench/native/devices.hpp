@@ -6,10 +6,10 @@
 
 namespace bench {
 
-Reading drain(const Trial& trial, const std::string& device_name);
-Reading bare_write(const Trial& trial, const std::string& device_name);
+Reading drain(const std::string& device_name, const Trial& trial);
+Reading bare_write(const std::string& device_name, const Trial& trial);
 
-Reading outfeed(const Trial& trial, const std::string& device_name);
-Reading bare_read(const Trial& trial, const std::string& device_name);
+Reading outfeed(const std::string& device_name, const Trial& trial);
+Reading bare_read(const std::string& device_name, const Trial& trial);
 
 }  // namespace bench

@@ -1,54 +1,56 @@
-"""Runs ringfeed_trial, and iceoryx's daemon when a trial needs it."""
+"""Runs ringfeed_bench, and reads Google Benchmark's JSON."""
 
-import contextlib
 import json
 import os
+import re
 import subprocess
-import tempfile
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from bench.cases import Reading, TrialError
+from bench.cases import Reading
 
 BUILD = Path(os.environ.get("RINGFEED_BUILD", Path(__file__).parents[2] / "build" / "release"))
-PROGRAM = BUILD / "bench" / "native" / "ringfeed_trial"
-TIME_LIMIT = 120
+PROGRAM = BUILD / "bench" / "native" / "ringfeed_bench"
+CACHE_LINE = "round trip/64 B/cache line"
+_SUFFIX = re.compile(r"/(iterations:1/manual_time|real_time)$")
+_COUNTER = re.compile(r"rate|real_time|.*_(ns|us|mib|percent|per_byte)")
 
 
-def run(*words: str, **options: float) -> Any:
-    command = [str(PROGRAM), *words, *(f"{name}={value}" for name, value in options.items())]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=TIME_LIMIT)
-    except subprocess.TimeoutExpired:
-        raise TrialError(f"it hung for {TIME_LIMIT} s") from None
-    if done.returncode != 0:
-        raise TrialError(done.stderr.strip() or f"it ended with status {done.returncode}")
-    return json.loads(done.stdout)
+@dataclass
+class Report:
+    versions: dict[str, str]
+    readings: dict[str, list[Reading]] = field(default_factory=dict)
+    """By the case's name, one for each repetition."""
+    failures: dict[str, str] = field(default_factory=dict)
 
 
-def run_with_roudi(*words: str, size: int, depth: int, senders: int = 1, **rest: float) -> Reading:
-    # Besides those that wait: one being read, and for each sender one being written and its last.
-    with _roudi(chunk_size=size + 64, chunks=depth + 1 + 2 * senders):
-        reading: Reading = run(*words, size=size, depth=depth, senders=senders, **rest)
-    return reading
+def names() -> list[str]:
+    listed = subprocess.check_output([PROGRAM, "--benchmark_list_tests"], text=True)
+    return [_SUFFIX.sub("", line) for line in listed.splitlines()]
 
 
-@contextlib.contextmanager
-def _roudi(chunk_size: int, chunks: int) -> Iterator[None]:
-    with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
-        config.write("[general]\nversion = 1\n[[segment]]\n[[segment.mempool]]\n")
-        config.write(f"size = {chunk_size}\ncount = {chunks}\n")
-        config.flush()
-        command = ["iox-roudi", "--config-file", config.name, "--monitoring-mode", "off"]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as daemon:
-            assert daemon.stdout is not None
-            try:
-                if not any("ready for clients" in line for line in daemon.stdout):
-                    raise TrialError("iox-roudi did not start; stop the one that is running")
-                yield
-            finally:
-                daemon.terminate()
-                daemon.communicate()
+def run(cases: list[str], repetitions: int, seconds: float) -> Report:
+    """Their repetitions are shuffled together."""
+    printed = subprocess.check_output(
+        [
+            PROGRAM,
+            f"--benchmark_filter=^({'|'.join(cases)})(/|$)",
+            f"--benchmark_repetitions={repetitions}",
+            f"--benchmark_min_time={seconds}",
+            "--benchmark_enable_random_interleaving",
+            "--benchmark_format=json",
+        ],
+        env=os.environ | {"RINGFEED_BENCH_SECONDS": str(seconds)},
+    )
+    output = json.loads(printed)
+    said = (key.partition("version of ")[2] for key in output["context"])
+    report = Report({whose: output["context"][f"version of {whose}"] for whose in said if whose})
+    for each in output["benchmarks"]:
+        name = _SUFFIX.sub("", each["run_name"])
+        if each.get("error_occurred"):
+            report.failures[name] = each["error_message"]
+        elif each["run_type"] == "iteration":
+            figures = {key: value for key, value in each.items() if _COUNTER.fullmatch(key)}
+            time = figures.pop("real_time")
+            report.readings.setdefault(name, []).append(figures or {"time_ns": time})
+    return report

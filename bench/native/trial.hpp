@@ -22,12 +22,14 @@ struct Trial {
   std::size_t pace = 0;      ///< Messages a second, where they are paced.
   std::size_t pause_ns = 0;  ///< For which a side of the bare ring that must wait keeps away.
   bool named = false;
+  bool needs_roudi = false;
   Seconds duration{0.3};
 };
 
 /// Its figures, by name.
 using Reading = std::map<std::string, double>;
 
+/// Ends the trial from any of its processes. Outside one, it throws.
 [[noreturn]] void fail(const char* why);
 
 inline void require(bool condition, const char* otherwise) {

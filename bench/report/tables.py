@@ -7,7 +7,7 @@ from bench.report import targets
 from bench.report.results import Figure, Results, Row, number
 
 Cell = Callable[[Row], object]
-VARIANTS = ("channel, named", "channel, shapes changing", "memcpy")
+VARIANTS = ("channel, in place", "channel, named", "channel, shapes changing", "memcpy")
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -224,6 +224,14 @@ def all_tables(results: Results) -> dict[str, str]:
         **_latency(results),
         "scaling": by_case(results.table("scaling"), "with 10× the", scaling),
         "devices": by_case(results.table("devices"), "", devices),
+        "micro": markdown(
+            ["ns", "each"],
+            (
+                [f"{part}: {name.replace('/', ', ').replace(':', ' ')}", row.of(name, "time_ns")]
+                for part, row in results.table("micro").items()
+                for name in row.figures
+            ),
+        ),
         **_python(results),
         **_patterns(results),
         "auto": by_contender(results.table("auto"), "batches a second", figure_of("rate")),

@@ -20,7 +20,7 @@ from bench.rounds import run_case  # noqa: E402
 BRIEF = Plan(rounds=3, seconds=0.01, quick=True)
 needs_trials = pytest.mark.skipif(
     not program.PROGRAM.exists() or len(os.sched_getaffinity(0)) < 2,
-    reason="it needs ringfeed_trial built, and two CPUs",
+    reason="it needs ringfeed_bench built, and two CPUs",
 )
 
 
@@ -31,33 +31,40 @@ def results_of(table, row, figures):
 
 @needs_trials
 def test_every_transport_delivers_a_flood():
-    if "iceoryx" not in program.run("describe")["versions"]:
-        pytest.skip("ringfeed_trial was built without iceoryx and ZeroMQ")
+    cases = [name for name in program.names() if name.startswith("throughput/4 KiB/")]
+    if "throughput/4 KiB/iceoryx" not in cases:
+        pytest.skip("ringfeed_bench was built without iceoryx and ZeroMQ")
     # One test, as only one iceoryx daemon can run at a time.
-    for name in suite.SUBJECTS:
-        assert suite.trial(BRIEF, "flood", name, 4096)()["rate"] > 0, name
+    report = program.run(cases, 2, 0.005)
+    assert report.failures == {} and "Boost" in report.versions
+    assert {name: len(each) for name, each in report.readings.items()} == dict.fromkeys(cases, 2)
+    assert all(each["rate"] > 0 for tries in report.readings.values() for each in tries)
 
 
 @needs_trials
 def test_latency_has_its_percentiles_in_order():
-    reading = suite.trial(BRIEF, "paced", "channel", pace=10_000)()
+    case = "latency/64 B, 20,000 a second/channel"
+    [reading] = program.run([case], 1, 0.005).readings[case]
     assert 0 < reading["p50_us"] <= reading["p99_us"] <= reading["p99.9_us"]
 
 
 @needs_trials
-@pytest.mark.parametrize(
-    ("words", "options", "complaint"),
-    [
-        (["flood", "pigeon"], {}, "no such transport"),
-        (["dawdle", "ring"], {}, "no such scenario"),
-        (["flood", "ring"], {"size": 12}, "multiple of 8"),
-        (["flood", "ring"], {"senders": 0}, "above zero"),
-        (["flood", "bare"], {"senders": 2}, "one sender"),
-    ],
-)
-def test_a_trial_that_cannot_run_says_why(words, options, complaint):
-    with pytest.raises(TrialError, match=complaint):
-        program.run(*words, **options)
+def test_the_microbenchmarks_make_a_suite():
+    outcomes = list(suite.micro(Plan(rounds=1, seconds=0.001, quick=False)))
+    assert [each.row for each in outcomes] == ["codec", "lane", "block pool", "table", "drain"]
+    for outcome in outcomes:
+        assert outcome.readings and not outcome.failures
+        assert all(reading["time_ns"] > 0 for [reading] in outcome.readings.values())
+
+
+@needs_trials
+def test_a_trial_that_cannot_run_says_why():
+    printed = subprocess.check_output(
+        [program.PROGRAM, "--benchmark_filter=^throughput/64 B/ring"],
+        preexec_fn=lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))}),
+        text=True,
+    )
+    assert "ERROR OCCURRED: 'the benchmarks need two CPUs'" in printed
 
 
 @needs_trials
@@ -73,7 +80,7 @@ def test_rounds_rotate_and_a_contender_that_fails_has_no_figures():
 
         return run
 
-    case = run_case(Case("t", "r", {name: contender(name) for name in "abc"}), BRIEF)
+    case = run_case(Case("t", "r", {name: contender(name) for name in "abc"}), BRIEF).as_recorded()
     assert "".join(order) == "abc" + "bca" + "ab"
     assert case["figures"] == {"a": {"rate": [1, 6, 7]}, "b": {"rate": [2, 4, 8]}}
     assert case["failures"] == {"c": "wrong bytes arrived"}
@@ -111,10 +118,10 @@ def test_an_unknown_suite_is_refused():
 
 
 @needs_trials
-@pytest.mark.parametrize("scenario", ["drain", "bare-write", "outfeed", "bare-read"])
-def test_the_trials_for_a_gpu_run_on_the_stand_in(scenario, monkeypatch):
+def test_the_trials_for_a_gpu_run_on_the_stand_in(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(program.BUILD / "tests/device/fake_cuda"))
-    assert program.run(scenario, "cuda:0", size=1 << 20, seconds=0.01)["rate"] > 0
+    report = program.run([name for name in program.names() if "cuda:0, 4 MiB" in name], 1, 0.01)
+    assert [tries[0]["rate"] > 0 for tries in report.readings.values()] == [True] * 4
 
 
 def test_the_training_benchmark_runs_without_a_gpu():

@@ -69,12 +69,13 @@ struct RingLink : RingfeedLink {
 };
 
 /// Datasets of one tensor, or of the message cut into several.
-struct ChannelLink : RingfeedLink {
+template <class Received>
+struct BasicChannelLink : RingfeedLink {
   using RingfeedLink::RingfeedLink;
 
   class Rx {
    public:
-    explicit Rx(ChannelLink& link) : receiver_(link.name(), {.senders = link.senders()}) {
+    explicit Rx(BasicChannelLink& link) : receiver_(link.name(), {.senders = link.senders()}) {
       link.publish(receiver_.handle());
     }
 
@@ -89,12 +90,12 @@ struct ChannelLink : RingfeedLink {
 
    private:
     ringfeed::Receiver receiver_;
-    ringfeed::Dataset dataset_;
+    Received dataset_;
   };
 
   class Tx {
    public:
-    Tx(ChannelLink& link, std::size_t /*number*/)
+    Tx(BasicChannelLink& link, std::size_t /*number*/)
         : sender_(link.handle()),
           size_(link.trial_.size / link.trial_.tensors),
           shapes_(static_cast<std::int64_t>(link.trial_.shapes)),
@@ -126,5 +127,8 @@ struct ChannelLink : RingfeedLink {
     std::vector<ringfeed::TensorView> tensors_;
   };
 };
+
+using ChannelLink = BasicChannelLink<ringfeed::Dataset>;
+using InPlaceLink = BasicChannelLink<ringfeed::BorrowedDataset>;
 
 }  // namespace bench
