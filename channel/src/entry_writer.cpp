@@ -71,11 +71,18 @@ void EntryWriter::commit(const char* trace_name) {
   trace::end(trace_name, reserved_at_);
 }
 
+void EntryWriter::copy_in(std::byte* place, Bytes bytes) const noexcept {
+  // A frame would be late each time that a slower method was tried.
+  if (lane_.geometry().pattern == Pattern::stream)
+    return copy_by(CopyMethod::prefetching, place, bytes);
+  copy_across(place, bytes);
+}
+
 bool EntryWriter::send_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline,
                              PayloadSource* source, Progress& progress) {
   const auto fill = [&](const OutgoingItem& item, std::byte* place, const auto* block) {
     if (source == nullptr || item.role != Role::tensor) {
-      if (place != item.payload) copy_across(place, item.bytes());  // A draft is there already.
+      if (place != item.payload) copy_in(place, item.bytes());  // A draft is there already.
       return;
     }
     if (item.payload_bytes != 0)

@@ -66,6 +66,7 @@ class EntryWriter {
   }
   template <class Fill>
   bool open_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline, Fill fill);
+  void copy_in(std::byte* place, Bytes bytes) const noexcept;
   bool send_entry(std::span<const OutgoingItem> items, Part part, Deadline& deadline,
                   PayloadSource* source, Progress& progress);
 
