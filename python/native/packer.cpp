@@ -44,14 +44,18 @@ void Packer::pack_exactly(nb::handle value, nb::handle reducer, nb::handle heade
 }
 
 void Packer::pack_item(nb::handle value, nb::handle reducer) {
+  // Looking a method up by a fresh string would take a tenth of a small item's time.
+  static PyObject* const reduce_whole = PyUnicode_InternFromString("reduce_whole");
+  static PyObject* const users_reduce = PyUnicode_InternFromString("users_reduce_arrays");
   reducer_ = reducer;
   clear();
   exact_ = is_item_ = true;
   if (!put(value, 2) || shares_memory() ||
-      (!tensors_.empty() && reducer.attr("users_reduce_arrays")().is(Py_True))) {
+      (!tensors_.empty() &&
+       checked(PyObject_CallMethodNoArgs(reducer.ptr(), users_reduce)).is(Py_True))) {
     clear();
     is_item_ = true;
-    put_reduced(reducer.attr("reduce_whole")(value), 2);
+    put_reduced(checked(PyObject_CallMethodOneArg(reducer.ptr(), reduce_whole, value.ptr())), 2);
   }
   seen_.clear();
 }

@@ -27,16 +27,21 @@ class _Pickler(_pickling.Pickler):
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         super().__init__(types.SimpleNamespace(write=self._pieces.append), True)  # type: ignore[arg-type]
+        self._reducers: tuple[dict[type, Any], ...] = ()
 
     def pickled(self, value: Any) -> tuple[bytes, list[Any]]:
         """If this raises, the pickler is of no more use."""
-        self.dispatch_table = _COPYREGS | _MULTIPROCESSINGS
-        arrays = self.arrays = []
+        if self._reducers != (_COPYREGS, _MULTIPROCESSINGS):
+            self._reducers = _COPYREGS.copy(), _MULTIPROCESSINGS.copy()
+            self.dispatch_table = _COPYREGS | _MULTIPROCESSINGS
         self.dump(value)
         data = b"".join(self._pieces)
         self._pieces.clear()
-        self.memo = {}  # Not clear_memo(), which would stay as slow as the largest item made it.
-        del self.arrays
+        if len(data) < 1024:
+            self.clear_memo()
+        else:
+            self.memo = {}  # Or clearing it would stay as slow as this item made it.
+        arrays, self.arrays = self.arrays, []
         return data, arrays
 
     def reducer_override(self, value: Any) -> Any:
