@@ -6,14 +6,15 @@
 #include "dataset_reader.hpp"
 #include "fast_path.hpp"
 #include "lane_picker.hpp"
+#include "reshaper.hpp"
 #include "stencil.hpp"
 #include "takeover.hpp"
 
 namespace ringfeed::detail {
 
-/// The receiver's fast paths. The usual loop receives the same shapes into the same Dataset. If
-/// they are small, and no one has kept a tensor, then only the numbers need change. A call that
-/// returns false has consumed nothing, but may have spoilt those numbers.
+/// The receiver's fast paths. The usual loop receives like datasets into the same Dataset. If they
+/// are small, and no one has kept a tensor, then only the numbers need change, or those and the
+/// shapes. A call that returns false has consumed nothing, but may have spoilt the Dataset.
 class Refiller {
  public:
   explicit Refiller(DatasetReader& reader)
@@ -32,13 +33,12 @@ class Refiller {
 
   /// Call for a dataset that was taken from such a record.
   [[gnu::noinline]] void learn(Dataset& dataset, std::size_t record_bytes) noexcept {
-    if (!fits(dataset) && !(stencil_.is_worth_cutting(record_bytes) && cut_for(dataset))) return;
-    dataset.stencil_ = edition_;
+    Reshaper::measure(dataset);
+    find_stencil(dataset, record_bytes);
   }
 
   bool can_refill(const Dataset& dataset) const noexcept {
-    // Its tensors share one buffer.
-    return dataset.stencil_ == edition_ && !dataset.empty() &&
+    return dataset.room_ != 0 && !dataset.empty() &&
            dataset.tensors_.front().owner_.users() == dataset.size();
   }
 
@@ -69,7 +69,7 @@ class Refiller {
     if (!stencil_.read(record->bytes, [&](Bytes payload) { (tensor++)->bytes_ = payload; }))
       return false;
     takeover_.settle();
-    note(dataset, *record);
+    note(dataset, *record, stencil_.payload_bytes());
     return is_lent_ = true;
   }
   [[gnu::always_inline]] void end_loan() noexcept {
@@ -104,17 +104,31 @@ class Refiller {
   bool refill(Dataset& dataset, const FullEntry& record) noexcept {
     auto tensor = dataset.tensors_.begin();
     const auto copy = [&](Bytes payload) { copy_small_out((tensor++)->bytes().data(), payload); };
-    if (!stencil_.read(record.bytes, copy)) return false;
-    note(dataset, record);
-    count(totals_.copied_bytes, stencil_.payload_bytes());
+    const bool fits_stencil = dataset.stencil_ == edition_ && stencil_.read(record.bytes, copy);
+    const std::size_t bytes = fits_stencil ? stencil_.payload_bytes() : reshape(dataset, record);
+    if (bytes == 0) return false;
+    note(dataset, record, bytes);
+    count(totals_.copied_bytes, bytes);
     return true;
   }
 
-  void note(DatasetBase& dataset, const FullEntry& record) noexcept {
+  [[gnu::noinline]] std::size_t reshape(Dataset& dataset, const FullEntry& record) noexcept {
+    dataset.stencil_ = 0;
+    const std::size_t bytes = reshaper_.read(record.bytes, dataset);
+    if (bytes != 0) find_stencil(dataset, record.bytes.size());
+    return bytes;
+  }
+
+  void note(DatasetBase& dataset, const FullEntry& record, std::size_t bytes) noexcept {
     dataset.lane_ = record.lane;
     dataset.sequence_ = record.sequence;
     count(totals_.datasets, 1);
-    count(totals_.payload_bytes, stencil_.payload_bytes());
+    count(totals_.payload_bytes, bytes);
+  }
+
+  void find_stencil(Dataset& dataset, std::size_t record_bytes) noexcept {
+    if (fits(dataset) || (stencil_.is_worth_cutting(record_bytes) && cut_for(dataset)))
+      dataset.stencil_ = edition_;
   }
 
   static Bytes structure_of(const Dataset& dataset) {
@@ -152,6 +166,7 @@ class Refiller {
   Takeover& takeover_;
   Deliveries& totals_;
   Stencil stencil_;
+  Reshaper reshaper_;
   OutgoingItems items_;
   std::uint64_t edition_ = new_edition();
   bool is_lent_ = false;

@@ -331,3 +331,45 @@ TEST_CASE("in a flood, borrowed datasets are not copied, and the last still coun
   receiver.reset();
   CHECK_NOTHROW(sender.finish());
 }
+
+TEST_CASE(
+    "datasets whose shapes, dtypes, names and counts change at random arrive as they were sent") {
+  std::mt19937_64 random(19);
+  const auto seldom = [&] { return random() % 12 == 0; };
+  Receiver receiver("");
+  Sender sender(receiver.handle());
+  Dataset dataset;
+  std::optional<std::pair<Tensor, Buffer>> kept;
+  int reused = 0;
+  for (std::uint64_t number = 0; number < 5000; ++number) {
+    std::vector<Buffer> payloads(seldom() ? 3 : 2);
+    std::vector<TensorView> tensors;
+    StructureBuilder structure;
+    structure.tuple(payloads.size() + 1).integer(seldom() ? 1 : 0);
+    for (Buffer& payload : payloads) {
+      const auto length = static_cast<std::int64_t>(seldom() ? 0 : random() % 90);
+      payload = pattern(static_cast<std::size_t>(4 * length), random());
+      structure.tensor(tensors.size());
+      tensors.emplace_back(seldom() ? DType::float32 : DType::int32,
+                           seldom() ? Shape{1, length} : Shape{length}, payload);
+    }
+    const DatasetView sent{tensors,
+                           seldom()   ? ""
+                           : seldom() ? "valid"
+                                      : "train",
+                           seldom() ? std::span<const std::byte>() : structure.encoded()};
+    const std::byte* const before = dataset.empty() ? nullptr : dataset[0].bytes().data();
+    sender.send(sent);
+    REQUIRE(receiver.receive(dataset, no_wait) == Status::ok);
+    reused += dataset[0].bytes().data() == before ? 1 : 0;
+
+    const std::vector<TensorView> got(dataset.begin(), dataset.end());
+    const auto got_structure =
+        dataset.structure() ? dataset.structure()->encoded() : std::span<const std::byte>();
+    REQUIRE((dataset.sequence() == number &&
+             encode({got, dataset.name(), got_structure}) == encode(sent)));
+    if (kept) REQUIRE(same(kept->first.bytes(), kept->second));
+    if (seldom()) kept.emplace(dataset[1], payloads[1]);
+  }
+  CHECK(reused > 500);
+}

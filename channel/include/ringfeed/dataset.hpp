@@ -27,6 +27,7 @@ class Tensor : public MutableTensorView {
 
  private:
   friend class detail::Refiller;
+  friend class detail::Reshaper;
 
   detail::StorageRef owner_;
 };
@@ -60,6 +61,7 @@ class DatasetBase {
  protected:
   friend class Unpacker;
   friend class Refiller;
+  friend class Reshaper;
 
   std::string_view name_;
   std::optional<Structure> structure_;
@@ -67,6 +69,7 @@ class DatasetBase {
   std::uint32_t lane_ = 0;
   std::uint64_t sequence_ = 0;
   std::uint64_t stencil_ = 0;  // The edition of the one that it fits, if that is known.
+  std::size_t room_ = 0;       // In the buffer that all its tensors share, if they do.
 };
 
 template <class T>
@@ -89,12 +92,13 @@ class BasicDataset : public DatasetBase {
     name_ = {};
     structure_.reset();
     text_ = {};
-    stencil_ = 0;
+    stencil_ = room_ = 0;
   }
 
  private:
   friend class DestinationOf<T>;
   friend class Refiller;
+  friend class Reshaper;
 
   std::vector<T> tensors_;
 };

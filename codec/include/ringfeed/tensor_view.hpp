@@ -34,6 +34,7 @@ namespace detail {
 /// Marks a constructor whose arguments the caller has checked already.
 struct Checked {};
 class Refiller;
+class Reshaper;
 
 void check_tensor(DType dtype, const Shape& shape, std::span<const std::byte> bytes);
 void check_cast(DType dtype, DType wanted, const void* data, std::size_t alignment);
@@ -96,6 +97,7 @@ class BasicTensorView {
 
  private:
   friend class Refiller;
+  friend class Reshaper;
 
   DType dtype_;
   Shape shape_;
