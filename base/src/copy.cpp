@@ -1,5 +1,6 @@
 #include "copy.hpp"
 
+#include "bell.hpp"
 #include "copy_race.hpp"
 
 #if defined(__x86_64__)
@@ -87,6 +88,9 @@ void copy_across(std::byte* destination, Bytes source) noexcept {
     const bool timed = race.wants_time();
     const Nanoseconds start = timed ? now() : Nanoseconds::zero();
     copy_by(race.method(), destination, source.first(size));
+    // Or the clock would miss the wait for streaming stores, which on a Zen 3 is most of their
+    // cost.
+    if (timed) full_fence();
     race.note(size, timed ? now() - start : Nanoseconds::zero());
     destination += size;
     source = source.subspan(size);

@@ -177,7 +177,10 @@ void add_scaling() {
              with(usual(640 * count), &Trial::tensors, 10 * count));
   }
   for (const std::size_t size : {std::size_t{400}, 40 * kib, 400 * kib, 4 * mib, 24 * mib}) {
-    add_pair("bytes, from " + size_name(size), usual(size), usual(10 * size));
+    const std::string row = "bytes, from " + size_name(size);
+    add_pair(row, usual(size), usual(10 * size));
+    add_case("scaling/" + row + "/memcpy, once", memcpy_rate, {usual(size)});
+    add_case("scaling/" + row + "/memcpy, tenfold", memcpy_rate, {usual(10 * size)});
   }
   add_pair("senders, from 100", with(usual(), &Trial::senders, 100),
            with(usual(), &Trial::senders, 1024), senders_lives);

@@ -208,6 +208,8 @@ def _patterns(results: Results) -> dict[str, str]:
 def all_tables(results: Results) -> dict[str, str]:
     """Those for which there are figures, by title."""
     scaling: dict[str, Cell] = {
+        "cost of each": targets.cost_of_each,
+        "`memcpy`'s": lambda row: targets.cost_of_each(row, "memcpy, "),
         "memory before, MiB": lambda row: median_of("memory_mib")(row, "once"),
         "after": lambda row: median_of("memory_mib")(row, "tenfold"),
     }

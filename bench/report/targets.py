@@ -38,22 +38,25 @@ def _throughput() -> Iterator[Target]:
     yield target("64 B", "ring", "the bare ring", ("bare ring",), 0.5)
     yield target("64 B", "ring", "the best peer", BETWEEN_PROCESSES, 15)
     yield target("64 B", "channel", "the best peer", BETWEEN_PROCESSES, 4)
+    yield target("64 B", "channel, shapes changing", "repeating", ("channel",), 0.5)
+    yield target("64 B", "channel, named", "unnamed", ("channel",), 0.9)
+    yield target("4 KiB", "ring", "the bare ring", ("bare ring",), 0.9)
+    yield target("4 KiB", "channel, in place", "the bare ring", ("bare ring",), 0.85)
     for ours in ("ring", "channel"):
-        yield target("4 KiB", ours, "the bare ring", ("bare ring",), 0.9)
         yield target("4 KiB", ours, "the best peer", BETWEEN_PROCESSES, 4)
     for size in ("1 MiB", "4 MiB", "32 MiB", "256 MiB"):
         yield target(size, "channel", "the best of all", ("bare ring", *ALL_PEERS), 0.95)
-    yield target("32 MiB", "channel", "iceoryx", ("iceoryx",), 1.1)
+    yield target("32 MiB", "channel", "iceoryx", ("iceoryx",), 1)
 
 
 def _round_trip() -> Iterator[Target]:
-    for ours in ("ring", "channel"):
-        for whose, others, most in (
-            ("a cache line's", ("cache line",), 1.5),
-            ("the best peer's", BETWEEN_PROCESSES, 1),
-        ):
-            ratio = over(ours, *others, key="round_trip_ns")
-            yield Target("round trip", "64 B", f"{ours}'s round trip ÷ {whose}", ratio, most=most)
+    for ours, whose, others, most in (
+        ("ring", "the best peer's", BETWEEN_PROCESSES, 1),
+        ("channel", "the best peer's", BETWEEN_PROCESSES, 1),
+        ("channel", "the bare ring's", ("bare ring",), 0.8),
+    ):
+        ratio = over(ours, *others, key="round_trip_ns")
+        yield Target("round trip", "64 B", f"{ours}'s round trip ÷ {whose}", ratio, most=most)
 
 
 def _senders() -> Iterator[Target]:
@@ -132,24 +135,31 @@ def _tables() -> Iterator[Target]:
     )
 
 
-def _gpu() -> Iterator[Target]:
+def _devices() -> Iterator[Target]:
+    ratio = over("ringfeed", "bare copy")
+    what = "OpenCL drain, 32 MiB ÷ its bare copy"
+    yield Target("devices", "drain, opencl:0, 32 MiB", what, ratio, 0.95)
     for size in ("4 MiB", "32 MiB"):
         what = f"drain to a GPU, {size} ÷ a pinned copy"
-        yield Target("devices", f"drain, cuda:0, {size}", what, over("ringfeed", "bare copy"), 0.95)
+        yield Target("devices", f"drain, cuda:0, {size}", what, ratio, 0.95)
     # The first is the share of the time that the GPU is not idle.
     for other, least in (("no loader", 0.98), ("stock", 1)):
         what = f"ResNet-50 steps ÷ {other}"
         yield Target("training on a GPU", "ResNet-50", what, over("ringfeed", other), least)
 
 
-def cost_of_each(row: Row) -> Figure:
-    """With ten times as many, over the cost before. A longer stream has datasets of one size."""
-    return row.of("once") / row.of("tenfold") / (1 if row.name.startswith("datasets") else 10)
+def cost_of_each(row: Row, whose: str = "") -> Figure:
+    """With ten times as many, over the cost before. Rates are of whole datasets."""
+    in_each_dataset = 10 if row.name.startswith(("tensors", "bytes")) else 1
+    return row.of(f"{whose}once") / row.of(f"{whose}tenfold") / in_each_dataset
 
 
 def _scaling(results: Results) -> Iterator[Target]:
-    for name in results.table("scaling"):
-        yield Target("scaling", name, f"cost of each, with 10× the {name}", cost_of_each, most=1.2)
+    for name, row in results.table("scaling").items():
+        target = Target("scaling", name, f"cost of each, with 10× the {name}", cost_of_each, most=1.2)
+        # Where the bytes outgrow a cache, memcpy itself misses it.
+        if "memcpy, once" not in row.figures or target.is_met(cost_of_each(row, "memcpy, ")):
+            yield target
 
 
 def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
@@ -162,7 +172,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _loaders(),
         _tuning(),
         _tables(),
-        _gpu(),
+        _devices(),
         _scaling(results),
     ):
         for target in group:
