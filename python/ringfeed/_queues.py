@@ -1,6 +1,7 @@
 """Work queues, with the interface of multiprocessing's."""
 
 import atexit
+import copyreg
 import operator
 import os
 import types
@@ -109,6 +110,16 @@ def _reopen(kind: type[Queue], handle: str, passed: Any) -> Queue:
     finally:
         os.close(descriptor)
     return queue
+
+
+def _reduce_method(method: Any) -> tuple[Any, ...]:
+    """For `Process(target=queue.put)`. Every module that nanobind made has this type of method."""
+    if not isinstance(method.__self__, Queue):
+        raise TypeError(f"cannot pickle {method!r}")
+    return getattr, (method.__self__, method.__name__)
+
+
+copyreg.pickle(type(_native.Queue.put.__get__(Queue)), _reduce_method)
 
 
 class JoinableQueue(Queue):

@@ -299,6 +299,8 @@ def test_a_pickled_queue_is_the_same_queue():
     gone = pickle.dumps(ringfeed.Queue())
     with pytest.raises(ringfeed.Error, match="has closed it"):
         pickle.loads(gone)
+    pickle.loads(pickle.dumps(q.put))(2)
+    assert q.get_nowait() == 2
     assert ringfeed.Queue[int].__origin__ is ringfeed.Queue
 
 
@@ -468,6 +470,8 @@ def test_forking_while_other_threads_use_it():
         while not done.is_set():
             q.put(np.ones(LARGE // 10))
             assert q.get().all()
+            for _ in range(100):
+                q.qsize()  # With no GIL, the threads contend for the object.
 
     def once():
         q.put(np.ones(3))
