@@ -45,8 +45,8 @@ void Packer::pack_exactly(nb::handle value, nb::handle reducer, nb::handle heade
 
 void Packer::pack_item(nb::handle value, nb::handle reducer) {
   // Looking a method up by a fresh string would take a tenth of a small item's time.
-  static PyObject* const reduce_whole = PyUnicode_InternFromString("reduce_whole");
-  static PyObject* const users_reduce = PyUnicode_InternFromString("users_reduce_arrays");
+  thread_local PyObject* const reduce_whole = PyUnicode_InternFromString("reduce_whole");
+  thread_local PyObject* const users_reduce = PyUnicode_InternFromString("users_reduce_arrays");
   reducer_ = reducer;
   clear();
   exact_ = is_item_ = true;
