@@ -112,7 +112,11 @@ StreamSeat::News StreamSeat::await(bool newest, Deadline& deadline) {
 }
 
 void StreamSeat::consume(News news) noexcept {
-  if (news == News::died) deaths_ = std::max<std::uint32_t>(seen_.deaths, deaths_ + 1);
+  if (news == News::died) {
+    deaths_ = std::max<std::uint32_t>(seen_.deaths, deaths_ + 1);
+    // The order of earlier endings is not known, and a close must not seem to follow a death.
+    closes_ = std::max(seen_.closes(), closes_);
+  }
   if (news == News::closed) closes_ = std::max(seen_.closes(), closes_ + 1);
   if (news != News::frame) return;
   next_ = wanted_ + 1;

@@ -136,6 +136,7 @@ def test_one_script_runs_with_one_warning(run_script):
 
             moving = {"device": "meta", "keep_on_cpu": ["length", 1]}
             ((batch, second),) = DataLoader(data, 8, collate_fn=nested, **moving)
+            assert len(iter(DataLoader(data, 4, device="meta"))) == 2
             pair, array = batch.rest
             assert batch.image.is_meta and pair.ids.is_meta and array.tolist() == [1]
             assert batch.length.is_cpu and pair.length[0].is_cpu and second.is_cpu

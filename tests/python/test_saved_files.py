@@ -1,6 +1,7 @@
 """NumPy's files between the `ringfeed` command and Python."""
 
 import subprocess
+import uuid
 
 import numpy as np
 import pytest
@@ -83,3 +84,13 @@ def test_receive_names_each_value_for_its_place(tmp_path, monkeypatch):
         {"arr_0": [0, 1], "arr_1": "text"},
         {"arr_0": [0, 1, 2]},
     ]
+
+
+def test_receive_warns_that_it_opens_no_pickle(tmp_path):
+    name = f"test-{uuid.uuid4().hex}"
+    command = [COMMAND, "receive", name, "--out", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as receiver:
+        with ringfeed.Sender(name) as tx:
+            tx.send({"label": np.arange(3)})
+            tx.send({"inner": [ARRAYS["when"]]})
+        assert "dataset 1 has a pickled value" in receiver.communicate(timeout=PATIENCE)[1]

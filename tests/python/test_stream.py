@@ -299,3 +299,17 @@ def test_a_close_is_reported_though_a_successor_has_begun(name):
     assert list(viewer) == ["second"] and list(late) == ["first", "second"]
     with pytest.raises(TimeoutError):
         viewer.receive(0)
+
+
+@pytest.mark.parametrize("endings", ["close die", "die close"])
+def test_several_endings_that_were_missed_count_as_a_death_if_any_was(name, endings):
+    with Publisher(name):
+        viewer = Subscriber(name)
+    assert list(viewer) == []
+    for ending in endings.split():
+        in_child(lambda e=ending: Publisher(name).close() if e == "close" else Publisher(name))
+    with Publisher(name) as camera:
+        camera.send("new")
+        with pytest.raises(ringfeed.SenderDied):
+            viewer.receive(0)
+        assert viewer.receive(0) == "new"

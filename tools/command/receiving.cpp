@@ -120,6 +120,14 @@ void find_tags(const Structure& value, std::vector<std::string_view>& tags) {
   for (const Structure& child : value.children()) find_tags(child, tags);
 }
 
+bool has_pickle(const Structure& value) {
+  using Kind = Structure::Kind;
+  const Kind kind = value.untagged().kind();
+  return value.tag() == "pickle" ||
+         ((kind == Kind::list || kind == Kind::tuple || kind == Kind::dict) &&
+          std::ranges::any_of(value.children(), has_pickle));
+}
+
 void write_npy_files(const std::string& stem, const DatasetView& dataset) {
   std::vector<std::string_view> tags(dataset.tensors.size());
   if (!dataset.structure.empty()) find_tags(Structure::parse(dataset.structure, tags.size()), tags);
@@ -134,10 +142,17 @@ void write_npy_files(const std::string& stem, const DatasetView& dataset) {
 }
 
 Store numpy_store(const CommandArguments& arguments) {
-  return [&arguments, warned = std::set<DType>()](const DatasetView& dataset,
-                                                  Progress& progress) mutable {
+  return [&arguments, warned = std::set<DType>(), met_pickle = false](const DatasetView& dataset,
+                                                                      Progress& progress) mutable {
     const std::string stem = format("{}/{:06}", arguments.path, progress.datasets());
     arguments.npz ? write_npz(stem + ".npz", dataset) : write_npy_files(stem, dataset);
+    if (!met_pickle && !dataset.structure.empty() &&
+        (met_pickle = has_pickle(Structure::parse(dataset.structure, dataset.tensors.size())))) {
+      progress.warn(
+          format("dataset {} has a pickled value, and no such value is written as it was "
+                 "sent; send plain arrays, or use `ringfeed record`",
+                 progress.datasets()));
+    }
     for (const TensorView& tensor : dataset.tensors) {
       if (numpy_knows(tensor.dtype()) || !warned.insert(tensor.dtype()).second) continue;
       progress.warn(format("NumPy has no {}, so such tensors are raw bytes, from dataset {} on",

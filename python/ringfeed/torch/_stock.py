@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
 import inspect
 import io
@@ -82,7 +83,7 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def __iter__(self) -> Any:
         batches = super().__iter__()
         device, names = self.__moving
-        return batches if device is None else (_moved(each, device, names) for each in batches)
+        return batches if device is None else _Moving(batches, device, names)
 
     def close(self) -> None:
         """Lets go of persistent workers, which then end."""
@@ -132,6 +133,22 @@ def _device_of(device: Any) -> torch.device | None:
         present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
         device = next(filter(present.get, present), None)
     return None if device is None or str(device) in ("host", "cpu") else torch.device(device)
+
+
+@dataclasses.dataclass
+class _Moving:
+    batches: Any
+    device: torch.device
+    names: tuple[str | int, ...]
+
+    def __iter__(self) -> "_Moving":
+        return self
+
+    def __next__(self) -> Any:
+        return _moved(next(self.batches), self.device, self.names)
+
+    def __len__(self) -> int:
+        return len(self.batches)
 
 
 def _moved(batch: Any, device: torch.device, names: tuple[str | int, ...]) -> Any:
