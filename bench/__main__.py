@@ -12,7 +12,7 @@ from bench.rounds import SUITES, run_suite
 FULL = Plan(rounds=7, seconds=0.25, quick=False)
 QUICK = Plan(rounds=3, seconds=0.05, quick=True)
 USUAL_SUITES = [name for name in SUITES if name != "gpu-loaders"]
-LONG_SUITES = ("auto", "start", "cache", "share", "ray")
+LONG_SUITES = ("jobs", "auto", "start", "cache", "share", "ray")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -20,6 +20,7 @@ SUITES = {
     "queues": "bench.patterns.queues:cases",
     "streams": "bench.patterns.streams:cases",
     "loaders": "bench.loaders.suite:cases",
+    "jobs": "bench.jobs.suite:cases",
     "auto": "bench.loaders.auto:cases",
     "start": "bench.loaders.start:cases",
     "cache": "bench.tables.caching:cases",

@@ -57,6 +57,24 @@ class Gauge:
         return pss - mapped + psutil.virtual_memory().shared / 2**20
 
 
+class Peak:
+    """The most that the machine's processes have added, in private and shared pages and in page
+    tables. It is for timed runs: reading a process's PSS takes milliseconds, and stalls it."""
+
+    def __init__(self) -> None:
+        self._before = self._read()
+        self.added_mib = 0.0
+
+    def sample(self, _: int) -> None:
+        self.added_mib = max(self.added_mib, self._read() - self._before)
+
+    @staticmethod
+    def _read() -> float:
+        text = Path("/proc/meminfo").read_text()
+        sizes = re.findall(r"^(?:AnonPages|Shmem|PageTables): +(\d+)", text, re.MULTILINE)
+        return sum(map(int, sizes)) / 1024
+
+
 def _pss_of_family(pid: int) -> tuple[float, float]:
     """In MiB: all of it, and the part that is shared memory."""
     pss = mapped = 0

@@ -1,7 +1,6 @@
-"""What the loaders are asked to load. Samples are in memory, but for the JPEGs' decoding."""
+"""What the loaders are asked to load. Samples are in memory."""
 
 import gzip
-import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -77,26 +76,6 @@ class Fashion:
         return _find(arrays[0], self.images.numpy())
 
 
-class Jpegs:
-    def __init__(self) -> None:
-        from PIL import Image
-
-        self.files = []
-        for coarse in np.random.default_rng(0).integers(0, 256, (16, 56, 56, 3), np.uint8):
-            file = io.BytesIO()
-            Image.fromarray(coarse).resize((224, 224)).save(file, "JPEG", quality=90)
-            self.files.append(file.getvalue())
-
-    def __getitem__(self, index: int) -> Any:
-        from PIL import Image
-
-        pixels = np.array(Image.open(io.BytesIO(self.files[index % 16])))
-        return torch.from_numpy(pixels).permute(2, 0, 1), index
-
-    def indices_of(self, arrays: list[np.ndarray]) -> list[int]:
-        return arrays[1].tolist()
-
-
 def _find(rows: np.ndarray, known: Iterable[np.ndarray]) -> list[int]:
     indices = {hash(row.tobytes()): index for index, row in enumerate(known)}
     return [indices.get(hash(row.tobytes()), -1) for row in rows]
@@ -114,5 +93,4 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tokens": lambda: Workload(Tokens(), 8, 600),
     "fashion": lambda: Workload(Fashion(), 64, 600),
     "mixup": lambda: Workload(Images(torch.float32), 64, 12, mix_up),
-    "jpeg": lambda: Workload(Jpegs(), 64, 24),
 }

@@ -12,17 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torchvision import transforms
-from torchvision.datasets import ImageFolder
-from torchvision.datasets.folder import default_loader
-from torchvision.io import decode_image
-from torchvision.transforms import v2
 
 import ringfeed.torch
 from bench.cases import Case, Plan, Reading, TrialError
 from bench.isolation import FORK, isolated
 from bench.loaders.memory import Gauge
 from bench.tables.photos import CLASSES, write_photos
+from bench.tables.recipes import Recipe, cached, plain, recipes
 
 # One of MONAI's networks, which it imports at once, names a decorator that torch has dropped.
 vars(torch.jit).setdefault("interface", lambda kind: kind)
@@ -30,42 +26,11 @@ monai = importlib.import_module("monai")
 
 PACKAGES = ("torch", "torchvision", "pillow", "monai")
 IMAGES = 2048
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 OURS, STOCK = ringfeed.torch.DataLoader, torch.utils.data.DataLoader
 
 
-@dataclass(frozen=True)
-class Recipe:
-    load: Callable[[str], Any]
-    steps: Callable[[Any], Any]
-    is_random: bool
-
-
-def _recipes() -> dict[str, Recipe]:
-    finish = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
-    pil = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), *finish]
-    valid = [transforms.Resize(256), transforms.CenterCrop(224), *finish]
-    tensors = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
-    tensors += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
-    return {
-        "training, PIL": Recipe(default_loader, transforms.Compose(pil), True),
-        "training, v2": Recipe(partial(decode_image, mode="RGB"), v2.Compose(tensors), True),
-        "validation": Recipe(default_loader, transforms.Compose(valid), False),
-    }
-
-
-def _plain(root: str, recipe: Recipe) -> Any:
-    return ImageFolder(root, recipe.steps, loader=recipe.load)
-
-
-def _cached(root: str, recipe: Recipe) -> Any:
-    if recipe.is_random:
-        return ImageFolder(root, recipe.steps, loader=ringfeed.cache(recipe.load))
-    return ringfeed.cache(_plain(root, recipe))
-
-
 def _perfect(root: str, recipe: Recipe) -> Any:
-    dataset = _plain(root, recipe)
+    dataset = plain(root, recipe)
     if not recipe.is_random:
         return list(dataset)
     dataset.loader = {path: recipe.load(path) for path, _ in dataset.samples}.__getitem__
@@ -86,7 +51,7 @@ def _monai(root: str, recipe: Recipe) -> Any:
     steps = monai.transforms
     finish = _Augment(recipe.steps) if recipe.is_random else steps.Lambdad("x", recipe.steps)
     chain = steps.Compose([steps.Lambdad("x", recipe.load), finish])
-    files = [{"x": path, "y": label} for path, label in _plain(root, recipe).samples]
+    files = [{"x": path, "y": label} for path, label in plain(root, recipe).samples]
     monai.data.set_track_meta(False)
     return monai.data.CacheDataset(files, chain, num_workers=2, progress=False, copy_cache=False)
 
@@ -142,16 +107,16 @@ def _run_in(process: ProcessPoolExecutor, job: Job) -> Reading:
 def cases(plan: Plan) -> Iterator[Case]:
     torch.set_num_threads(1)
     ways = {
-        "cache": (_cached, OURS),
+        "cache": (cached, OURS),
         "perfect": (_perfect, OURS),
-        "no cache": (_plain, OURS),
-        "stock": (_plain, STOCK),
-        "stock with cache": (_cached, STOCK),
+        "no cache": (plain, OURS),
+        "stock": (plain, STOCK),
+        "stock with cache": (cached, STOCK),
         "MONAI": (_monai, STOCK),
     }
     with tempfile.TemporaryDirectory() as root:
         write_photos(Path(root), IMAGES)
-        for row, recipe in _recipes().items():
+        for row, recipe in recipes().items():
             jobs = {name: Job(*way, root, recipe) for name, way in ways.items()}
             with contextlib.ExitStack() as stack:
                 trials = {

@@ -23,14 +23,14 @@ WORKERS = 8
 BATCH = 256
 
 
-def _records() -> list[dict[str, Any]]:
+def make_records(count: int) -> list[dict[str, Any]]:
     return [
         {
             "file": f"train/{n % 1000:04}/{n:08}.jpg",
             "label": n % 1000,
             "box": [n / 7, 2.0, n / 3, 4.0],
         }
-        for n in range(RECORDS)
+        for n in range(count)
     ]
 
 
@@ -63,7 +63,7 @@ class Labels:
 
 def _job(is_shared: bool, kind: Any) -> Reading:
     """What is added to a process that has its records, at the end of each epoch."""
-    dataset = Labels(_records())
+    dataset = Labels(make_records(RECORDS))
     gauge = Gauge()
     if is_shared:
         ringfeed.share(dataset, quiet=True)
@@ -94,6 +94,6 @@ def cases(plan: Plan) -> Iterator[Case]:
         name: partial(isolated, _job, *job, time_limit=240) for name, job in jobs.items()
     }
     yield Case("share", "memory", trials, most_rounds=3)
-    records = _records()
+    records = make_records(RECORDS)
     readers = {"share": ringfeed.share(records), "flat buffer": FlatBuffer(records)}
     yield Case("share", "reading", {name: partial(_read, rows) for name, rows in readers.items()})

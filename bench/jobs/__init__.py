@@ -1,0 +1,1 @@
+"""Whole runs of real jobs: ringfeed beside the stock loader and its peers."""
