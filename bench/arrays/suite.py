@@ -9,7 +9,7 @@ from bench.arrays.transports import TRANSPORTS
 from bench.cases import Case, Plan, size_name
 from bench.isolation import isolated
 
-PACKAGES = ("numpy", "torch", "faster-fifo", "iceoryx2", "ray")
+PACKAGES = ("numpy", "torch", "faster-fifo", "iceoryx2", "spdl", "ray")
 SMALL = (64, 4 << 10)
 LARGE = (1 << 20, 32 << 20)
 

@@ -11,6 +11,8 @@ import faster_fifo
 import iceoryx2
 import numpy as np
 import torch.multiprocessing
+from spdl.pipeline import SharedMemorySegmentPool
+from spdl.pipeline._arena import _Arena
 
 import ringfeed
 from bench.arrays.stream import Stream
@@ -173,10 +175,29 @@ class Iceoryx2:
         )
 
 
+class Spdl:
+    """Its pool of segments, which are read in place, and a queue for what describes them.
+
+    These are the steps of `iterate_in_subprocess`, which would start a sender of its own.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        depth = min(stream.depth, 256)  # Each segment takes two descriptors.
+        self.arena = _Arena(SharedMemorySegmentPool(stream.size, depth + 2))
+        self.queue = FORK.Queue(depth)
+
+    def receiver(self) -> Receive:
+        return lambda: self.arena.restore(self.queue.get())
+
+    def sender(self) -> Send:
+        return lambda array: self.queue.put(self.arena.offload(array))
+
+
 TRANSPORTS: dict[str, Callable[[Stream], Transport]] = {
     "ringfeed": Ringfeed,
     "multiprocessing.Queue": StandardQueue,
     "torch.multiprocessing": TorchBuffers,
     "faster-fifo": FasterFifo,
     "iceoryx2": Iceoryx2,
+    "SPDL": Spdl,
 }
