@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,35 +15,21 @@ from torchdata import nodes
 
 import ringfeed.torch
 from bench.jobs.job import Job
+from bench.jobs.setting import Setting
 from bench.jobs.tasks import collate_to_numpy, load_batch, use_one_thread
 
 Epochs = Iterator[Iterable[Any]]
 """The batches of one epoch after another."""
 Loader = Callable[[Job], Epochs]
-
-
-@dataclass(frozen=True)
-class Setting:
-    width: int
-    in_processes: bool = False
-    by_sample: bool = False
-    """Whether a task is one sample, and not one batch."""
-
-    def __str__(self) -> str:
-        if not self.width:
-            return "no threads"
-        kind = "processes" if self.in_processes else "threads"
-        return f"{self.width} {kind}" + (", by sample" if self.by_sample else "")
+Peer = Callable[[Job, Setting], Epochs]
 
 
 def peers_settings(job: Job) -> Iterator[Setting]:
-    for width in job.widths:
-        yield Setting(width)
-        if job.has_slow_samples:
-            yield Setting(width, by_sample=True)
-    if not job.has_slow_samples:
-        yield Setting(1)
-    yield Setting(2, in_processes=True)
+    """Quick samples mostly hold the GIL, so that one thread may beat two."""
+    yield Setting(job.width)
+    yield Setting(job.width, by_sample=True) if job.has_slow_samples else Setting(1)
+    if not job.waits:
+        yield Setting(job.width, in_processes=True)
 
 
 def _data_loader(kind: Any, job: Job, dataset: Any, workers: int | str) -> Epochs:
@@ -60,12 +45,12 @@ def _data_loader(kind: Any, job: Job, dataset: Any, workers: int | str) -> Epoch
     return itertools.repeat(loader)
 
 
-def stock(job: Job, setting: Setting) -> Epochs:
-    return _data_loader(torch.utils.data.DataLoader, job, job.dataset(), setting.width)
+def stock(job: Job) -> Epochs:
+    return _data_loader(torch.utils.data.DataLoader, job, job.dataset(), job.width)
 
 
-def import_alone(job: Job, setting: Setting) -> Epochs:
-    return _data_loader(ringfeed.torch.DataLoader, job, job.dataset(), setting.width)
+def import_alone(job: Job) -> Epochs:
+    return _data_loader(ringfeed.torch.DataLoader, job, job.dataset(), job.width)
 
 
 def with_options(job: Job) -> Epochs:
@@ -139,13 +124,14 @@ def grain_dataset(job: Job, setting: Setting) -> Epochs:
         stream = stream.batch(job.batch_size, batch_fn=job.collate)
     else:
         batches = samples.batch(job.batch_size, batch_fn=job.collate)
-        stream = batches.to_iter_dataset(grain.ReadOptions(setting.width, 2 * setting.width))
+        threads = setting.width if setting.width > 1 else 0  # Its advice, for what is in memory.
+        stream = batches.to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
     rest = iter(stream)
     while True:
         yield itertools.islice(rest, job.samples // job.batch_size)
 
 
-PEERS: dict[str, Callable[[Job, Setting], Epochs]] = {
+PEERS: dict[str, Peer] = {
     "SPDL": spdl,
     "Grain": grain_dataset,
     "nodes": torchdata_nodes,

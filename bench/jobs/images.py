@@ -8,7 +8,7 @@ from typing import Any
 from bench.jobs.job import Job
 from bench.tables.recipes import Recipe, cached, plain, recipes
 
-IMAGES = 512
+IMAGES = 448
 
 
 def _numbered(make: Callable[[str, Recipe], Any], root: Path, recipe: Recipe) -> Any:

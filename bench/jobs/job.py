@@ -21,7 +21,8 @@ class Job:
     collate: Callable[[list[Any]], Any] = default_collate
     shuffle: bool = True
     start_method: str = "fork"
-    widths: tuple[int, ...] = (2,)
-    """The numbers of threads or processes that are worth trying."""
+    width: int = 2
+    """How many threads or processes it calls for."""
     has_slow_samples: bool = False
     """Whether a sample takes long enough to be a task of its own."""
+    waits: bool = False

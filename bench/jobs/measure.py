@@ -1,11 +1,9 @@
 """Times a whole run of one job, in a process of its own."""
 
-import dataclasses
 import gc
 import itertools
 import sys
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,12 +12,15 @@ import torch
 from bench.cases import Reading, TrialError
 from bench.isolation import isolated
 from bench.jobs import tasks
-from bench.jobs.contenders import Loader
+from bench.jobs.contenders import Epochs, Loader
 from bench.jobs.job import Job
 from bench.loaders.memory import Peak
 
 TIME_LIMIT = 180
+PILOT_SECONDS = 2
 PAGE = 4096
+
+_running: list[Epochs] = []  # Kept until the trial is ended, as some loaders take seconds to stop.
 
 
 def time_job(loader: Loader, job: Job) -> Reading:
@@ -34,21 +35,26 @@ def time_job(loader: Loader, job: Job) -> Reading:
 
 
 def estimate_seconds(loader: Loader, job: Job) -> float:
-    """Of the whole run, from its first few epochs."""
-    brief = dataclasses.replace(job, epochs=max(job.epochs // 3, 2))
-    ends = isolated(_run, loader, brief, time_limit=TIME_LIMIT)
-    return ends[0] + (ends[-1] - ends[0]) * (job.epochs - 1) / (brief.epochs - 1)
+    """Of a whole run, from its start-up and its pace just after."""
+    return isolated(_estimate, loader, job, time_limit=TIME_LIMIT)
 
 
-def _run(loader: Loader, job: Job) -> list[float]:
-    """When each epoch ended, counted from before the dataset was made."""
+def _begin(loader: Loader, job: Job) -> tuple[float, Epochs]:
+    """The clock starts before the dataset is made."""
     sys.modules["__main__"] = tasks  # A spawned worker imports that, and ours has every suite.
     gc.freeze()  # Or a collection would walk, and so copy, all that the suite has imported.
     torch.set_num_threads(1)
-    start, ends, seen = time.perf_counter(), [], []
-    epochs = loader(job)
-    for batches in itertools.islice(epochs, job.epochs):
-        seen.append(_train(batches))
+    start = time.perf_counter()
+    _running.append(loader(job))
+    return start, itertools.islice(_running[-1], job.epochs)
+
+
+def _run(loader: Loader, job: Job) -> list[float]:
+    """When each epoch ended."""
+    start, epochs = _begin(loader, job)
+    ends, seen = [], []
+    for batches in epochs:
+        seen.append(list(map(_train, batches)))
         ends.append(time.perf_counter() - start)
     for numbers in seen:
         if not np.array_equal(np.sort(np.concatenate(numbers)), np.arange(job.samples)):
@@ -56,12 +62,21 @@ def _run(loader: Loader, job: Job) -> list[float]:
     return ends
 
 
-def _train(batches: Iterable[Any]) -> list[np.ndarray]:
+def _estimate(loader: Loader, job: Job) -> float:
+    start, epochs = _begin(loader, job)
+    arrivals = []
+    for batch in itertools.chain.from_iterable(epochs):
+        _train(batch)
+        arrivals.append(time.perf_counter() - start)
+        if arrivals[-1] > arrivals[0] + PILOT_SECONDS:
+            break
+    pace = (arrivals[-1] - arrivals[0]) / (len(arrivals) - 1)
+    return arrivals[0] + pace * (job.epochs * job.samples / job.batch_size - 1)
+
+
+def _train(batch: Any) -> np.ndarray:
     """Touches each page, so that no loader leaves its page faults uncounted."""
-    seen = []
-    for batch in batches:
-        *inputs, numbers = map(np.asarray, batch)
-        for array in inputs:
-            array.reshape(-1)[:: PAGE // array.itemsize].sum()
-        seen.append(numbers.copy())
-    return seen
+    *inputs, numbers = map(np.asarray, batch)
+    for array in inputs:
+        array.reshape(-1)[:: PAGE // array.itemsize].sum()
+    return numbers.copy()

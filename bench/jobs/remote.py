@@ -41,6 +41,7 @@ def job(path: Path) -> Job:
         samples=SAMPLES,
         batch_size=16,
         epochs=5,
-        widths=(64, 32),
+        width=64,
         has_slow_samples=True,
+        waits=True,
     )

@@ -1,10 +1,10 @@
-"""The jobs, and the pilot that chooses each contender's setting."""
+"""The jobs, and the pilot that chooses each peer's setting."""
 
 import math
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -13,13 +13,13 @@ import torch
 
 from bench.cases import Case, Plan, Reading, TrialError
 from bench.jobs import contenders, images, records, remote, text
-from bench.jobs.contenders import Epochs, Setting
+from bench.jobs.contenders import Peer
 from bench.jobs.job import Job
 from bench.jobs.measure import estimate_seconds, time_job
+from bench.jobs.setting import Setting
 from bench.tables.photos import write_photos
 
 PACKAGES = ("torch", "torchvision", "pillow", "tokenizers", "spdl", "grain", "torchdata")
-Contender = Callable[[Job, Setting], Epochs]
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -43,31 +43,26 @@ def jobs(folder: Path) -> Iterator[tuple[str, Job]]:
 
 
 def _trials(job: Job) -> dict[str, Callable[[], Reading]]:
-    """The import alone has the stock loader's setting, as nothing else is changed."""
-    workers = _pilot(contenders.stock, job, [Setting(each, True) for each in job.widths])
     trials = {
         "with options": partial(time_job, contenders.with_options, job),
-        "import alone": partial(_trial, contenders.import_alone, job, workers),
-        "stock": partial(_trial, contenders.stock, job, workers),
+        "import alone": partial(time_job, contenders.import_alone, job),
+        "stock": partial(time_job, contenders.stock, job),
     }
     for name, peer in contenders.PEERS.items():
-        trials[name] = partial(_trial, peer, job, _pilot(peer, job, contenders.peers_settings(job)))
+        setting = min(contenders.peers_settings(job), key=partial(_pilot, name, peer, job))
+        trials[name] = partial(_time_peer, peer, job, setting)
     return trials
 
 
-def _trial(contender: Contender, job: Job, setting: Setting) -> Reading:
-    return time_job(partial(contender, setting=setting), job) | asdict(setting)
+def _time_peer(peer: Peer, job: Job, setting: Setting) -> Reading:
+    return time_job(partial(peer, setting=setting), job) | asdict(setting)
 
 
-def _pilot(contender: Contender, job: Job, settings: Iterable[Setting]) -> Setting:
-    def seconds(setting: Setting) -> float:
-        try:
-            estimate = estimate_seconds(partial(contender, setting=setting), job)
-        except TrialError as error:
-            print(f"  pilot: {contender.__name__}, {setting}, failed: {error}", file=sys.stderr)
-            return math.inf
-        print(f"  pilot: {contender.__name__}, {setting}: {estimate:.1f} s", file=sys.stderr)
-        return estimate
-
-    first, *others = settings
-    return min(first, *others, key=seconds) if others else first
+def _pilot(name: str, peer: Peer, job: Job, setting: Setting) -> float:
+    try:
+        seconds = estimate_seconds(partial(peer, setting=setting), job)
+    except TrialError as error:
+        print(f"  pilot: {name}, {setting}, failed: {error}", file=sys.stderr)
+        return math.inf
+    print(f"  pilot: {name}, {setting}: about {seconds:.1f} s", file=sys.stderr)
+    return seconds

@@ -36,6 +36,6 @@ def job() -> Job:
         dataset_with_options=_paragraphs,
         samples=PARAGRAPHS,
         batch_size=32,
-        epochs=4,
+        epochs=3,
         collate=partial(_encode, tokenizer),
     )

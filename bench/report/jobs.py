@@ -1,7 +1,9 @@
 """The tables and the targets of the real jobs."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 
+from bench.jobs.setting import Setting
 from bench.report.results import Results, Row
 from bench.report.tables import by_case, by_contender, figure_of, median_of
 from bench.report.targets import Target, over
@@ -10,14 +12,8 @@ JOBS = ("JPEG training", "JPEG validation", "text", "records", "I/O", "spawn")
 PEERS = ("stock", "SPDL", "Grain", "nodes")
 
 
-def _setting(row: Row, name: str) -> str:
-    width, in_processes, by_sample = (
-        int(row.of(name, key).median) for key in ("width", "in_processes", "by_sample")
-    )
-    if not width:
-        return "no threads"
-    kind = "processes" if in_processes else "threads" if width > 1 else "thread"
-    return f"{width} {kind}" + (", by sample" if by_sample else "")
+def _setting(row: Row, name: str) -> Setting:
+    return Setting(*(int(row.of(name, each.name).median) for each in fields(Setting)))
 
 
 def tables(results: Results) -> dict[str, str]:
@@ -33,7 +29,7 @@ def tables(results: Results) -> dict[str, str]:
         "jobs, later epochs": by_contender(rows, "after the first epoch", median_of("later_rate")),
         "jobs, memory": by_contender(rows, "peak MiB added", median_of("whole_mib")),
         "jobs, settings": by_contender(
-            rows, "the pilot chose", _setting, without=("with options", "import alone")
+            rows, "the pilot chose", _setting, without=("with options", "import alone", "stock")
         ),
     }
 
