@@ -96,6 +96,13 @@ def test_what_is_read_at_start_up_gets_a_new_process_and_so_does_a_death(tmp_pat
     run(tmp_path, main)
 
 
+def test_a_worker_collects_its_garbage(tmp_path):
+    main = """
+        assert ask(Asking("__import__('gc').isenabled()")) == [True, True]
+    """
+    run(tmp_path, main)
+
+
 def test_a_worker_has_todays_output_and_flushes_its_files_as_it_ends(tmp_path):
     main = """
         ask(Asking("0"))

@@ -45,6 +45,7 @@ def run_clean(requests: int, modules: list[str]) -> NoReturn:
     """In a new interpreter."""
     survive_ctrl_c()
     trainer, before = os.getppid(), _resources()
+    gc.disable()  # Collections would take an eighth of the imports' time, and free little.
     for name in modules:
         with contextlib.suppress(Exception):  # A worker that needs it will say why it fails.
             importlib.import_module(name)
@@ -53,6 +54,7 @@ def run_clean(requests: int, modules: list[str]) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         os.execv(sys.executable, [*sys.orig_argv[: sys.orig_argv.index("-c") + 2]])
     sentinel = _serve(socket.socket(fileno=requests), trainer)
+    gc.enable()
     _seed_afresh()
     global _files
     _files = weakref.WeakSet()
