@@ -220,7 +220,7 @@ class Loader:
             if isinstance(batches.crew, FreeCrew):
                 seed, rank = self._job.seed, self._job.shard[0]
                 batches.crew.epoch = FreeEpoch(
-                    seed, number, rank, True, lambda: self._order_of(number + 1).batches
+                    seed, number, rank, len(self), True, lambda: self._order_of(number + 1).batches
                 )
             if resumed:
                 scheduler = batches.crew.resume(sampling, resumed)

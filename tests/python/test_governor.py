@@ -12,9 +12,21 @@ from ringfeed._loading.machine import Memory
 GIB = 2**30
 
 
-def simulate(cpus, cpu, wait, step, step_cpu=0.0, disk=1e9, worker_bytes=0, batch_bytes=0, start=0):
+def simulate(
+    cpus,
+    cpu,
+    wait,
+    step,
+    step_cpu=0.0,
+    disk=1e9,
+    worker_bytes=0,
+    batch_bytes=0,
+    start=0,
+    foreseen=0,
+):
     """The pool's sizes over a minute. The disk serves so many batches a second at most."""
     governor, sizes, now = Governor(cpus, 2), [], 1.0
+    governor.batches_foreseen = foreseen
     costs = Costs(worker_bytes, batch_bytes, start)
     while now < 60:
         count = governor.workers
@@ -58,6 +70,12 @@ def test_it_settles_at_the_number_that_the_job_needs(job, least, most):
 def test_it_takes_back_workers_that_only_queue_at_a_disk():
     sizes, _ = simulate(cpus=2, cpu=0.0001, wait=0.02, step=0.01, disk=50)
     assert sorted(sizes)[len(sizes) // 2] <= 8
+
+
+@pytest.mark.parametrize(("foreseen", "least", "most"), [(20, 16, 25), (2000, 64, 64)])
+def test_a_long_epoch_gets_its_workers_at_once(foreseen, least, most):
+    sizes, _ = simulate(cpus=2, cpu=0.001, wait=0.2, step=0.001, start=0.01, foreseen=foreseen)
+    assert least <= sizes[1] <= most
 
 
 def test_the_look_ahead_keeps_to_its_memory():

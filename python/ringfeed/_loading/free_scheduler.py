@@ -22,6 +22,8 @@ class FreeEpoch(NamedTuple):
     seed: int
     number: int
     rank: int
+    batches: int
+    """How many it has, or 0 if only the user's sampler could say."""
     is_private: bool
     """Whether nothing but the loader can see how far the sampler has been drawn."""
     guess_next: Callable[[], Iterable[Any]] | None
@@ -41,6 +43,8 @@ class FreeScheduler(Scheduler):
         self._offered = plan.turn
         self._guessing: Iterator[tuple[int, Any]] | None = None
         self._all_asked = True
+        # Persistent workers will probably serve another epoch.
+        pool.governor.batches_foreseen = epoch.batches * (1 + options.persistent) - plan.turn
 
     def _deal(self, most: int, leaving: Task | None) -> None:
         room = self._pool.governor.ahead + (leaving is not None)

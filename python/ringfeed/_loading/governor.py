@@ -50,6 +50,8 @@ class Governor:
 
     def __init__(self, cpus: float, prefetch: int) -> None:
         self.workers = min(usual_number(cpus), _MOST_AT_FIRST)
+        self.batches_foreseen = 0
+        """How many the pool is expected to make, if that is known."""
         self._cpus = cpus
         self._prefetch = prefetch
         self._deepened = 0
@@ -115,8 +117,9 @@ class Governor:
 
     def _worth_starting(self) -> int:
         """Work takes least time, starting and ending included, with the root of its ratio to what
-        a worker costs. As much is expected to come as has been done."""
-        work = max(self._work, self._last_pools_work, _LEAST_WORK_SECONDS)
+        a worker costs. As much is expected to come as has been done, or as is foreseen."""
+        foreseen = self.batches_foreseen * _batch_seconds(self._recent) if self._recent.made else 0
+        work = max(self._work, self._last_pools_work, foreseen, _LEAST_WORK_SECONDS)
         cost = _FORK_SECONDS + 2 * self._start_seconds / self._cpus
         workers = min(int(math.sqrt(work / cost)), MOST_WORKERS)
         return max(workers, usual_number(self._cpus))

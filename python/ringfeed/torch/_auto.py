@@ -105,7 +105,8 @@ class FreeIterator(WorkersIterator):
             private = order_of(loader, foresee(number, 0))
             order = dataclasses.replace(private, randomness=order.randomness)
         guess_next = (lambda: foresee(number + 1, step)) if is_own else None
-        crew.epoch = FreeEpoch(seed, number, self._rank, is_private, guess_next)
+        batches = len(sampler) if is_own else 0
+        crew.epoch = FreeEpoch(seed, number, self._rank, batches, is_private, guess_next)
         sampling = Sampling(order, interval)
         if resumed is not None:
             self._scheduler = crew.resume(sampling, resumed)
