@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import time
@@ -62,7 +63,10 @@ class Peak:
     tables. It is for timed runs: reading a process's PSS takes milliseconds, and stalls it."""
 
     def __init__(self) -> None:
-        self._before = self._read()
+        earlier, self._before = math.inf, self._read()
+        while self._before < earlier - 1:  # The kernel is still freeing the last trial's.
+            time.sleep(0.2)
+            earlier, self._before = self._before, self._read()
         self.added_mib = 0.0
 
     def sample(self, _: int) -> None:
