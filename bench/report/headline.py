@@ -7,17 +7,11 @@ from bench.report.targets import PYTHON_PEERS, over
 
 def headlines(results: Results) -> list[tuple[str, str, Figure]]:
     """What ran, against what, and how many times as fast."""
-    loaders, arrays, native = (results.table(name) for name in ("loaders", "arrays", "throughput"))
-    workloads = {
-        "tokens": "tokens",
-        "fashion": "Fashion-MNIST",
-        "float32": "float32 images",
-        "jpeg": "JPEG decoding",
-    }
-    stock, python_peer = over("ringfeed", "stock"), over("ringfeed", *PYTHON_PEERS)
+    jobs, arrays, native = (results.table(name) for name in ("jobs", "arrays", "throughput"))
+    stock, python_peer = over("with options", "stock"), over("ringfeed", *PYTHON_PEERS)
     peer = over("channel", *BETWEEN_PROCESSES)
     return [
-        *((f"loader, {title}", "torch's", stock(loaders[key])) for key, title in workloads.items()),
+        *((f"job, {name}", "torch's", stock(row)) for name, row in jobs.items()),
         *(
             (f"Python, {size}", "best peer", python_peer(arrays[size]))
             for size in ("64 B", "1 MiB")

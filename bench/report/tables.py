@@ -1,8 +1,10 @@
 """The tables of the performance page, in Markdown."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 
 from bench.cases import size_of
+from bench.jobs.setting import Setting
 from bench.report import targets
 from bench.report.results import Figure, Results, Row, number
 
@@ -205,6 +207,28 @@ def _patterns(results: Results) -> dict[str, str]:
     }
 
 
+def _chosen(row: Row, name: str) -> Setting:
+    return Setting(*(int(row.of(name, each.name).median) for each in fields(Setting)))
+
+
+def _jobs(results: Results) -> dict[str, str]:
+    rows = results.table("jobs")
+    ratios = {
+        f"{ours} ÷ {whose}": targets.over(ours, *others)
+        for ours in ("import alone", "with options")
+        for whose, others in (("stock", ("stock",)), ("the best peer", targets.JOB_PEERS))
+    }
+    return {
+        "jobs": by_case(rows, "whole run", ratios),
+        "jobs, rates": by_contender(rows, "samples a second", figure_of("rate")),
+        "jobs, later epochs": by_contender(rows, "after the first epoch", median_of("later_rate")),
+        "jobs, memory": by_contender(rows, "peak MiB added", median_of("whole_mib")),
+        "jobs, settings": by_contender(
+            rows, "the pilot chose", _chosen, without=("with options", "import alone", "stock")
+        ),
+    }
+
+
 def all_tables(results: Results) -> dict[str, str]:
     """Those for which there are figures, by title."""
     scaling: dict[str, Cell] = {
@@ -219,6 +243,7 @@ def all_tables(results: Results) -> dict[str, str]:
     }
     tables = {
         "setting": _setting(results),
+        **_jobs(results),
         **_throughput(results),
         "senders": by_contender(
             results.table("senders"), "thousand a second", lambda row, name: row.of(name) / 1e3

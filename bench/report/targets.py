@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from bench.native.suite import BETWEEN_PROCESSES
 from bench.report.results import Figure, Results, Row
 
-PYTHON_PEERS = ("multiprocessing.Queue", "torch.multiprocessing", "faster-fifo", "iceoryx2", "Ray")
+PYTHON_PEERS = (
+    "multiprocessing.Queue",
+    "torch.multiprocessing",
+    "faster-fifo",
+    "iceoryx2",
+    "SPDL",
+    "Ray",
+)
 LOADER_PEERS = ("SPDL", "nodes, threads", "nodes, processes", "Grain, threads", "Grain, processes")
+JOB_PEERS = ("stock", "SPDL", "Grain", "nodes")
 ALL_PEERS = (*BETWEEN_PROCESSES, "moodycamel")
 
 
@@ -87,15 +95,24 @@ def _patterns(results: Results) -> Iterator[Target]:
             yield Target("streams", row, f"stream, {row}, {rank} ÷ iceoryx2", ratio, most=1)
 
 
+def _jobs(results: Results) -> Iterator[Target]:
+    def target(row: str, ours: str, least: float) -> Target:
+        return Target("jobs", row, f"{row}, {ours} ÷ the best peer", over(ours, *JOB_PEERS), least)
+
+    yield target("JPEG training", "import alone", 1)
+    aims = {"JPEG training": 1.15, "JPEG validation": 5}
+    for row in results.table("jobs"):
+        yield target(row, "with options", aims.get(row, 1))
+
+
 def _loaders() -> Iterator[Target]:
-    aims = {"float32": 4, "uint8": 4, "tokens": 15, "fashion": 5, "mixup": 1.5, "jpeg": 1}
+    aims = {"float32": 4, "uint8": 4, "tokens": 15, "fashion": 5, "mixup": 1.5}
     for name, least in aims.items():
         what = f"loader, {name} ÷ "
         cpu = over("ringfeed", "stock", key="trainer_cpu_ms")
         yield Target("loaders", name, f"{what}stock", over("ringfeed", "stock"), least)
         yield Target("loaders", name, f"{what}the best peer", over("ringfeed", *LOADER_PEERS), 1)
-        most = 1 if name == "jpeg" else 0.1
-        yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=most)
+        yield Target("loaders", name, f"{what}stock, trainer's CPU", cpu, most=0.1)
 
 
 def _tuning() -> Iterator[Target]:
@@ -156,7 +173,9 @@ def cost_of_each(row: Row, whose: str = "") -> Figure:
 
 def _scaling(results: Results) -> Iterator[Target]:
     for name, row in results.table("scaling").items():
-        target = Target("scaling", name, f"cost of each, with 10× the {name}", cost_of_each, most=1.2)
+        target = Target(
+            "scaling", name, f"cost of each, with 10× the {name}", cost_of_each, most=1.2
+        )
         # Where the bytes outgrow a cache, memcpy itself misses it.
         if "memcpy, once" not in row.figures or target.is_met(cost_of_each(row, "memcpy, ")):
             yield target
@@ -164,6 +183,7 @@ def _scaling(results: Results) -> Iterator[Target]:
 
 def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
     for group in (
+        _jobs(results),
         _throughput(),
         _round_trip(),
         _senders(),
