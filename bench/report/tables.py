@@ -65,12 +65,14 @@ def millions(row: Row, name: str) -> Figure:
 
 
 def _setting(results: Results) -> str:
-    machines = dict.fromkeys(suite["machine"] for suite in results.suites.values())
+    machines: dict[str, list[str]] = {}
+    for name, suite in results.suites.items():
+        machines.setdefault(suite["machine"], []).append(name)
     versions = {k: v for suite in results.suites.values() for k, v in suite["versions"].items()}
     return markdown(
         ["", ""],
         [
-            ["machine", "; ".join(machines)],
+            *([", ".join(suites), machine] for machine, suites in machines.items()),
             ["versions", ", ".join(f"{name} {version}" for name, version in versions.items())],
             ["a cache line's round trip, ns", results.cache_line()],
         ],
