@@ -1,6 +1,7 @@
 #include "verify/tracee.hpp"
 
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -69,7 +70,8 @@ bool Tracee::next_is_system_call() const {
 }
 
 void Tracee::stop() {
-  ::kill(child_.pid(), SIGSTOP);
+  // To this thread. Were another to take the signal, this one could run on to its end meanwhile.
+  syscall(SYS_tgkill, child_.pid(), child_.pid(), SIGSTOP);
   trace(PTRACE_DETACH, child_.pid());
   expect(await_stop(child_.pid()) == SIGSTOP, "the stop is taken");
 }
