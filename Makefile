@@ -1,7 +1,7 @@
 # Thin covers over the CMake presets. Each installs what it needs first.
 .PHONY: demo demo-torch test test-slow test-frameworks test-oldest test-pythons \
         sanitize verify soak docs wheel lint format bench bench-quick gpu-check gpu-headers \
-        configure peers python announce-test
+        configure peers python announce-test sanitizer-builds
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
@@ -22,8 +22,8 @@ demo-torch: python
 
 announce-test:
 	@echo "The first run downloads a compiler, headers and gVisor with apt-get (up to 1 GB installed),"
-	@echo "and torch and the test tools with pip (6 GB in $(VENV)). On two cores it takes about six"
-	@echo "minutes, and later runs three."
+	@echo "and torch and the test tools with pip (6 GB in $(VENV)). On two cores it takes about nine"
+	@echo "minutes, and later runs five."
 
 test: announce-test python
 	@scripts/install-packages sandbox
@@ -50,13 +50,13 @@ test-pythons: python
 	cmake --build --preset release
 	scripts/test-pythons $(ARGS)
 
-sanitize:
+sanitizer-builds:
 	@scripts/install-packages build python
 	@scripts/python-env $(VENV) dev
-	for preset in asan tsan; do \
-	  cmake --preset $$preset && cmake --build --preset $$preset && \
-	  ctest --preset $$preset --parallel $(JOBS) || exit; \
-	done
+	for preset in asan tsan; do cmake --preset $$preset && cmake --build --preset $$preset || exit; done
+
+sanitize: sanitizer-builds
+	for preset in asan tsan; do ctest --preset $$preset --parallel $(JOBS) || exit; done
 	RINGFEED_BUILD_DIR=build/asan $(PYTEST) --numprocesses 3 -m 'not slow and not unsanitized' tests/tools
 	scripts/sanitized-pytest --numprocesses 3 -m 'not slow and not unsanitized' $(NATIVE_TESTS)
 

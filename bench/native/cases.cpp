@@ -29,7 +29,7 @@ namespace {
 constexpr std::size_t kib = 1024;
 constexpr std::size_t mib = 1024 * kib;
 constexpr std::size_t most_iceoryx_depth = 256;
-constexpr std::array between_processes{"iceoryx", "message_queue", "ZeroMQ", "socket"};
+constexpr std::array cross_process_peers{"iceoryx", "message_queue", "ZeroMQ", "socket"};
 
 enum class Play { flood, paced, idle, round_trip };
 
@@ -128,7 +128,7 @@ void add_senders() {
       add_link(row, "channel, " + count_name(count), Play::flood,
                {with(trial, &Trial::senders, count)});
     }
-    for (const std::string peer : between_processes) {
+    for (const std::string peer : cross_process_peers) {
       Trial many = with(trial, &Trial::senders, 64);
       // Two of them have one queue for all, which gets as much room as ringfeed's lanes.
       if (peer == "iceoryx" || peer == "message_queue") many.depth *= many.senders;
@@ -141,7 +141,7 @@ void add_round_trips() {
   const std::string row = "round trip/64 B";
   for (const char* ours : {"ring", "channel"}) add_link(row, ours, Play::round_trip, {usual()});
   add_link(row, "bare ring", Play::round_trip, {usual(), with(usual(), &Trial::depth, 4)});
-  for (const char* peer : between_processes) add_link(row, peer, Play::round_trip, {usual()});
+  for (const char* peer : cross_process_peers) add_link(row, peer, Play::round_trip, {usual()});
   add_link(row, "moodycamel", Play::round_trip, {usual()});
   add_case(row + "/cache line", cache_line_round_trip, {usual()});
 }
@@ -150,7 +150,7 @@ void add_latencies() {
   const auto add_row = [](const std::string& row, Play play, Trial trial, double durations) {
     trial.duration *= durations;
     for (const char* first : {"channel", "iceoryx, WaitSet"}) add_link(row, first, play, {trial});
-    for (const char* peer : between_processes) add_link(row, peer, play, {trial});
+    for (const char* peer : cross_process_peers) add_link(row, peer, play, {trial});
   };
   const auto add_paced = [&](std::size_t size, std::size_t pace, double durations) {
     add_row("latency/" + size_name(size) + ", " + count_name(pace) + " a second", Play::paced,

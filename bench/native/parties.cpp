@@ -82,7 +82,7 @@ Parties::~Parties() {
   for (std::thread& thread : threads_) thread.join();
   for (const pid_t pid : processes_) {
     int status = 0;
-    require(waitpid(pid, &status, 0) == pid && status == 0, "another process failed");
+    if (waitpid(pid, &status, 0) != pid || status != 0) _exit(1);  // It has said why.
   }
 }
 
@@ -110,8 +110,8 @@ double memory_mib_of(pid_t pid) {
   std::ifstream rollup("/proc/" + std::to_string(pid != 0 ? pid : getpid()) + "/smaps_rollup");
   double sum = 0;
   for (std::string word; rollup >> word;) {
-    double kib = 0;
-    if ((word == "Pss_Anon:" || word == "Pss_Shmem:") && rollup >> kib) sum += kib / 1024;
+    double amount = 0;
+    if ((word == "Pss_Anon:" || word == "Pss_Shmem:") && rollup >> amount) sum += amount / 1024;
   }
   return sum;
 }

@@ -70,7 +70,7 @@ TEST_CASE("subscribers that hold all that they may leave the publisher room, in 
     publish_many(nth);
     held.push_back(latest_of(subscribers[nth % 16]));
   }
-  CHECK(memory_of_stream(name) < (3 + 1 + 16 * 11) * 110 * kib);
+  CHECK(memory_of_stream(name) < 110 * kib * (3 + 1 + 16 * 11));
   CHECK(std::ranges::all_of(held, [](const Dataset& frame) {
     return std::ranges::all_of(frame, [&](const Tensor& tensor) {
       return is_pattern(tensor.bytes(), 32 * kib, frame.sequence());
