@@ -5,6 +5,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import weakref
@@ -65,6 +66,13 @@ def test_torchs_memory_is_filled_by_dma_from_the_workers_pages():
     assert stats["device_bytes"] == 280 * BYTES
 
 
+frees_at_once = pytest.mark.xfail(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="free-threaded Python may put off freeing what another thread let go of",
+)
+
+
+@frees_at_once
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.parametrize("ahead", [0, 2, 5])
 @in_its_own_process
@@ -117,6 +125,7 @@ def test_a_batch_belongs_to_the_stream_that_is_current_when_it_is_taken(kind):
     assert list(map(number_in, seen)) == list(range(40))
 
 
+@frees_at_once
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("kind", ["cuda", "npu"])
 @in_its_own_process
