@@ -113,11 +113,11 @@ def test_a_worker_has_todays_output_and_flushes_its_files_as_it_ends(tmp_path):
         import atexit
         if __name__ != "__main__":
             atexit.register(sys.stdout.write, "ended ")
-            LOG = __import__("gzip").open("log.gz", "at")
+            LOG = __import__("gzip").open(f"{os.getpid()}.gz", "at")
             LOG.write("kept ")
     """
     assert run(tmp_path, main, prelude) == "ended " * 2
-    assert gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"kept " * 4
+    assert [gzip.decompress(log.read_bytes()) for log in tmp_path.glob("*.gz")] == [b"kept "] * 4
     assert sorted((tmp_path / "output").read_text().split()) == ["ended"] * 2 + ["loaded"] * 2
 
 
