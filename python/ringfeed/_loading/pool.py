@@ -36,6 +36,12 @@ def descriptor_of(receiver: Receiver) -> int:
     return int(receiver.handle.rpartition("/")[2].partition("@")[0])
 
 
+def lane_depth(workers: int, prefetch: int) -> int:
+    """Once the others have ended, one worker may have every task. Of many workers' tasks it takes
+    some at a time, or the lanes' memory would grow with the square of their number."""
+    return min(min(workers, 4) * prefetch + 3, 65536)
+
+
 class Pool:
     def __init__(
         self,
@@ -52,8 +58,7 @@ class Pool:
                 "restart_workers needs a dataset that can be indexed, as the batches of an "
                 "iterable one cannot be asked for again; leave it 0"
             )
-        # Out of order, or once the others have ended, one worker may have every task.
-        most_tasks = most_tasks or min(options.window + 3, 65536)
+        most_tasks = most_tasks or lane_depth(options.workers, options.prefetch)
         lanes = lanes or options.workers
         self._receiver = Receiver(
             max_senders=lanes,
@@ -234,9 +239,9 @@ class Pool:
                 each.left_lane = each.greeted
             return False
         # It leaves the inbox last, so that Ctrl-C can make it count twice but never lose it.
-        reply = new(Reply, message)
+        reply, each = new(Reply, message), self.processes.get(number)
         if reply.outcome == protocol.HELLO:
-            if each := self.processes.get(number):
+            if each:
                 if self._readers and not any(other.greeted for other in self.processes.values()):
                     self.ledger.meter.lap(stages.START)  # With a board, no BEGIN is awaited.
                 each.greet(reply.ticket)
@@ -247,6 +252,8 @@ class Pool:
             self._copied_bytes += reply.copied_bytes
             if reply.slowest:
                 self.ledger.note_slowest(reply.slowest)
+        if each:
+            each.flush()  # It has taken a request, which makes room for one.
         inbox.popleft()
         return True
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from .._errors import ReceiverGone, SenderAborted, SenderDied, Stopped
 from .._loading import stats, worker
-from .._loading.pool import descriptor_of
+from .._loading.pool import descriptor_of, lane_depth
 from .._loading.protocol import ExactSender
 from .._receiver import Receiver
 from . import _collate
@@ -158,7 +158,7 @@ class _Results:
     def __init__(self, workers: int, prefetch: int, totals: stats.Stats) -> None:
         self.receiver = Receiver(
             max_senders=workers,
-            depth=min(workers * prefetch + 3, 65536),
+            depth=lane_depth(workers, prefetch),
             max_dataset=2**62,
             allow_pickle=True,
         )
