@@ -21,6 +21,7 @@ from torch_helpers import Samples, Stream, reseed, seed_all
 import ringfeed
 import ringfeed.torch
 from ringfeed._loading import governor
+from ringfeed._loading.free_pool import FreePool
 from ringfeed.torch import DataLoader
 
 AUTO = {"num_workers": "auto"}
@@ -156,6 +157,22 @@ def test_a_free_worker_takes_the_batches_behind_a_slow_one(steer):
         return index
 
     assert list(DataLoader(Samples(30, waits_for_the_others), None, **AUTO)) == list(range(30))
+
+
+def test_there_is_work_for_a_larger_pool_before_it_is_forked(steer, monkeypatch):
+    steer(1)
+    start, asked = FreePool.start, []
+
+    def start_and_count(pool, *arguments):
+        asked.append(len(pool._unanswered))
+        start(pool, *arguments)
+
+    monkeypatch.setattr(FreePool, "start", start_and_count)
+    monkeypatch.setattr(governor.Governor, "ahead", property(lambda self: 2 * self.workers))
+    batches = iter(DataLoader(Samples(40, sleeps), None, **AUTO))
+    steer(6)
+    assert len(list(batches)) == 40
+    assert asked[1] >= 10
 
 
 def test_the_pool_grows_past_the_cpus_for_waits_and_shrinks_for_a_slow_model(monkeypatch):

@@ -1,9 +1,11 @@
 """Where a batch lies, and what keeping it does."""
 
+import contextlib
 import shutil
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ from torch.utils.data import default_collate
 from torch_helpers import Samples, assert_same, image
 
 import ringfeed.torch
+from ringfeed._loading.pool import Pool
 from ringfeed.torch import DataLoader
 
 IMAGE_BYTES = 3 * 64 * 64 * 4
@@ -181,3 +184,38 @@ def test_pinning_is_torchs_own_and_off_the_trainers_thread(monkeypatch):
     assert torch.cat(list(loader)).tolist() == list(range(1000, 1009))
     assert len(threads) == 5
     assert threading.current_thread() not in threads
+
+
+def lane_bytes(workers):
+    """What the loader's shared files hold, for each worker."""
+
+    def held():
+        files = [each for each in Path("/proc/self/fd").iterdir() if each.exists()]
+        found = [each.stat() for each in files if "memfd:ringfeed" in str(each.readlink())]
+        return sum({each.st_ino: each.st_blocks * 512 for each in found}.values())
+
+    before = held()
+    loader = DataLoader(range(workers), num_workers=workers, persistent_workers=True)
+    with contextlib.closing(loader):
+        assert len(list(loader)) == workers
+        return (held() - before) / workers
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_a_workers_lanes_do_not_grow_with_the_number_of_workers():
+    assert 0 < lane_bytes(16) <= lane_bytes(4)
+
+
+class LongInOneWorker(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(range(2 if torch.utils.data.get_worker_info().id else 100))
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_last_worker_gets_more_tasks_than_its_lane_holds_without_a_pause(monkeypatch):
+    monkeypatch.setattr(Pool, "_check_workers", lambda _: None)  # It would send them, if late.
+    ours, stock = (
+        list(kind(LongInOneWorker(), None, num_workers=8, prefetch_factor=8, timeout=20))
+        for kind in (DataLoader, torch.utils.data.DataLoader)
+    )
+    assert ours == stock

@@ -2,6 +2,7 @@
 
 import collections
 import time
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import WorkerFailed
@@ -90,8 +91,8 @@ class FreePool(Pool):
         tickets = self.ledger.rows["ticket"]
         return next((each for each in self.processes if tickets[each] == task.ticket), None)
 
-    def review(self) -> None:
-        """Call it often. Raises WorkerLost."""
+    def review(self, deal: Callable[[], None]) -> None:
+        """Call it often. `deal` fills the governor's look-ahead. Raises WorkerLost."""
         self._flush()
         if (now := time.monotonic()) < self._review_due:
             return
@@ -111,6 +112,8 @@ class FreePool(Pool):
         )
         ranks = self.ledger.account.setting.ranks
         self.governor.review(period, now, costs, lambda: machine.memory(ranks))
+        if self.governor.workers > len(self.ledger.numbers):
+            deal()  # Or all would stand idle until the last had been forked.
         if self._resize():
             self._reviewed = self.ledger.read()
 

@@ -64,6 +64,9 @@ class FreeScheduler(Scheduler):
         if self._epoch.guess_next is not None and not self._has_more():
             self._guess(room - self.state.fetches, self._epoch.guess_next)
 
+    def _fill(self) -> None:
+        self._deal(0, None)
+
     def _offer(self, room: int) -> None:
         plan = self.state
         first = plan.turn - plan.fetches
@@ -88,10 +91,10 @@ class FreeScheduler(Scheduler):
         pool = self._pool
         while True:
             try:
-                pool.review()
+                pool.review(self._fill)
                 if (first := self.state.tasks[0]).outcome is not None:
                     return first
-                self._deal(0, None)
+                self._fill()
                 if first.outcome is None:
                     self._await_one_more()
                 continue
