@@ -15,10 +15,13 @@ PATIENCE_SECONDS = 3
 def describe_machine() -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", cpuinfo)
+    name = model[1] if model else platform.machine()
+    if family := re.search(r"cpu family\s*: (.*)", cpuinfo):
+        name += f" (family {family[1]})"  # A host may give every generation one name.
     cpus = "vCPUs" if re.search(r"\bhypervisor\b", cpuinfo) else "CPUs"
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     return (
-        f"{len(os.sched_getaffinity(0))} {cpus} of {model[1] if model else platform.machine()}, "
+        f"{len(os.sched_getaffinity(0))} {cpus} of {name}, "
         f"{memory:.0f} GiB, Linux {platform.release().split('-')[0]}, "
         f"Python {platform.python_version()}"
     )
