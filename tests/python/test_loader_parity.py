@@ -86,6 +86,27 @@ def test_any_arguments_give_the_same_batches(seed):
     assert_same(epochs(DataLoader, *random_arguments(seed)), expected)
 
 
+class SecondWorkersStream(Stream):
+    def __iter__(self):
+        return (torch.rand(1) for _ in range(self.length * stock.get_worker_info().id))
+
+
+@pytest.mark.parametrize("prefetch", [1, 2, 3])
+def test_a_worker_with_nothing_to_give_leaves_the_other_as_far_ahead_after_a_break(prefetch):
+    options = {"dataset": SecondWorkersStream(20), "num_workers": 2, "prefetch_factor": prefetch}
+    options["persistent_workers"] = True
+    expected = epochs(stock.DataLoader, options, [10, 3])[0]
+    assert_same(epochs(DataLoader, options, [10, 3])[0], expected)
+
+    seed_all(1)
+    stopped, resumed = DataLoader(**options), DataLoader(**options)
+    batches = iter(stopped)
+    taken = list(itertools.islice(batches, 8))
+    resumed.load_state_dict(stopped.state_dict())
+    taken += itertools.islice(resumed, 2)
+    assert_same([taken, list(itertools.islice(resumed, 3))], expected)
+
+
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_start_methods(method):
     options = {"dataset": Samples(9), "batch_size": 4, "shuffle": True, "num_workers": 1}

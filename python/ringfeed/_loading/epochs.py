@@ -54,9 +54,11 @@ class Crew:
         return self._start(sampling, Scheduler.new_plan(mark, positions, argument))
 
     def resume(self, sampling: Sampling, saved: State) -> Scheduler:
-        backlog = [indices for _, indices in plain.decode(saved["feed"]["tasks"])]
+        feed = saved["feed"]
+        backlog = [indices for _, indices in plain.decode(feed["tasks"])]
         mark = sampling.resume(saved["sampling"], backlog, is_over=False)
-        return self._start(sampling, Plan((), _positions_in(saved), mark, saved["feed"]["turn"]))
+        plan = Plan((), _positions_in(saved), mark, feed["turn"], void=feed.get("void", 0))
+        return self._start(sampling, plan)
 
     def close(self) -> None:
         (self.scheduler or self.workers).close()

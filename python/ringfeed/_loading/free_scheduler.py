@@ -51,14 +51,14 @@ class FreeScheduler(Scheduler):
         most = room if self._epoch.is_private else most
         self._offer(room)
         while self.state.fetches < most:
-            tasks, positions, mark, turn, fetches, delivered, _ = plan = self.state
+            tasks, positions, mark, turn, fetches, delivered, _, _ = plan = self.state
             drawn, after = self._draw(mark)
             if not drawn:
                 self.state = plan if after is mark else plan._replace(mark=after)
                 break
             tasks += (Task(next(tickets), 0, FETCH, drawn[0], (*self._epoch[:3], turn)),)
             self.state = new(
-                Plan, (tasks, positions, after, turn + 1, fetches + 1, delivered, False)
+                Plan, (tasks, positions, after, turn + 1, fetches + 1, delivered, False, 0)
             )
             self._offer(room)
         if self._epoch.guess_next is not None and not self._has_more():

@@ -47,14 +47,17 @@ class Plan(NamedTuple):
     """How many of the tasks are for a batch."""
     delivered: int = 0
     finished: bool = False
+    void: int = 0
+    """Tasks that came to a worker after its stream's end. As in torch, none is dealt for those."""
 
     def past(self, task: Task, delivered: int) -> "Plan":
-        tasks, positions, mark, turn, fetches, count, _ = self
+        tasks, positions, mark, turn, fetches, count, _, void = self
         tasks = tasks[1:] if task is tasks[0] else tuple(each for each in tasks if each is not task)
         if task.note is not None or task.outcome != BATCH:
+            void += task.kind == FETCH and positions[task.worker].exhausted
             positions = self.positions_after((task,))
         fetches -= task.kind == FETCH
-        return new(Plan, (tasks, positions, mark, turn, fetches, count + delivered, False))
+        return new(Plan, (tasks, positions, mark, turn, fetches, count + delivered, False, void))
 
     def positions_after(self, tasks: Iterable[Task]) -> tuple[Position, ...]:
         """Where the workers will be once they have served these too."""
@@ -94,7 +97,7 @@ class Scheduler:
         return Plan(tasks, tuple(each._replace(exhausted=False) for each in positions), mark)
 
     def deal_first(self) -> None:
-        self._deal(self._window, None)
+        self._deal(self._window and self._window_left(), None)
 
     def await_beginning(self) -> None:
         while self.state.tasks and self.state.tasks[0].kind == BEGIN:
@@ -143,8 +146,9 @@ class Scheduler:
         while not self.state.finished:
             if self.workers.closed and (self.state.tasks or self._failure or self._has_more()):
                 raise WorkerFailed(self._failure or _CLOSED)
-            if not self._all_asked or self.state.fetches < (self._window or 1):
-                self._deal(self._window or 1, None)
+            window = self._window_left()
+            if not self._all_asked or self.state.fetches < window:
+                self._deal(window, None)
             if not self.state.tasks:
                 break
             task = self._await(self._options.in_order)
@@ -165,7 +169,7 @@ class Scheduler:
                 return self, self.state, box, box[0].to_error()
             if box and task.outcome == BATCH:
                 if self._window:
-                    self._deal(self._window + 1, task)
+                    self._deal(window + 1, task)
                 plan = self.state
                 self._earlier = plan, self._earlier[0]
                 self._ledger.taken += 1
@@ -176,6 +180,9 @@ class Scheduler:
             self._lap(START)
         self._ledger.close_epoch()
         return self, self.state._replace(finished=True), [None], StopIteration()
+
+    def _window_left(self) -> int:
+        return max(self._window - self.state.void, 1)
 
     def _bring_to_device(self, task: Task) -> None:
         mover, has_answered = self.workers.mover, self.workers.has_answered
@@ -200,7 +207,7 @@ class Scheduler:
                     self._ask(task)
             self._all_asked = True
         while self.state.fetches < most:
-            tasks, positions, mark, turn, fetches, delivered, _ = plan = self.state
+            tasks, positions, mark, turn, fetches, delivered, _, void = plan = self.state
             if positions[turn].exhausted or not self._options.in_order:
                 turn = self._next_worker(plan, leaving)
                 if turn < 0:
@@ -213,7 +220,9 @@ class Scheduler:
             turn = (turn + 1) % len(positions)
             self._all_asked = False
             tasks += (task,)
-            self.state = new(Plan, (tasks, positions, after, turn, fetches + 1, delivered, False))
+            self.state = new(
+                Plan, (tasks, positions, after, turn, fetches + 1, delivered, False, void)
+            )
             self._ask(task)
             self._all_asked = True
 
@@ -304,6 +313,7 @@ def _describe(
         "sampling": sampling(),
         "feed": {
             "turn": first_turn(plan, fetches),
+            "void": plan.void,
             "tasks": plain.encode(tasks),
             "workers": [position.to_state() for position in positions],
         },
