@@ -31,6 +31,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    try:
+        options.json.parent.mkdir(parents=True, exist_ok=True)
+        options.json.open("a").close()
+    except OSError as error:
+        parser.error(f"--json must name a file that can be written: {error}")
     return options
 
 

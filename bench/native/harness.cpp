@@ -33,7 +33,25 @@ struct Answer {
 };
 Answer* answer = nullptr;
 
+/// Puts Ctrl-C off, here and in the children, so that a trial removes its files and its daemon.
+class Uninterrupted {
+ public:
+  Uninterrupted() {
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &interrupt, &before_);
+  }
+  Uninterrupted(const Uninterrupted&) = delete;
+  Uninterrupted& operator=(const Uninterrupted&) = delete;
+  ~Uninterrupted() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
 Reading run_apart(const Scenario& scenario, const Trial& trial) {
+  const Uninterrupted whole_trial;
   std::optional<Roudi> daemon;
   if (trial.needs_roudi) daemon.emplace(trial);
   std::istringstream lines(in_child([&] {
@@ -133,8 +151,11 @@ std::string in_child(const std::function<std::string()>& work) {
 
 Seconds usual_duration() {
   const char* const given = std::getenv("RINGFEED_BENCH_SECONDS");
-  const double seconds = given != nullptr ? std::strtod(given, nullptr) : 0.25;
-  require(seconds > 0, "RINGFEED_BENCH_SECONDS must be a number above zero");
+  if (given == nullptr) return Seconds(0.25);
+  char* end = nullptr;
+  const double seconds = std::strtod(given, &end);
+  require(*end == '\0' && seconds > 0 && seconds <= 10,
+          "RINGFEED_BENCH_SECONDS must be a number above 0, and at most 10");
   return Seconds(seconds);
 }
 

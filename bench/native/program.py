@@ -31,7 +31,8 @@ def names() -> list[str]:
 
 def run(cases: list[str], repetitions: int, seconds: float) -> Report:
     """Their repetitions are shuffled together."""
-    printed = subprocess.check_output(
+    # Not check_output, which kills it on Ctrl-C, before it has removed its files.
+    with subprocess.Popen(
         [
             PROGRAM,
             f"--benchmark_filter=^({'|'.join(cases)})(/|$)",
@@ -41,7 +42,11 @@ def run(cases: list[str], repetitions: int, seconds: float) -> Report:
             "--benchmark_format=json",
         ],
         env=os.environ | {"RINGFEED_BENCH_SECONDS": str(seconds)},
-    )
+        stdout=subprocess.PIPE,
+    ) as process:
+        printed, _ = process.communicate()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
     output = json.loads(printed)
     said = (key.partition("version of ")[2] for key in output["context"])
     report = Report({whose: output["context"][f"version of {whose}"] for whose in said if whose})

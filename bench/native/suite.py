@@ -20,6 +20,7 @@ LONG = re.compile(r"latency/|idle/|senders/|.*/256 MiB|scaling/(datasets|bytes, 
 QUICK = re.compile(
     r"throughput/(64 B|4 KiB)/|throughput/(1|32) MiB/(channel|bare|iceoryx|memcpy)|round trip/"
     r"|senders/64 B/channel, (1|64)$|scaling/(datasets|.* from (10|400 B)/)|devices/.* 32 MiB"
+    r"|micro/"
 )
 
 

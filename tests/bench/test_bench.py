@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -50,8 +52,9 @@ def test_latency_has_its_percentiles_in_order():
 
 @needs_trials
 def test_the_microbenchmarks_make_a_suite():
-    outcomes = list(suite.micro(Plan(rounds=1, seconds=0.001, quick=False)))
+    outcomes = list(suite.micro(Plan(rounds=1, seconds=0.001, quick=True)))
     assert [each.row for each in outcomes] == ["codec", "lane", "block pool", "table", "drain"]
+    assert outcomes
     for outcome in outcomes:
         assert outcome.readings and not outcome.failures
         assert all(reading["time_ns"] > 0 for [reading] in outcome.readings.values())
@@ -109,12 +112,32 @@ def test_the_performance_page_shows_the_recorded_figures():
     assert all(table in text for table in tables.all_tables(results).values())
 
 
-def test_an_unknown_suite_is_refused():
+@pytest.mark.parametrize(
+    ("argument", "remedy"),
+    [("warp", "choose from throughput"), ("--json=README.md/x", "a file that can be written")],
+)
+def test_a_bad_argument_is_refused_at_once(argument, remedy):
     done = subprocess.run(
-        [sys.executable, "-m", "bench", "warp"], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "bench", argument], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 2
-    assert "choose from throughput" in done.stderr
+    assert remedy in done.stderr
+
+
+@needs_trials
+def test_ctrl_c_leaves_no_file():
+    before = set(Path("/dev/shm").glob("ringfeed.bench-*"))
+    with subprocess.Popen(
+        [program.PROGRAM, "--benchmark_filter=^throughput/64 B/channel, named"],
+        env=os.environ | {"RINGFEED_BENCH_SECONDS": "1"},
+        start_new_session=True,
+    ) as process:
+        while not (made := set(Path("/dev/shm").glob("ringfeed.bench-*")) - before):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert not any(file.exists() for file in made)
 
 
 @needs_trials
