@@ -96,6 +96,7 @@ TEST_CASE("a stopped consumer keeps its item, and holds up no other") {
 
 TEST_CASE("a hundred consumers wait at once, and the blocks of the dead come back") {
   if (sanitized) return skip("a hundred sanitized processes take too long");
+  if (test::emulated()) return skip("the emulator cannot fork among threads");
   Queue queue;
   for (int round = 0; round < 2; ++round) {
     std::vector<Child> consumers;
