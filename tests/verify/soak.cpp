@@ -246,7 +246,9 @@ class Soak {
     }
     siginfo_t ended{};
     waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
-    expect(ended.si_pid == 0, "no party fails by itself");
+    expect(ended.si_pid == 0, std::string("no party fails by itself, but one ended by ") +
+                                  (ended.si_code == CLD_EXITED ? "status " : "signal ") +
+                                  std::to_string(ended.si_status));
   }
 
   void report(Clock::duration elapsed) const {
