@@ -54,7 +54,6 @@ def test_latency_has_its_percentiles_in_order():
 def test_the_microbenchmarks_make_a_suite():
     outcomes = list(suite.micro(Plan(rounds=1, seconds=0.001, quick=True)))
     assert [each.row for each in outcomes] == ["codec", "lane", "block pool", "table", "drain"]
-    assert outcomes
     for outcome in outcomes:
         assert outcome.readings and not outcome.failures
         assert all(reading["time_ns"] > 0 for [reading] in outcome.readings.values())
@@ -131,6 +130,7 @@ def test_ctrl_c_leaves_no_file():
         [program.PROGRAM, "--benchmark_filter=^throughput/64 B/channel, named"],
         env=os.environ | {"RINGFEED_BENCH_SECONDS": "1"},
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
     ) as process:
         while not (made := set(Path("/dev/shm").glob("ringfeed.bench-*")) - before):
             assert process.poll() is None
