@@ -36,6 +36,7 @@ def installed(monkeypatch):
     monkeypatch.setattr(v2.Compose, "forward", v2.Compose.forward)
     monkeypatch.setattr(compose, "_waiting", dict(compose._METHODS))
     monkeypatch.setattr(compose, "_fusions", {})
+    monkeypatch.setattr(compose, "_codes", {})
     compose.install()
 
 
@@ -256,7 +257,7 @@ def test_a_patched_step_is_run(installed, monkeypatch, name, is_late):
 
 
 def test_a_hidden_step_that_is_not_pointwise_is_found_by_the_ramp(installed, monkeypatch):
-    monkeypatch.setattr(compose.steps, "is_original", lambda _: True)
+    monkeypatch.setattr(compose.patches, "is_original", lambda *given: len(given) == 1)
     monkeypatch.setattr(v1.functional.F_t, "normalize", lambda x, **_: x.flip(0))
     assert fused_among(classic(), lambda seed: pil(pixels(seed, 1).repeat(3, 2))) == 0
     monkeypatch.setattr(v1.functional.F_t, "normalize", lambda x, **_: x.roll(1, 2))
@@ -276,8 +277,32 @@ def test_a_new_kernel_or_property_is_followed(installed, monkeypatch):
 def test_a_change_that_no_signature_shows_is_found_by_a_later_comparison(installed, monkeypatch):
     monkeypatch.setattr(compose, "_BETWEEN_COMPARISONS", WARM_UP + 2)
     assert fused_among(classic(), usual) == 2
-    monkeypatch.setattr(v1.functional.F_t, "_assert_image_tensor", torch.Tensor.neg_)
+    monkeypatch.setattr(torch.nn.Module, "_call_impl", lambda step, image: -step.forward(image))
     assert fused_among(classic(), usual) == 0
+
+
+DEEP_PATCHES = {
+    "a helper": (classic, v1.functional.F_t, "_assert_image_tensor", lambda image: image.neg_()),
+    "a native helper": (classic, v1.functional.F_t, "_assert_image_tensor", torch.Tensor.neg_),
+    "a function's code": (
+        classic,
+        v1.functional.F_t._assert_image_tensor,
+        "__code__",
+        (lambda image: image.neg_()).__code__,
+    ),
+    "a function of torch's": (classic, torch, "as_tensor", lambda *_, **__: torch.ones(3)),
+    "a tensor's method": (classic, torch.Tensor, "div", torch.Tensor.mul),
+    "a helper of v2's": (modern, v2.functional._misc, "_max_value", lambda _: 100),
+}
+
+
+@pytest.mark.parametrize("name", DEEP_PATCHES)
+def test_a_patch_at_any_depth_is_run_from_the_next_sample(installed, monkeypatch, name):
+    make, *patch = DEEP_PATCHES[name]
+    assert fused_among(make(), usual) == 2
+    before = make()(usual(0))
+    monkeypatch.setattr(*patch)
+    assert fused_among(make(), usual, 1) == 0 and not torch.equal(make()(usual(0)), before)
 
 
 def test_vmap_takes_the_real_steps(installed):

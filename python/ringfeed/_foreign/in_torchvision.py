@@ -69,13 +69,14 @@ def is_under_dynamo() -> bool:
     return bool(getattr(frames, "get_eval_frame_callback", bool)())
 
 
-def inner_functions() -> list[object]:
-    """The functions behind the public `normalize` and `to_dtype`, as they are now. This needs no
-    probe: a function that is not found here is left to the comparisons with the real steps."""
-    members = getattr(sys.modules.get("torchvision.transforms._functional_tensor"), "__dict__", {})
-    found = [members[name] for name in ("normalize", "convert_image_dtype") if name in members]
-    if functional := sys.modules.get("torchvision.transforms.v2.functional"):
-        kernels = getattr(getattr(functional, "_utils", None), "_KERNEL_REGISTRY", {})
-        for name in "normalize", "to_dtype":
-            found += kernels.get(getattr(functional, name, None), {}).values()
-    return found
+def kernels_of(function: object) -> dict[type, object]:
+    """For each class of input, the function that one of v2's functions passes its work to."""
+    helpers = sys.modules.get("torchvision.transforms.v2.functional._utils")
+    kernels: dict[type, object] = getattr(helpers, "_KERNEL_REGISTRY", {}).get(function, {})
+    return kernels
+
+
+@probe("torchvision's kernels", _INSTEAD)
+def kernels_are_seen() -> bool:
+    functional = sys.modules.get("torchvision.transforms.v2.functional")
+    return functional is None or bool(kernels_of(functional.normalize))

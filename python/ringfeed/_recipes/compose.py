@@ -1,7 +1,7 @@
 """Makes torchvision's Compose, in this process, run pointwise steps on bytes as one lookup.
 
 The class is changed, so recipes are found wherever they are kept, and no object of the user's is
-touched. Each call works out the steps' signature anew, so a changed step gets another table.
+touched. Each call checks the steps' parameters and code, so a changed step gets another table.
 """
 
 import functools
@@ -16,12 +16,12 @@ from .._errors import is_interruption
 from .._fingerprint import generators
 from .._fingerprint.code import ORIGINALS
 from .._foreign import in_cpython, in_numpy, in_torchvision
-from . import sources, steps, switch
+from . import patches, sources, steps, switch
 from .lookup import Form, Shape, Table, bits_of, recent
 from .steps import Step
 
 _COMPARED = 3  # Results of a table that are checked against the real steps.
-_BETWEEN_COMPARISONS = 256  # And then one in so many, for a change that no signature shows.
+_BETWEEN_COMPARISONS = 256  # And then one in so many, for a change inside torch or Pillow.
 _MOST_SIGNATURES = 64
 _METHODS = {"torchvision.transforms": "__call__", "torchvision.transforms.v2": "forward"}
 _waiting = dict(_METHODS)
@@ -32,9 +32,10 @@ def install() -> None:
     for module in _waiting.keys() & sys.modules.keys():
         name, kind = _waiting.pop(module), sys.modules[module].Compose
         if (
-            steps.is_original(vars(kind).get(name))
+            patches.is_original(vars(kind).get(name))
             and in_torchvision.compose_is_a_loop.holds()
             and in_torchvision.modes_are_seen.holds()
+            and in_torchvision.kernels_are_seen.holds()
         ):
             steps.learn_classes(module)
             setattr(kind, name, _replacement(kind, vars(kind)[name]))
@@ -73,13 +74,16 @@ def _run_pointwise(run: Sequence[Step], value: object) -> object:
     parameters = steps.parameters_of(run) if found else None
     if not found or parameters is None:
         return _run_each(run, value)
-    (kind, shape), code = found, steps.code_of(run)
-    classes = tuple([(each, *vars(each)) for each in map(type, run)])  # A member may be added.
-    signature = kind, parameters, settings, tuple(map(id, code)), classes
+    (kind, shape), classes = found, tuple(map(type, run))
+    if (code := _codes.get(classes)) is None or not code.is_unchanged():
+        code = _codes[classes] = patches.Code(classes)
+    if not code.is_original:
+        return _run_each(run, value)
+    signature = kind, parameters, settings, code
     if (fusion := _fusions.get(signature)) is None:
         if len(_fusions) >= _MOST_SIGNATURES:
             _fusions.clear()
-        fusion = _fusions[signature] = _Fusion(kind, code)
+        fusion = _fusions[signature] = _Fusion(kind)
     return fusion.run(run, value, shape)
 
 
@@ -93,9 +97,8 @@ class _Fusion:
     """For one signature. The first call only watches the real steps, so a signature that never
     comes again costs no table. The next few compare the table with them. Any doubt is final."""
 
-    def __init__(self, kind: sources.Kind, code: tuple[object, ...]) -> None:
+    def __init__(self, kind: sources.Kind) -> None:
         self._kind = kind
-        self._code = code  # Held, as the signature has only the ids.
         self._is_refused = self._is_watched = self._is_trusted = False
         self._table: Table | None = None
         self._calls = 0  # Since the first.
@@ -114,7 +117,6 @@ class _Fusion:
         if _generators_mark() != before or Form.of(real) is None:
             self._is_refused = True
         elif not self._is_watched:
-            self._is_refused = not all(map(steps.is_original, self._code))
             self._is_watched = True
         elif self._agrees(run, value, shape, real):
             self._is_trusted = self._calls >= _COMPARED
@@ -141,6 +143,7 @@ class _Fusion:
 
 
 _fusions: dict[Hashable, _Fusion] = {}
+_codes: dict[tuple[type, ...], patches.Code] = {}  # By the classes of a run's steps.
 
 
 def _table_from_ramp(run: Sequence[Step], kind: sources.Kind) -> Table | None:

@@ -1,8 +1,6 @@
 """torchvision's pointwise steps, and a signature of all that their result depends on."""
 
 import collections
-import operator
-import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
 
@@ -13,25 +11,18 @@ from .._foreign import in_torch, in_torchvision
 
 Step = Callable[[object], object]
 
-# For each module, the classes that work on each byte alone, and the functions that those call.
+# For each module, the classes that work on each byte alone.
 _NAMES = {
-    "torchvision.transforms": (
-        "ToTensor PILToTensor ConvertImageDtype Normalize",
-        "to_tensor pil_to_tensor convert_image_dtype normalize",
-    ),
+    "torchvision.transforms": "ToTensor PILToTensor ConvertImageDtype Normalize",
     "torchvision.transforms.v2": (
-        "ToTensor PILToTensor ToImage ConvertImageDtype ToDtype Normalize ToPureTensor",
-        "to_image pil_to_tensor to_dtype normalize",
+        "ToTensor PILToTensor ToImage ConvertImageDtype ToDtype Normalize ToPureTensor"
     ),
 }
 _EMPTY_IN_A_MODULE = {dict, collections.OrderedDict, set}  # Its hooks, parameters and buffers.
 _ATOMS = {bool, int, str, type(None), torch.dtype}
 _MOST_NUMBERS = 4
 
-_Getter = Callable[[object], tuple[object, ...]]
-pointwise: dict[type, _Getter] = {}
-"""For each class, what gets the methods that the class has now."""
-_functions: dict[object, _Getter] = {}
+pointwise: set[type] = set()
 
 
 class _NotPlain(Exception):
@@ -39,44 +30,9 @@ class _NotPlain(Exception):
 
 
 def learn_classes(module: str) -> None:
-    classes, functions = _NAMES[module]
-    for kind in (getattr(sys.modules[module], name, None) for name in classes.split()):
-        if isinstance(kind, type) and _is_torchvisions(kind):
-            members = (
-                pair
-                for base in filter(_is_torchvisions, kind.__mro__)
-                for pair in vars(base).items()
-            )
-            names = {name for name, each in members if _is_method(name, each)}
-            pointwise[kind] = operator.attrgetter("__init__", "__call__", *sorted(names))
-    functional = sys.modules[f"{module}.functional"]
-    names = {name for name in functions.split() if hasattr(functional, name)}
-    _functions[functional] = operator.attrgetter(*sorted(names))
-
-
-def _is_torchvisions(kind: type) -> bool:
-    return kind.__module__.startswith("torchvision.")
-
-
-def _is_method(name: str, member: object) -> bool:
-    return callable(member) and not isinstance(member, type) and not name.startswith("__")
-
-
-def is_original(function: object) -> bool:
-    """Whether a function's code is torch's or torchvision's. `functools.wraps` cannot fake that."""
-    file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    folders = (os.path.join(sys.modules[name].__path__[0], "") for name in ("torch", "torchvision"))
-    return file.startswith(tuple(folders))
-
-
-def code_of(steps: Sequence[Step]) -> tuple[object, ...]:
-    """The methods and functions that these steps would run now, which someone may have patched."""
-    code: tuple[object, ...] = ()
-    for step in steps:
-        code += pointwise[type(step)](type(step))
-    for module, get in _functions.items():
-        code += get(module)
-    return *code, *in_torchvision.inner_functions()
+    for kind in (getattr(sys.modules[module], name, None) for name in _NAMES[module].split()):
+        if isinstance(kind, type) and kind.__module__.startswith("torchvision."):
+            pointwise.add(kind)
 
 
 def parameters_of(steps: Sequence[Step]) -> tuple[object, ...] | None:
