@@ -334,6 +334,40 @@ def test_a_write_through_a_map_is_a_miss(tmp_path, folder, is_in_memory, count, 
         assert run() == 0
 
 
+def test_a_change_in_an_image_whose_times_stand_still_is_a_miss(tmp_path):
+    image, mount = tmp_path / "image", tmp_path / "mount"
+    write(tmp_path / "files" / "first-name", "")
+    write(tmp_path / "files" / "text", "first-text")
+    mount.mkdir()
+    script = f'mount -o loop,ro "{image}" "{mount}" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    try:
+        make = ["mke2fs", "-t", "ext2", "-I", "128", "-d", tmp_path / "files", image, "1M"]
+        for command in make, [*prefix, "true"]:
+            subprocess.run(command, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("this user may not make and mount an image")
+    program = f"""if True:
+        import os, pathlib, ringfeed, time
+        def look(number):
+            if number < 19:
+                return number if number < 18 else pathlib.Path("{mount}/text").read_text()
+            return sorted(os.listdir("{mount}"))
+        time.sleep(max(os.stat("{mount}").st_ctime + 2.02 - time.time(), 0))  # Till it is trusted.
+        cached = ringfeed.cache(look, dir="{tmp_path}/cache")
+        assert [*map(cached, range(20))] == [*map(look, range(20))]
+        print(cached.stats()["hits"])
+    """
+
+    def run():
+        command = [*prefix, sys.executable, "-c", program]
+        return int(subprocess.check_output(command, env=environment()))
+
+    assert (run(), run()) == (0, 20)
+    image.write_bytes(image.read_bytes().replace(b"first-", b"other-"))
+    assert run() == 18
+
+
 # What cannot be seen
 
 

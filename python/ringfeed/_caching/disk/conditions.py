@@ -23,7 +23,7 @@ from ... import _native
 from ..._errors import is_interruption
 from ..._fingerprint import WHOLE, Fingerprint, fingerprint_of, libraries
 from ..value_table import ValueTable
-from . import mapped_writes
+from . import still_times
 from .folder import OpenTable
 
 Subject = tuple[str, bytes]
@@ -116,7 +116,7 @@ def read_with_check(subject: Subject) -> tuple[object, Callable[[], bool]]:
 def _change_in(subject: Subject, value: object, marks: ValueTable) -> str:
     """Names what no longer has this value, or is empty."""
     kind, name = subject
-    now = mapped_writes.contents_of(name, marks) if kind == "contents" else READERS[kind](name)
+    now = still_times.contents_of(name, marks) if kind == "contents" else READERS[kind](name)
     if now == value:
         return ""
     if isinstance(now, bytes) and isinstance(value, bytes) and kind == "libraries":
@@ -139,8 +139,8 @@ class Conditions:
 
     def add_held_file(self, path: bytes, stamp: int, marks: ValueTable) -> bool:
         """Returns False if the file is not as it was."""
-        if ("file", path) not in self.values and mapped_writes.is_in_memory(path):
-            self.values["contents", path] = mapped_writes.contents_of(path, marks)
+        if ("file", path) not in self.values and still_times.needs_contents(path):
+            self.values["contents", path] = still_times.contents_of(path, marks)
         return self.values.setdefault(("file", path), stamp) == stamp != _native.TOO_FRESH
 
     def first_changed_file(self, marks: ValueTable) -> str:

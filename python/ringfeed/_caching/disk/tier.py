@@ -5,7 +5,7 @@ A value is stored with a label, which has all that a later run needs to judge it
     the id of its libraries' conditions, and of its other conditions (conditions.py)
     its span: zeros, or a token that a note confirms once a walk has found the source unchanged
     the seconds that it took to make (payoff.py)
-    hash(its files and their stamps), and the files. If any is in tmpfs, see _with_contents()
+    hash(its files and their stamps), and the files. For some files, see _with_contents()
 
 The job's table in memory still counts the hits, carries marks from one process to the others, and
 takes the values that may not go on disk.
@@ -30,7 +30,7 @@ from ..keys import Key
 from ..table_finder import Options
 from ..table_slot import TableSlot
 from ..value_table import ValueTable
-from . import conditions, folder, mapped_writes, watcher
+from . import conditions, folder, still_times, watcher
 from .folder import OpenTable
 from .payoff import Pause, Payoff
 from .read_ahead import ReadAhead
@@ -96,7 +96,7 @@ class DiskTier:
         if not self._unseen:
             inner = [each.version for each in found.caches]
             stable = by_type() if found.unknown else found
-            contents = [] if "files" in options.ignored else mapped_writes.settle(found.files)
+            contents = [] if "files" in options.ignored else still_times.settle(found.files)
             self._name = folder.table_name(stable, options.name, options.version, inner, contents)
             self._about = _about(source, options)
 
@@ -215,7 +215,7 @@ class DiskTier:
             stamps = (
                 _native.key_by_stamps(listing, list(files.values())) + listing if files else b""
             )
-            if any(map(mapped_writes.is_in_memory, files)):
+            if any(map(still_times.needs_contents, files)):
                 stamps = _with_contents(stamps[: -len(listing)], listing, marks) + listing
             label = libraries + others + span + _SECONDS.pack(seconds) + stamps
             # Room that old values take is this table's to give back, before any other table's.
@@ -395,8 +395,8 @@ class DiskTier:
 
 def _with_contents(stamps: bytes, listing: bytes, marks: ValueTable | None) -> bytes:
     """Takes the place of `stamps`, and is as long."""
-    paths = filter(mapped_writes.is_in_memory, listing.split(b"\0")[1:])
-    contents = (mapped_writes.contents_of(each, marks) for each in paths)
+    paths = filter(still_times.needs_contents, listing.split(b"\0")[1:])
+    contents = (still_times.contents_of(each, marks) for each in paths)
     return _BY_CONTENTS + _native.hash_of(b"".join([stamps, *contents]))
 
 

@@ -1,7 +1,8 @@
-"""A write through a memory map need not move a file's times, and so its stamp.
+"""Files that can change while their times, and so their stamps, stay the same.
 
-On a disk, that is so only while the page is dirty, so a file's pages are cleaned before it is read.
-In tmpfs no page is ever clean, so such a file counts by its contents too.
+A write through a memory map moves no time while the page is dirty, so a file's pages are cleaned
+before it is read. In tmpfs no page is ever clean. And in an image or an archive, the times are
+whatever its maker chose. Such files count by their contents too.
 """
 
 import contextlib
@@ -14,24 +15,33 @@ from ... import _native
 from ..value_table import ValueTable
 
 _IN_MEMORY = b"tmpfs", b"ramfs", b"hugetlbfs", b"devtmpfs"
+_IMAGES = b"squashfs", b"erofs", b"iso9660", b"udf", b"cramfs", b"romfs"
+_SERVERS = b"lustre", b"nfs", b"nfs4"  # Their ctimes are real, though they may be whole seconds.
 _PIECE = 1 << 20  # A larger file is read once in a job.
 
 
-def is_in_memory(path: bytes) -> bool:
+def needs_contents(path: bytes) -> bool:
+    """A ctime of whole seconds gives an image away under an overlay or FUSE, or in any format."""
     try:
         status = os.stat(path)
     except OSError:
         return False
-    return stat.S_ISREG(status.st_mode) and _is_memory(status.st_dev)
+    system = _file_system(status.st_dev)
+    is_image = system in _IMAGES or (status.st_ctime_ns % 10**9 == 0 and system not in _SERVERS)
+    if stat.S_ISREG(status.st_mode):
+        return is_image or system in _IN_MEMORY
+    return is_image and path.endswith(b"/")  # A folder that a call has listed.
 
 
 def contents_of(path: bytes, marks: ValueTable | None = None) -> bytes:
     """A digest. `marks` is the job's table, which remembers those of large files."""
     stamp = _native.stamp_of(path)
-    key = b"#contents %d" % stamp
+    key = b"#contents %d %b" % (stamp, _native.hash_of(path))  # Two images may have one stamp.
     if marks is not None and isinstance(known := marks.read_mark(key), bytes):
         return known
     try:
+        if path.endswith(b"/"):
+            return _native.hash_of(b"/".join(sorted(os.listdir(path))))
         with _opened(path) as file:
             starts = range(0, os.fstat(file).st_size, _PIECE)
             pieces = [_native.hash_of(os.pread(file, _PIECE, each)) for each in starts]
@@ -47,7 +57,7 @@ def settle(paths: Iterable[bytes]) -> list[bytes]:
     """For files that are open or mapped already. Gives the digests of those that need any."""
     digests = []
     for path in sorted(paths):
-        if is_in_memory(path):
+        if needs_contents(path):
             digests.append(contents_of(path))
         elif os.path.isfile(path):
             with contextlib.suppress(OSError), _opened(path) as file:
@@ -77,8 +87,8 @@ def _can_read(descriptor: int, status: os.stat_result) -> bool:
 
 
 @functools.cache
-def _is_memory(device: int) -> bool:
+def _file_system(device: int) -> bytes:
     number = b"%d:%d" % (os.major(device), os.minor(device))
     with open("/proc/self/mountinfo", "rb") as lines:
         rows = (line.split() for line in lines)
-        return any(row[2] == number and row[row.index(b"-") + 1] in _IN_MEMORY for row in rows)
+        return next((row[row.index(b"-") + 1] for row in rows if row[2] == number), b"")
