@@ -6,6 +6,7 @@ import fractions
 import functools
 import gc
 import heapq
+import importlib.util
 import io
 import json
 import math
@@ -14,6 +15,7 @@ import operator
 import os
 import pickle
 import random
+import sys
 import types
 import weakref
 from pathlib import Path, PurePosixPath
@@ -21,7 +23,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pytest
 import torch
-from helpers import round_trip
+from helpers import round_trip, run_python
 from PIL import Image
 from table_helpers import Records, record
 from torch.utils import _pytree
@@ -647,6 +649,40 @@ def test_json_and_yaml_write_what_they_would_of_the_original(kind):
     yaml = pytest.importorskip("yaml")
     for dump in (yaml.dump, yaml.safe_dump):
         assert dump([shared, shared]) == dump([original, original])
+
+
+SERIALISERS = {
+    "msgpack": "packb(data, default=str), Packer(default=repr).pack(data)",
+    "orjson": "dumps(data, default=str), dumps(data, str)",
+    "ujson": "dumps(data, default=str)",
+    "rapidjson": "dumps(data, default=str)",
+    "simplejson": "dumps(data, default=str)",
+    "ormsgpack": "packb(data, default=str)",
+    "msgspec": "json.encode(data, enc_hook=str), msgpack.encode(data, enc_hook=str)",
+    "pydantic_core": "to_json(data, fallback=str)",
+}
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_a_serialisers_hook_is_not_given_a_shared_container(is_imported_first):
+    pytest.importorskip("msgpack", reason="msgpack is not installed")
+    found = {name: call for name, call in SERIALISERS.items() if importlib.util.find_spec(name)}
+    code = f"""
+        import pathlib, sys, ringfeed
+        sys.path += {sys.path}
+        def make():
+            return [[{{"box": [1, 2]}}, pathlib.Path("a")], {{"a": [1]}}]
+        if not {is_imported_first}:
+            ringfeed.share([1])
+        modules = {{name: vars(__import__(name)) for name in {found}}}
+        from msgpack import Packer as Alias, packb
+        shared = [ringfeed.share(each) for each in make()]
+        for name, call in {found}.items():
+            ours, plain = (eval(call, modules[name], {{"data": each}}) for each in (shared, make()))
+            assert ours == plain, name
+        assert Alias(default=str).pack(shared) == packb(make(), default=str)
+    """
+    run_python(code)
 
 
 INDICES = [(1, 2), (), (None, ..., 0), ([0, 1], [2, 0]), (np.array([0, 1]), np.int64(2)), (1,)]

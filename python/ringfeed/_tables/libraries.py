@@ -1,4 +1,4 @@
-"""Tells torch, JAX, PyYAML and json what a shared container, or a read-only item, stands for.
+"""Tells torch, JAX and serialisers what a shared container, or a read-only item, stands for.
 
 They go by an object's exact class, and would take it for a leaf or an unknown object. No library is
 imported for this: a library that the program imports later is told then.
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from .. import _native
 from .._foreign import in_json, in_torch
 from .._values.tagged import ContainerProxy
+from . import serialisers
 
 
 class StandIn(NamedTuple):
@@ -82,6 +83,7 @@ def _tell_yaml(stand_in: StandIn) -> None:
 
 
 _TELLERS = {"jax": _tell_jax, "torch": _tell_torch, "yaml": _tell_yaml}
+_LIBRARIES = _TELLERS.keys() | serialisers.ENTRY_POINTS.keys()
 _stand_ins: list[StandIn] = []
 _told: set[str] = set()
 _lock = threading.RLock()
@@ -93,14 +95,14 @@ os.register_at_fork(
 def add(stand_in: StandIn) -> None:
     with _lock:
         _stand_ins.append(stand_in)
-        for library in _told:
+        for library in _told & _TELLERS.keys():
             _TELLERS[library](stand_in)
 
 
 def start() -> None:
     """Called when something is shared, so that other programs have nothing registered."""
     in_json.encode_by_copy(ContainerProxy)
-    for library in _TELLERS.keys() - _told:
+    for library in _LIBRARIES - _told:
         if sys.modules.get(library) is not None:
             _tell_all(library)
         elif _FINDER not in sys.meta_path:
@@ -111,8 +113,14 @@ def _tell_all(library: str) -> None:
     with _lock:
         if library not in _told:
             _told.add(library)
-            for stand_in in _stand_ins:
+            if library in serialisers.ENTRY_POINTS:
+                serialisers.wrap(library, _is_shared)
+            for stand_in in _stand_ins if library in _TELLERS else ():
                 _TELLERS[library](stand_in)
+
+
+def _is_shared(value: object) -> bool:
+    return any(type(value) is each.kind for each in _stand_ins)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -121,7 +129,7 @@ class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _TELLERS:
+        if name not in _LIBRARIES:
             return None
         others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
         specs = (each.find_spec(name, path, target) for each in others)
@@ -134,6 +142,9 @@ class _Finder(importlib.abc.MetaPathFinder):
 class _Loader(importlib.abc.Loader):
     def __init__(self, loader: importlib.abc.Loader) -> None:
         self._loader = loader
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
