@@ -383,3 +383,14 @@ def test_a_permuted_tensor_keeps_its_strides(shape, axes):
     tensor = torch.rand(shape).permute(axes)
     for got in (hit_for(lambda: tensor)(), ringfeed.share([tensor.clone()])[0]):
         assert got.stride() == tensor.stride() and torch.equal(got, tensor)
+
+
+def slowly(index):
+    time.sleep(0.002)
+    return index
+
+
+def test_what_torchs_worker_does_to_send_a_batch_is_not_blamed_on_a_call():
+    cached = ringfeed.cache(Samples(8, slowly))
+    list(torch.utils.data.DataLoader(cached, 2, num_workers=2))
+    assert cached.stats()["entries"] == 8

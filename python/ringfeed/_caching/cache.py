@@ -160,7 +160,8 @@ class Cache:
 
     def bypass(self, make: Callable[[], _Value], samples: int = 1) -> _Value:
         """Makes a value that is neither looked for nor kept."""
-        self._count_miss()
+        with self.lock:
+            self._count_miss()
         if (disk := self._disk) is not None:
             if not disk.payoff.is_using_hits:
                 make = functools.partial(disk.call_unused, make, samples)
@@ -463,6 +464,7 @@ class Cache:
         return self._finder.open(self._fingerprint) if values is None and self._disk else values
 
     def _count_miss(self) -> None:
+        """The caller holds the lock."""
         self._uncounted_misses += 1
         if (values := self._values) is not None:
             for _ in range(self._uncounted_misses):

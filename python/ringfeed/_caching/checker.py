@@ -1,9 +1,14 @@
 """Decides when a cache must take its source's fingerprint again."""
 
+import contextlib
+import functools
 import mmap
+import multiprocessing
+import os
 import time
 import weakref
 from collections.abc import Callable
+from multiprocessing import reduction
 
 from .. import _passes
 from .._fingerprint import Fingerprint, Reads, fingerprint_of
@@ -75,6 +80,7 @@ class Checker:
             self._lines.add(caller)
         elif caller is not None:
             self._fetcher = weakref.ref(caller)
+            _start_sharing_descriptors(os.getpid())
         repeated, self._repeated = self._repeated, []
         if self._used is not None:
             for flag in (*repeated, hash(key) % _KEY_FLAGS):
@@ -122,6 +128,15 @@ class Checker:
     def accept(self, found: Fingerprint) -> None:
         self._used = None if found.watch.is_whole else self._used or _no_keys()
         self.latest, self.needs_walk = found, False
+
+
+@functools.cache
+def _start_sharing_descriptors(pid: int) -> None:
+    """torch's worker would do this in another thread, as it sends its first batch. The cached call
+    under way would then be blamed for the new random generator, and its value would not be kept."""
+    if multiprocessing.parent_process() is not None:
+        with contextlib.suppress(OSError), open(os.devnull, "rb") as file:
+            os.close(reduction.DupFd(file.fileno()).detach())
 
 
 def _no_keys() -> mmap.mmap:
