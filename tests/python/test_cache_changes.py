@@ -5,7 +5,9 @@ import collections
 import copy
 import dataclasses
 import functools
+import http.client
 import itertools
+import linecache
 import multiprocessing
 import os
 import random
@@ -568,3 +570,36 @@ class Shift:
 
     def __call__(self, index):
         return index + self.by
+
+
+def assert_change_is_followed(look, change):
+    """After the first hits, which are compared anyway."""
+    cached = ringfeed.cache(lambda _: look())
+    before = [cached(n % 4) for n in range(20)][-1]
+    assert cached.stats()["hits"] == 16
+    change()
+    assert [cached(n) for n in (3, 2, 1, 0)] == [look()] * 4 != [before] * 4
+
+
+def test_a_clients_address_counts():
+    client = http.client.HTTPConnection("127.0.0.1", 1)
+    assert_change_is_followed(lambda: client.port, lambda: setattr(client, "port", 2))
+
+
+def test_a_parameter_of_opencvs_counts():
+    clahe = pytest.importorskip("cv2", reason="OpenCV is not installed").createCLAHE(1)
+    image = np.arange(4096).reshape(64, 64).astype(np.uint8)
+    assert_change_is_followed(lambda: clahe.apply(image).tobytes(), lambda: clahe.setClipLimit(9))
+
+
+@pytest.mark.parametrize("is_filled_first", [False, True])
+def test_what_linecache_holds_counts(tmp_path, is_filled_first):
+    def change():
+        write(tmp_path / "lines", "new")
+        linecache.checkcache(path)
+        assert not is_filled_first or linecache.getline(path, 1)
+
+    write(tmp_path / "lines", "old")
+    path = str(tmp_path / "lines")
+    assert not is_filled_first or linecache.getline(path, 1)
+    assert_change_is_followed(lambda: linecache.getline(path, 1), change)

@@ -6,6 +6,7 @@ The user's code is read. A library's code counts by its name and version.
 import collections
 import functools
 import importlib.util
+import linecache
 import os
 import sys
 import types
@@ -21,6 +22,7 @@ from .walk import ABSENT, Attributes, Members, Walk, join
 
 _IMPORTERS = {"import_module", "__import__"}
 _NOT_USABLE = "__init__", "__class__"
+_MOST_HELD = 1024  # Entries of linecache, which each call of a cache looks through.
 _METHODS = types.FunctionType, property, functools.cached_property
 ORIGINALS: dict[object, object] = {}
 """For each function that ringfeed has put in a library's class, the function that was there."""
@@ -105,6 +107,8 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
             digests.append(member(walk, sys.modules, name, (), reads))
         else:  # The digest must not depend on whether the import has run yet.
             digests.append(libraries.versioned_name(name))
+            used = (path[0] for path in (*reads, *usage.variables.get(name, ())) if path)
+            walk.found.code.names.update(f"{name.partition('.')[0]}:{each}" for each in used)
     return join(*digests)
 
 
@@ -267,7 +271,19 @@ def settings(walk: Walk) -> list[bytes]:
             found.append(walk.visit((name, str(value)), (name,)))
     if "expandvars" in walk.found.code.names:
         found.append(environment(walk, WHOLE))
+    if any(each.startswith("linecache:") for each in walk.found.code.names):
+        walk.found.memos.append(_held_lines)
+        walk.found.refilled.add(("linecache",))
+        found.append(walk.visit((walk.poll(_held_lines, 400),), ("linecache",)))
     return found
+
+
+def _held_lines() -> list[object] | None:
+    """The name, size and time of each file that linecache holds, apart from Python's code."""
+    if len(linecache.cache) > _MOST_HELD:
+        return None
+    held = sorted(linecache.cache.copy().items())
+    return [(name, each[:2]) for name, each in held if not name.endswith((".py", ">")) and each[1:]]
 
 
 def _settings(names: set[str]) -> Iterator[tuple[str, Callable[[], object], object]]:

@@ -20,7 +20,8 @@ _LONGEST_PATH = 1000
 _IDLE_SECONDS = 0.1
 # Libraries read entropy for much else, such as TLS, so a read counts only if the code names these.
 _READ_ENTROPY = {"SystemRandom", "urandom", "uuid4", "secrets"}
-_OPENCV_DRAWS = {"cv2:randn", "cv2:randu", "cv2:randShuffle", "cv2:setRNGSeed"}
+OPENCV_DRAWS = {"cv2:randn", "cv2:randu", "cv2:randShuffle"}
+OPENCV_SEED = "cv2:setRNGSeed"
 _SEEDERS = ":seed", ":manual_seed", ":manual_seed_all", ":seed_everything", ":set_seed"
 _HIDE_DRAWS = {
     "torch:fork_rng": "torch",
@@ -42,7 +43,7 @@ class DrawDetector:
         self.counts_entropy = bool(names & _READ_ENTROPY)
         self._seeds = any(each.endswith(_SEEDERS) for each in names)
         self._left: dict[Place, object] = {}  # Each generator's state after the last draw.
-        unseen = {"cv2"} if names & _OPENCV_DRAWS else set()
+        unseen = {"cv2"} if names & {*OPENCV_DRAWS, OPENCV_SEED} else set()
         if not self._seeds:  # Code that restores a state without seeding hides its draws.
             unseen |= {_HIDE_DRAWS[each] for each in names & _HIDE_DRAWS.keys()}
         self._unseen = fingerprint.cursors + [(each,) for each in sorted(unseen - set(ignored))]

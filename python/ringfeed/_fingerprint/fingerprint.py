@@ -53,7 +53,8 @@ class Fingerprint:
     digest: bytes = b""  # Equal programs have equal digests, in any process.
     parts: dict[Place, bytes] = field(default_factory=dict)  # b"" for None, or for no value.
     unknown: list[Place] = field(default_factory=list)  # These objects count by their identity.
-    clients: list[Place] = field(default_factory=list)  # Of servers. They count by their type.
+    servers: list[Place] = field(default_factory=list)  # Every client of a server, or socket.
+    clients: list[Place] = field(default_factory=list)  # Those with settings that are not seen.
     files: set[bytes] = field(default_factory=set)  # Open or mapped. They count by their stamps.
     watch: Watch = field(default_factory=Watch)
     code: CodeFacts = field(default_factory=CodeFacts)

@@ -8,7 +8,6 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from . import libraries
 from .bytecode import WRITE, Reads
 from .fingerprint import Place
 from .generators import Generator, is_generator
@@ -34,23 +33,11 @@ BY_TYPE = {
     "loguru": "Logger",
     "tqdm": "tqdm",
     "ssl": "SSLContext",
-    "http": "HTTPConnection",
-    "urllib3": "PoolManager ConnectionPool",
-    "requests": "Session",
-    "httpx": "Client AsyncClient",
-    "aiohttp": "ClientSession",
-    "botocore": "BaseClient",
-    "redis": "Redis ConnectionPool",
-    "sqlalchemy": "Pool",
 }
 """By package, the classes whose state changes no value."""
-_CLIENTS = {"socket", "http", "urllib3", "requests", "httpx", "aiohttp"}
-_CLIENTS |= {"botocore", "redis", "sqlalchemy"}
 
 
 def by_type(walk: Walk, value: object, place: Place, _: Reads) -> bytes:
-    if not _CLIENTS.isdisjoint(map(libraries.package_of, type(value).__mro__)):
-        walk.found.clients.append(place)
     return walk.handle(place, type(value).__name__.encode())
 
 
@@ -128,6 +115,17 @@ def sqlite(walk: Walk, value: "sqlite3.Connection", place: Place, _: Reads) -> b
     digests = [file_of(walk, connection, each, place) for each in files]
     if changes or not all(paths):
         digests += [walk.opaque(connection, place), walk.visit(changes, place)]
+    return join(*digests)
+
+
+def opencv_algorithm(walk: Walk, value: object, place: Place, _: Reads) -> bytes:
+    """Its state is native, but each parameter has a getter, such as CLAHE's getClipLimit()."""
+    digests = [walk.opaque(value, place)]
+    for name in dir(type(value)) if Scope.WORKER_STATE not in walk.scope else ():
+        get = getattr(value, name) if name.startswith("get") else None
+        is_getter = get is not None and str(get.__doc__).startswith(f"{name}() ->")
+        if get and is_getter and isinstance(get(), int | float | tuple):
+            digests.append(walk.visit((walk.poll(get, 20),), (*place, name)))
     return join(*digests)
 
 

@@ -22,7 +22,8 @@ import numpy as np
 
 from .. import _native
 from .._errors import is_interruption
-from . import arrays, code, generators, handles, instances, libraries
+from .._foreign import in_clients
+from . import arrays, clients, code, generators, handles, instances, libraries
 from .bytecode import ANY_KEY, KEY, PRESENCE, WHOLE, WRITE, Path, Reads
 from .fingerprint import Fingerprint, Place
 from .walk import ABSENT, Members, Scope, Walk, forget_classes, join, per_class
@@ -324,7 +325,7 @@ _RULES: dict[type, Rule] = {
     type(functools.cache(id)): handles.lru_cache,
     threading.local: handles.thread_local,
     **dict.fromkeys((type(threading.Lock()), type(threading.RLock())), handles.lock),
-    SocketType: handles.by_type,
+    SocketType: clients.unread,
     pathlib.PurePath: lambda walk, value, place, _: walk.note(place, _spell_path(value)),
     enum.Enum: _member_of_enum,
     weakref.ref: _reference,
@@ -355,6 +356,9 @@ _RULES_BY_NAME: dict[tuple[str, str], Rule] = {
     ("torch", "StorageBase"): Walker.opaque,  # A storage's pickle holds its address.
     ("torch", "TypedStorage"): Walker.opaque,
     ("ctypes", "CDLL"): Walker.opaque,
+    ("cv2", "Algorithm"): handles.opencv_algorithm,
+    ("sqlalchemy", "Pool"): clients.unread,  # Its Engine has the URL.
+    **dict.fromkeys(in_clients.READERS, clients.client),
 }
 for _package, _names in handles.BY_TYPE.items():
     _RULES_BY_NAME.update({(_package, name): handles.by_type for name in _names.split()})

@@ -43,8 +43,8 @@ def unseen_part(fingerprint: Fingerprint, ignored: tuple[str, ...], own_cache: o
     """Names what keeps a fingerprint from meaning the same in another run, or is empty."""
     if fingerprint.unknown:
         return f"what is in {spell(fingerprint.unknown[0])}"
-    if fingerprint.clients:
-        return f"what {spell(fingerprint.clients[0])} fetches"
+    if fingerprint.servers:
+        return f"what {spell(fingerprint.servers[0])} fetches"
     if "files" in ignored:
         return 'the files, given ignore=["files"]'
     if any(each is not own_cache for each in fingerprint.caches):
