@@ -17,6 +17,7 @@ from torch_helpers import Samples, Stream, reseed, seed_all
 
 import ringfeed
 import ringfeed.torch
+from ringfeed._loading.policies import dependence
 from ringfeed.torch import DataLoader
 
 AUTO = {"num_workers": "auto"}
@@ -132,6 +133,14 @@ class Remembers(data.Dataset):
             row["seen"] += 1
         return row["seen"]
 
+    def in_bulk_by_a_helper(self, index):
+        return add_to(self.rows[0], index == 3)
+
+
+def add_to(row, count):
+    row["seen"] += count
+    return row["seen"]
+
 
 def count_in(seen, is_counted):
     if is_counted:
@@ -186,6 +195,15 @@ def test_a_change_that_shows_only_as_it_runs_is_an_error(method, steer):
     steer(1)
     with pytest.raises(ValueError, match=r"changes dataset\.make\.r.*give num_workers a number"):
         epochs_of(DataLoader(Remembers(method), 2, persistent_workers=True, **AUTO))
+
+
+@pytest.mark.parametrize("method", ["rarely_in_bulk", "in_bulk_by_a_helper"])
+def test_a_write_to_a_large_container_is_found_within_an_epoch(method, steer, monkeypatch):
+    steer(1)
+    monkeypatch.setattr(dependence, "_COSTS_BETWEEN_WALKS", 0)
+    monkeypatch.setattr(dependence, "_SECONDS_BEFORE_DOUBT", 0)
+    with pytest.raises(ValueError, match=r"changes dataset\.make\.rows"):
+        list(DataLoader(Remembers(method), 2, **AUTO))
 
 
 def test_a_dataset_that_comes_to_depend_on_its_worker_is_fixed_from_then_on():
@@ -336,3 +354,34 @@ def test_numpys_global_generator_may_have_any_bits(workers):
         assert [each.tolist() for each in new] == expected
     finally:
         np.random.set_bit_generator(usual)
+
+
+def opencv_noise(_):
+    import cv2
+
+    return cv2.randu(np.zeros(4), 0, 1)
+
+
+def seeded_opencv_noise(index):
+    import cv2
+
+    cv2.setRNGSeed(random.getrandbits(31))
+    return opencv_noise(index)
+
+
+@pytest.mark.parametrize(("workers", "taken"), [(0, 1), (0, 4), (1, 1), (1, 4), ("auto", 1)])
+@pytest.mark.parametrize("make", [opencv_noise, seeded_opencv_noise])
+def test_opencvs_draws_resume_exactly_or_not_at_all(make, workers, taken):
+    pytest.importorskip("cv2", reason="OpenCV is not installed")
+    options = {"num_workers": workers, "persistent_workers": workers != 0}
+    old, new = (DataLoader(Samples(6, make), 2, **options) for _ in "12")
+    batches = iter(old)
+    list(itertools.islice(batches, taken))
+    state = old.state_dict()
+    expected = [each.tolist() for each in batches] or epochs_of(old, 1)[0]
+    new.load_state_dict(state)
+    if make is opencv_noise and workers != "auto":
+        with pytest.raises(ValueError, match=r"cv2\.randu draws from.*setRNGSeed"):
+            list(new)
+    else:
+        assert epochs_of(new, 1) == [expected]

@@ -85,6 +85,8 @@ class Crew:
         cursor = epoch.sampling.begin(epoch.indices)
         options = self._options
         positions: Positions = ()
+        if ended is not None and not options.workers:
+            self._job.reach.require_restorable()
         if (last := self._scheduler) is not None:
             positions = last.state.positions_after(last.state.tasks)
             last.drop_batches()
@@ -94,6 +96,8 @@ class Crew:
         return self._start(epoch, self._policy.plan_new(epoch.outline, cursor, positions))
 
     def resume(self, epoch: Epoch, saved: State) -> Scheduler:
+        if not self._options.workers:  # Otherwise each worker checks its own dataset.
+            self._job.reach.require_restorable()
         feed = saved["feed"]
         backlog = [indices for _, indices in plain.decode(feed["tasks"])]
         cursor = epoch.sampling.resume(saved["sampling"], backlog, is_over=False)

@@ -176,6 +176,8 @@ class Source:
         if position.fault is not None:
             raise BadValue(f"the dataset's state could not be saved: {position.fault}")
         if position.snapshot is not None:
+            if self._owns_random:
+                self.reach.require_restorable()
             self._load(position.snapshot)
         first: list[int] = []
         for kind, argument, times, _ in position.replay():

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import math
 import os
+import time
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,6 +36,8 @@ _KNOWN_SEEDERS = {
     *("lightning", "lightning_fabric", "pytorch_lightning", "transformers", "accelerate", "timm"),
 }
 _TELL_WORKERS_APART = {"id", "num_workers", "seed", "initial_seed", "getpid", "current_process"}
+_COSTS_BETWEEN_WALKS = 100
+_SECONDS_BEFORE_DOUBT = 10.0
 
 
 def reason_in_kind(job: Job) -> str | None:
@@ -194,18 +198,30 @@ class Guard:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         self._found = reach.current()
-        is_suspect = reach.is_guarded and self._found.code.may_write
-        self._whole = reach.walk(Scope.WORKER_STATE, None) if is_suspect else None
-        self._pass_number = _passes.number
+        code = self._found.code
+        self._whole: Fingerprint | None = None
+        self._pass_number, self._due = _passes.number, math.inf
+        if reach.is_guarded and code.may_write:
+            self._check_whole()
+        elif reach.is_guarded and code.may_change:  # Mostly harmless, so no start waits for it.
+            self._due = time.monotonic() + _SECONDS_BEFORE_DOUBT
 
     def check(self) -> None:
-        """After each batch. If the code may write to large containers, each epoch checks those."""
+        """After each batch. Large containers are checked in each epoch, and as time allows."""
         if (found := self._reach.current()) is not self._found:
             self._compare(found, self._found)
             self._found = found
-        if self._whole is not None and self._pass_number != _passes.number:
-            self._compare(self._reach.walk(Scope.WORKER_STATE, self._whole), self._whole)
-            self._pass_number = _passes.number
+        is_new_pass = self._pass_number != _passes.number and self._found.code.may_write
+        if (self._whole is not None and is_new_pass) or time.monotonic() >= self._due:
+            self._check_whole()
+
+    def _check_whole(self) -> None:
+        start = time.monotonic()
+        found = self._reach.walk(Scope.WORKER_STATE, self._whole)
+        self._whole = self._whole or found
+        self._compare(found, self._whole)
+        self._pass_number = _passes.number
+        self._due = start + _COSTS_BETWEEN_WALKS * (time.monotonic() - start)
 
     def _compare(self, found: Fingerprint, earlier: Fingerprint) -> None:
         if self._reach.is_guarded and (changed := found.changes_since(earlier)):

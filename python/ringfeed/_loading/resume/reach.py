@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from ..._errors import BadValue
 from ..._fingerprint import Fingerprint, Reads, Scope, fingerprint_of, generators, spell
 from ..._fingerprint.bytecode import BY_INDEX, CALLED
+from ..._fingerprint.effects import OPENCV_DRAWS, OPENCV_SEED
 
 States = dict[str, Any]
 """Of generators, by their places."""
@@ -79,6 +81,16 @@ class Reach:
                 generators.set_state(self.generators[place], state)
             except (LookupError, TypeError, ValueError, RuntimeError):  # Absent, or not alike.
                 self.pending[place] = state
+
+    def require_restorable(self) -> None:
+        """OpenCV shows no one its generator's state, and takes only 32 of its 64 bits as a seed."""
+        names = self.current().code.names
+        if (draws := names & OPENCV_DRAWS) and OPENCV_SEED not in names:
+            raise BadValue(
+                f"the loader cannot go on from where it was, as {min(draws).replace(':', '.')} "
+                "draws from OpenCV's generator, whose state cannot be saved; begin each sample "
+                "with cv2.setRNGSeed(random.getrandbits(31))"
+            )
 
     def _remix(self, seed: bytes) -> None:
         for each in self.generators.values():
