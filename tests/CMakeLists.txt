@@ -72,7 +72,7 @@ ringfeed_test(table CASES table_test)
 ringfeed_test_program(channel_test USES base codec ring channel
   SOURCES channel/datasets_test.cpp channel/drafts_test.cpp channel/endings_test.cpp
           channel/faulty_sender_test.cpp channel/keeping_test.cpp channel/merging_test.cpp channel/ownership_test.cpp
-          channel/polling_test.cpp channel/queue_test.cpp
+          channel/newcomers_test.cpp channel/polling_test.cpp channel/queue_test.cpp
           channel/repeats_test.cpp channel/restart_test.cpp
           channel/slices_test.cpp channel/stream_test.cpp channel/stress_test.cpp
           channel/surroundings_test.cpp)

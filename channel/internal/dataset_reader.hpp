@@ -67,6 +67,8 @@ class DatasetReader {
   };
   Backlog backlog();
   bool is_broadcast() const noexcept;
+  /// Whether it took a seat that another receiver had left. await() passes over what came before.
+  bool is_late() const noexcept;
   /// While this is set, await() does not wait. Any thread may set it.
   void set_interrupted(bool interrupted) noexcept;
 
@@ -90,6 +92,7 @@ class DatasetReader {
   [[gnu::noinline]] Status status_with_no_entry(std::uint32_t only);
   [[gnu::noinline]] bool take_event(const FullEntry& entry);
   Status end_epoch();
+  [[gnu::noinline]] bool missed_whole_epoch() const;
   void pop(const FullEntry& record) noexcept;
   [[noreturn, gnu::noinline]] void fail_lane(std::uint32_t lane, Errc code, std::string detail);
 

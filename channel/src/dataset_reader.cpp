@@ -45,6 +45,10 @@ bool is_end_marker(Bytes marker) {
   return marker.empty() || as_text(marker) == as_text(write_marker(ItemKind::end, {}, room));
 }
 
+auto changing_place(SeatReader& seat, const Epochs& epochs) {
+  return seat.changing_place([&epochs](std::uint32_t lane) { return epochs.notes_on(lane); });
+}
+
 }  // namespace
 
 DatasetReader::DatasetReader(std::string_view name, const ReceiverOptions& options, Pace pace)
@@ -84,15 +88,24 @@ Status DatasetReader::await(Deadline& deadline, LaneChoice lane) {
   while (true) {
     const FullEntry* const entry =
         reporting_corruption([&] { return picker_->next(deadline, only); });
-    if (entry == nullptr) return status_with_no_entry(only);
+    if (entry == nullptr) {
+      if (!missed_whole_epoch()) return status_with_no_entry(only);
+      end_epoch();
+      continue;
+    }
+    const bool is_missed = seat_->current_is_missed();
     if (entry->kind == Kind::record) {
       if ((entry->part & last_part) != 0) epochs_->note_dataset(entry->lane);
+      if (is_missed) [[unlikely]] {
+        pop(*entry);
+        continue;
+      }
       if (!takeover_->ends_lost_dataset(*entry)) return Status::ok;
       pop(*entry);
       takeover_->fail_lost(entry->lane, entry->sequence);
     }
     // With no epochs, a lane's end marker is news only to someone who asks for that lane.
-    const bool reports_marker = lane && !epochs_->exist();
+    const bool reports_marker = lane && !epochs_->exist() && !is_missed;
     if (reports_marker && entry->kind == Kind::marker) takeover_->hold(only);
     if (take_event(*entry) && reports_marker) return Status::end;
   }
@@ -143,8 +156,18 @@ Status DatasetReader::status_with_no_entry(std::uint32_t only) {
   return Status::end;
 }
 
+// Whether every sender had finished the epoch before this receiver came.
+bool DatasetReader::missed_whole_epoch() const {
+  if (!seat_->is_late() || !epochs_->all_settled()) return false;
+  for (std::uint32_t lane = 0; lane < epochs_->lanes(); ++lane) {
+    if (!epochs_->has_finished(lane) || !seat_->lane(lane)->is_catching_up()) return false;
+  }
+  return true;
+}
+
 // Takes an entry that is not a record. Returns whether it was an end marker.
 bool DatasetReader::take_event(const FullEntry& entry) {
+  const auto change = changing_place(*seat_, *epochs_);
   const std::uint32_t lane = entry.lane;
   const Kind kind = entry.kind;
   std::optional<Epochs::Failure> failure = epochs_->failure_in(entry);
@@ -166,6 +189,7 @@ bool DatasetReader::take_event(const FullEntry& entry) {
 }
 
 void DatasetReader::fail_lane(std::uint32_t lane, Errc code, std::string detail) {
+  const auto change = changing_place(*seat_, *epochs_);
   epochs_->note_failure(lane, {code, std::move(detail)});
   unpacker_->drop_slices(lane);
   takeover_->hold(lane);
@@ -174,6 +198,7 @@ void DatasetReader::fail_lane(std::uint32_t lane, Errc code, std::string detail)
 
 Status DatasetReader::end_epoch() {
   if (seat_->stopped() && epochs_->all_corrupt()) seat_->fail_stopped();
+  const auto change = changing_place(*seat_, *epochs_);
   takeover_->hold_end_of_epoch();
   picker_->restart_turns();
   for (std::uint32_t lane = 0; lane < epochs_->lanes(); ++lane) {
@@ -209,7 +234,8 @@ std::size_t DatasetReader::clear() {
         take_event(*entry);
         continue;
       }
-      if ((entry->part & last_part) != 0) ++dropped;
+      const bool was_waiting = entry->sequence >= seat_->lane(lane)->missed_records();
+      if ((entry->part & last_part) != 0 && was_waiting) ++dropped;
       epochs_->note_dataset(lane);
       unpacker_->drop_slices(lane);
       takeover_->ends_lost_dataset(*entry);  // It is dropped either way.
@@ -228,6 +254,7 @@ void DatasetReader::set_interrupted(bool interrupted) noexcept {
 }
 const std::string& DatasetReader::handle() const noexcept { return seat_->handle(); }
 bool DatasetReader::is_broadcast() const noexcept { return seat_->geometry().seats > 1; }
+bool DatasetReader::is_late() const noexcept { return seat_->is_late(); }
 
 void DatasetReader::note_undelivered() noexcept {
   seat_->seat().abandoned.store(1, std::memory_order_relaxed);
@@ -239,7 +266,7 @@ void DatasetReader::leave_to_successor() noexcept {
 
 ReceiverStats DatasetReader::stats() const noexcept {
   const Deliveries& totals = seat_->seat().deliveries;
-  return {totals.datasets, totals.payload_bytes, totals.copied_bytes};
+  return {totals.datasets, totals.payload_bytes, totals.copied_bytes, seat_->missed_records()};
 }
 
 Atomic64& DatasetReader::copied_bytes() noexcept { return seat_->seat().deliveries.copied_bytes; }

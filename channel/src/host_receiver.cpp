@@ -11,7 +11,10 @@ using Taken = DatasetReader::Taken;
 HostReceiver::HostReceiver(std::string_view name, const ReceiverOptions& options)
     : reader_(name, options, DatasetReader::Pace::on_demand),
       destination_(reader_.copied_bytes()),
-      refiller_(std::make_unique<Refiller>(reader_)) {}
+      refiller_(std::make_unique<Refiller>(reader_)) {
+  // Datasets that it will never be given must not count as waiting until its first receive().
+  if (reader_.is_late()) look(no_wait);
+}
 
 HostReceiver::~HostReceiver() {
   if (origin_.inherited()) {

@@ -33,15 +33,19 @@ class LanePicker {
   /// Call before a dataset's last record is consumed.
   void note_dataset(const FullEntry& record) noexcept {
     if (!is_ordered_ || record.lane != turn_) return;
-    seat_.seat().turn.store(turn_word(turn_, record.sequence), std::memory_order_relaxed);
+    show_turn(turn_word(turn_, record.sequence));
     turn_ = lane_after(turn_);
   }
   void restart_turns() noexcept {
     turn_ = 0;
-    seat_.seat().turn.store(turn_word(0, std::nullopt), std::memory_order_relaxed);
+    show_turn(turn_word(0, std::nullopt));
   }
 
  private:
+  // Pairs with the acquire in Newcomer::copy_place().
+  void show_turn(std::uint32_t word) noexcept {
+    seat_.seat().turn.store(word, std::memory_order_release);
+  }
   std::uint32_t lane_after(std::uint32_t lane) const {
     return lane + 1 < epochs_.lanes() ? lane + 1 : 0;
   }

@@ -16,8 +16,8 @@ Takeover::Takeover(SeatReader& seat, const Epochs& epochs)
     : seat_(seat),
       epochs_(epochs),
       is_possible_(seat.keeps_bookmarks()),
-      may_have_lost_some_(!seat.inherited().empty()),
-      may_lack_first_slice_(seat.inherited().size(), 1) {
+      may_have_lost_some_(is_possible_ && !seat.inherited().empty()),
+      may_lack_first_slice_(is_possible_ ? seat.inherited().size() : 0, 1) {
   if (!is_possible_) return;
   lanes_.resize(epochs.lanes());
   held_.reserve(lanes_.size());

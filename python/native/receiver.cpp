@@ -104,6 +104,7 @@ class PyReceiver {
     result["datasets"] = totals.datasets;
     result["ring_bytes"] = totals.ring_bytes;
     result["copied_bytes"] = totals.copied_bytes;
+    result["missed"] = totals.missed;
     if (const Drain* const drain = receiving->drain()) {
       result["device_bytes"] = drain->stats().device_bytes;
       result["device_copies"] = drain->stats().device_copies;

@@ -13,17 +13,19 @@ class CursorSnapshot {
  public:
   /// `head` is the number of entries committed. `flags` are read before the cursors, so that the
   /// cursor of a closed seat is its last.
-  CursorSnapshot(SeatFlags flags, std::span<const Cursor> cursors, std::uint64_t head)
+  CursorSnapshot(SeatFlags flags, const LaneControl& control, std::size_t seats, std::uint64_t head)
       : head_(head), slowest_(head), oldest_(head) {
-    for (std::uint32_t seat = 0; seat < cursors.size(); ++seat) {
+    for (std::uint32_t seat = 0; seat < seats; ++seat) {
       if ((flags.dead >> seat & 1U) != 0) continue;
-      const Cursor& cursor = cursors[seat];
+      const Cursor& cursor = control.cursors[seat];
       // Pairs with the release in LaneReader::advance().
       tails_[seat] = cursor.tail.load(std::memory_order_acquire);
       if ((flags.closed >> seat & 1U) != 0) {
         closed_ |= 1U << seat;
       } else {
         reading_ |= 1U << seat;
+        // A newcomer may start anywhere in what the sender has kept.
+        if (tails_[seat] == 0) tails_[seat] = control.oldest.load(std::memory_order_relaxed);
         slowest_ = std::min(slowest_, tails_[seat]);
         // Pairs with the release in LaneReader::save().
         if (const std::uint64_t bookmark = cursor.bookmark.load(std::memory_order_acquire)) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "../src/loans.hpp"
+#include "../src/seat_claim.hpp"
 #include "copy.hpp"
 
 namespace ringfeed::detail {
@@ -64,6 +65,16 @@ class LaneReader : boost::noncopyable {
   bool holds_small_record() const {
     return entry_.kind == Kind::record && entry_.part == only_part && !entry_.record_lease &&
            entry_.blocks.empty();
+  }
+
+  /// Call before reading, in a seat that was taken again.
+  void start_late(const Bookmark& place, const Missed& missed) noexcept;
+  /// Whether the next entry was committed before that. Such a record comes without its blocks.
+  bool is_catching_up() const { return tail_ < missed_.entries; }
+  std::uint64_t missed_records() const { return missed_.records; }
+  /// Pairs with the acquire in a newcomer's place_in_lane().
+  void show(std::uint8_t notes) noexcept {
+    cursor_.shown.store(here(notes).pack(), std::memory_order_release);
   }
 
   /// Call before reading, in a seat that keeps bookmarks.
@@ -144,6 +155,7 @@ class LaneReader : boost::noncopyable {
     return loaded_ = true;
   }
 
+  void start_at(const Bookmark& place) noexcept;
   bool stamp_is_stray() const;
   void drop_leases() noexcept;
   void load();
@@ -162,6 +174,7 @@ class LaneReader : boost::noncopyable {
   FullEntry entry_;
   std::uint64_t tail_ = 0;
   std::uint64_t records_ = 0;
+  Missed missed_;
   bool loaded_ = false;
   bool open_ = false;     // A sender has joined, and neither left nor died.
   bool suspect_ = false;  // probe() found something that load() must report.
@@ -169,6 +182,7 @@ class LaneReader : boost::noncopyable {
   bool stamp_lost_ = false;
   bool paused_ = false;
   bool refused_ = false;
+  bool is_late_ = false;
 };
 
 // ---- The consume -------------------------------------------------------------------------------

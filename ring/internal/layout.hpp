@@ -30,6 +30,8 @@
 //
 // A receiver that may have a successor also keeps a *bookmark* in each lane, at or behind its
 // cursor. The sender overwrites nothing from the bookmark on, and the successor starts there.
+//
+// A broadcast's seat can be taken again once its receiver has gone: see seat_reuse.hpp.
 #pragma once
 
 #include <array>
@@ -53,7 +55,7 @@ constexpr std::uint64_t widen(std::uint64_t low, unsigned bits, std::uint64_t ne
 }
 
 inline constexpr std::uint64_t segment_magic = 0x6465'6566'676e'6972;  // "ringfeed"
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 3;
 
 inline constexpr std::size_t record_alignment = 64;
 /// Whatever is mapped starts on a multiple of this, or of the page size.
@@ -113,6 +115,14 @@ struct Deliveries {
   Atomic64 refused_pins;
   Atomic64 drain_cpu;  // One more than the CPU, or zero.
   std::array<char, 32> device_name;
+
+  void reset() {
+    for (Atomic64* total : {&datasets, &payload_bytes, &copied_bytes, &device_bytes, &device_copies,
+                            &refused_pins, &drain_cpu}) {
+      total->store(0, std::memory_order_relaxed);
+    }
+    device_name = {};
+  }
 };
 
 /// Written by the seat's receiver, but for the ringing of its bell.
@@ -124,6 +134,17 @@ struct Seat {
   std::atomic<Succession> succession;
   Atomic32 staged_counts;  // 1 while staged bookmarks stand in for the others.
   Atomic32 turn;           // In an ordered channel, the turn_word() of the last record consumed.
+  /// In a broadcast, odd while a newcomer must not copy the seat's place.
+  Atomic32 changes;
+
+  /// The stores of the change must be releases, so that none shows before this store does.
+  void begin_change() {
+    changes.store(changes.load(std::memory_order_relaxed) | 1U, std::memory_order_relaxed);
+  }
+  /// Pairs with the acquire in Newcomer::copy_place().
+  void end_change() {
+    changes.store((changes.load(std::memory_order_relaxed) | 1U) + 1, std::memory_order_release);
+  }
 };
 
 /// A lane in the low half. The high half is zero before the first record of an epoch, and otherwise
@@ -132,14 +153,16 @@ constexpr std::uint32_t turn_word(std::uint32_t lane, std::optional<std::uint64_
   return lane | (sequence ? static_cast<std::uint32_t>(*sequence) | 0x8000U : 0) << 16U;
 }
 
-/// What has become of the seats. Bits are only ever set.
+/// What has become of the seats. Bits are cleared only when a seat is taken again.
 struct SeatFlags {
   std::uint16_t taken;
   std::uint16_t closed;  // Its receiver reads no more, but may still hold leases.
   std::uint16_t dead;    // It holds nothing, whatever the blocks say. Set by whoever notices.
-  std::uint16_t stopped;
+  std::uint16_t stopped : 1;
+  std::uint16_t retakings : 15 = 0;  // Tells a seat's last receiver from its next.
 
-  bool any_attending() const { return (taken & ~closed & ~dead) != 0; }
+  std::uint32_t attending() const { return static_cast<std::uint32_t>(taken & ~closed & ~dead); }
+  bool any_attending() const { return attending() != 0; }
 };
 
 struct Header {
@@ -155,6 +178,18 @@ struct Header {
   /// The release pairs with the acquire in flags().
   void raise(SeatFlags flags) {
     seat_flags.fetch_or(std::bit_cast<std::uint64_t>(flags), std::memory_order_acq_rel);
+  }
+  /// Does nothing if `change` returns false. The release pairs with the acquire in flags().
+  template <class Change>
+  bool change_flags(Change change) {
+    for (std::uint64_t word = seat_flags.load(std::memory_order_acquire);;) {
+      auto flags = std::bit_cast<SeatFlags>(word);
+      if (!change(flags)) return false;
+      if (seat_flags.compare_exchange_strong(word, std::bit_cast<std::uint64_t>(flags),
+                                             std::memory_order_acq_rel)) {
+        return true;
+      }
+    }
   }
 };
 
@@ -179,6 +214,8 @@ struct Bookmark {
 
   static constexpr unsigned count_bits = 28;
 
+  bool operator==(const Bookmark&) const = default;
+
   // 28, 28, 6 and 1 bits from the lowest, and one that is always set.
   constexpr std::uint64_t pack() const {
     constexpr std::uint64_t mask = (std::uint64_t{1} << count_bits) - 1;
@@ -195,12 +232,14 @@ struct Bookmark {
 
 /// Written by one seat's receiver.
 struct alignas(apart) Cursor {
-  Atomic64 tail;      // Entries consumed.
+  Atomic64 tail;      // Entries consumed. Also zero while a newcomer finds its place.
   Atomic32 refused;   // 1 if the receiver found the lane corrupt, and reads it no more.
   Atomic64 bookmark;  // Zero if it keeps none.
   Atomic64 staged;    // The next bookmark, while those of several lanes move together; or zero.
   /// Zero, or one more than the first record that the bookmark had to pass before it was used.
   Atomic64 lost_from;
+  /// In a broadcast, a Bookmark for newcomers. Only records have been consumed since.
+  Atomic64 shown;
 };
 
 /// Written by the lane's sender, but for the cursors.
@@ -214,7 +253,8 @@ struct LaneControl {
   // For tools.
   Atomic64 bytes;
   Atomic64 reserved_since_ns;
-  /// In a queue or a stream, where no cursor holds the sender back: the first entry that it keeps.
+  /// The first entry that the sender keeps. It stands in for the cursors in a queue or a stream,
+  /// and for a newcomer's in a broadcast.
   Atomic64 oldest;
   std::array<Cursor, max_seats> cursors;
 };
@@ -292,8 +332,8 @@ struct alignas(record_alignment) BlockSlot {
   Atomic64 entry;       // The last that named it. One that was never committed holds nothing.
 };
 
-static_assert(sizeof(Preamble) == 64 && sizeof(Bell) == 128 && sizeof(Seat) == 256);
-static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 4480 && sizeof(LaneControl) == 2176);
+static_assert(sizeof(Preamble) == 64 && sizeof(Bell) == 128 && sizeof(Seat) == 384);
+static_assert(sizeof(SeatFlags) == 8 && sizeof(Header) == 6528 && sizeof(LaneControl) == 2176);
 static_assert(sizeof(Slot) == 16);
 static_assert(sizeof(BlockRef) == 16 && sizeof(BlockSlot) == 64);
 
@@ -357,7 +397,7 @@ constexpr std::size_t lane_byte(std::uint32_t lane) { return max_seats + lane; }
 inline constexpr std::size_t party_bytes = lane_byte(max_lanes);
 /// Held by a receiver until it has closed and dropped its last lease.
 constexpr std::size_t held_seat_byte(std::uint32_t seat) { return party_bytes + seat; }
-/// Held while removing the name, or taking over under it.
+/// Held while removing the name, taking over under it, or taking a seat again.
 inline constexpr std::size_t name_byte = held_seat_byte(max_seats);
 /// Held by a receiver while it frees a vacant lane's blocks. A sender that has just come waits.
 constexpr std::size_t trim_byte(std::uint32_t lane) { return name_byte + 1 + lane; }

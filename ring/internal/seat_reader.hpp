@@ -26,9 +26,29 @@ class SeatReader : boost::noncopyable {
 
   /// Whether it must keep a bookmark in each lane, for a successor.
   bool keeps_bookmarks() const { return keeps_bookmarks_; }
-  /// The bookmarks that it took over, by lane; or none.
+  /// The bookmarks that it took over, or its guide's place, by lane; or none.
   const std::vector<Bookmark>& inherited() const { return claim_.inherited; }
   void rule_out_successor() noexcept;
+
+  /// Whether it took a broadcast's seat that another receiver had left.
+  bool is_late() const { return !claim_.missed.empty(); }
+  /// The records of all lanes that came before that.
+  std::uint64_t missed_records() const noexcept;
+  /// Whether the current entry did.
+  bool current_is_missed() const { return current_->is_catching_up(); }
+
+  /// Keep the result while consuming anything but a record. In a broadcast it then shows newcomers
+  /// where this seat is, with `notes_on(lane)`.
+  template <class Notes>
+  [[nodiscard]] auto changing_place(Notes notes_on) noexcept {
+    if (geometry_.seats > 1) seat().begin_change();
+    return ScopeExit([this, notes_on] {
+      if (geometry_.seats == 1) return;
+      for (LaneReader* reader : found_)
+        reader->show(std::bit_cast<std::uint8_t>(notes_on(reader->index())));
+      seat().end_change();
+    });
+  }
 
   /// The next entry of any lane that is not paused, or of the lane `only`. Null if none came in
   /// time, or if there is none and the channel is stopped() or interrupted(), or none can come.
@@ -88,7 +108,7 @@ class SeatReader : boost::noncopyable {
   friend struct FastPath;
 
   void watch_for_flood(std::uint32_t only, bool skipped_clock) noexcept {
-    if (!current_->holds_small_record()) return probe_timer_.skip_no_more();
+    if (!current_->holds_small_record() || current_is_missed()) return probe_timer_.skip_no_more();
     if (!skipped_clock) probe_timer_.count_record();
     if (only == any_lane && active_.size() <= 1) flooding_ = current_;
   }

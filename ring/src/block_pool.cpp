@@ -42,6 +42,8 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
   idle_.reserve(blocks_per_lane);
   drafts_.reserve(max_drafts);
   const std::uint64_t head = lane.head();
+  // Then a block that waits for a newcomer may lack its bit, and only reclaim() can tell.
+  const bool has_newcomers = segment.header().flags().retakings != 0;
   for (std::uint32_t index = 0; index < blocks_per_lane; ++index) {
     BlockSlot& slot = lane.blocks[index];
     Block& block = blocks_[index];
@@ -55,7 +57,8 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
            lane.index, segment.label());
     }
     if (block.entry >= head) slot.holders.store(0, std::memory_order_relaxed);
-    (holders_of(index) != 0 ? busy_ : idle_).push_back(index);
+    const bool may_be_held = holders_of(index) != 0 || (has_newcomers && block.entry < head);
+    (may_be_held ? busy_ : idle_).push_back(index);
     total_bytes_ += block.size;
     ++count_;
   }
@@ -74,6 +77,7 @@ bool BlockPool::is_seen(Block& block) noexcept {
   return static_cast<bool>(block.window);
 }
 
+// The chore may find a block whose entry is still being committed. That block stays busy.
 BlockPool::Load BlockPool::reclaim(const CursorSnapshot& cursors) noexcept {
   reclaim_drafts();
   Load load;
@@ -83,7 +87,7 @@ BlockPool::Load BlockPool::reclaim(const CursorSnapshot& cursors) noexcept {
     if (block.entry >= cursors.slowest() && block.entry < cursors.head()) {
       load.waiting_bytes += block.size;
       if (std::exchange(last_waiting, block.entry) != block.entry) ++load.waiting_entries;
-    } else if (!cursors.holds(holders_of(index), block.entry)) {
+    } else if (block.entry < cursors.head() && !cursors.holds(holders_of(index), block.entry)) {
       idle_.push_back(index);
       return true;
     }

@@ -38,12 +38,22 @@ LaneReader::~LaneReader() {
   if (loans_) loans_->forget_all();
 }
 
+void LaneReader::start_at(const Bookmark& place) noexcept {
+  tail_ = place.entry;
+  records_ = place.records;
+  open_ = place.open;
+  inside_record_ = tail_ != 0;  // For all that a successor knows.
+}
+
+void LaneReader::start_late(const Bookmark& place, const Missed& missed) noexcept {
+  start_at(place);
+  missed_ = missed;
+  is_late_ = true;
+}
+
 void LaneReader::start_at_bookmark() noexcept {
   const Bookmark bookmark = lane_.bookmark(seat_);
-  tail_ = bookmark.entry;
-  records_ = bookmark.records;
-  open_ = bookmark.open;
-  inside_record_ = tail_ != 0;  // For all that a successor knows.
+  start_at(bookmark);
   suspect_ = stamp_lost_ = cursor_.refused.load(std::memory_order_relaxed) != 0;
   save(bookmark);
 }
@@ -127,7 +137,7 @@ void LaneReader::load_committed() {
   entry_.kind = body.kind == Kind::joined && open_ ? Kind::died : body.kind;
   entry_.part = body.part;
   entry_.bytes = {lane_.ring + offset, body.record_bytes};
-  if (body.blocks != 0) load_blocks(body);
+  if (body.blocks != 0 && !is_catching_up()) load_blocks(body);
 }
 
 void LaneReader::load_blocks(const SlotBody& body) {
@@ -140,6 +150,11 @@ void LaneReader::load_blocks(const SlotBody& body) {
   }
   read_refs(lane_, body, refs_);
   entry_.borrow(*loans_, refs_);
+  if (is_late_) {
+    // The sender may not have known of this seat. The release in advance() shows these bits to it.
+    for (const BlockRef& ref : refs_)
+      lane_.blocks[ref.index].holders.fetch_or(1U << seat_, std::memory_order_relaxed);
+  }
   entry_.keepable = loans_->within_budget();
 }
 
@@ -154,7 +169,10 @@ std::size_t LaneReader::waiting_records() const {
   const Slot& last = lane_.slot(tail_ + entries - 1);
   const std::uint32_t before_last =
       last.sequence.load(std::memory_order_relaxed) - static_cast<std::uint32_t>(records_);
-  return std::min<std::size_t>(before_last + (last.read().ends_record() ? 1 : 0), entries);
+  const std::size_t records =
+      std::min<std::size_t>(before_last + (last.read().ends_record() ? 1 : 0), entries);
+  const std::uint64_t to_pass = missed_.records - std::min(missed_.records, records_);
+  return records - std::min<std::size_t>(records, to_pass);
 }
 
 }  // namespace ringfeed::detail

@@ -188,6 +188,7 @@ CursorSnapshot LaneWriter::look_at_cursors() {
     fail(Errc::corrupt_segment, "lane {} of {} is corrupt; restart its receiver", lane_.index,
          segment_->label());
   }
+  if (seats_.size() > 1) lane_.control->oldest.store(oldest, std::memory_order_relaxed);
   oldest_position_ = position;
   head_limit_ = oldest + geometry_.slots - marker_slots;
   records_limit_ = geometry_.depth != 0
@@ -277,7 +278,12 @@ void LaneWriter::probe_seats() {
     if (vacant) break;
     // An only receiver gives up its lock when it closes, though its leases live on.
     const bool may_hold_leases = geometry_.seats == 1 && header_.flags().closed != 0;
-    if (!may_hold_leases) header_.raise({.taken = 0, .closed = 0, .dead = bit, .stopped = 0});
+    if (may_hold_leases) continue;
+    // A newcomer may have taken the seat since its lock was found free.
+    header_.change_flags([&](SeatFlags& latest) {
+      latest.dead |= bit;
+      return latest.retakings == flags.retakings;
+    });
   }
   membership_->note_vacancy(vacant);
   if (std::cmp_less(std::popcount(flags.taken), geometry_.seats) &&
@@ -305,9 +311,16 @@ std::vector<LaneWriter::SeatState> LaneWriter::seat_states() const {
   for (std::uint32_t seat = 0; seat < geometry_.seats; ++seat) {
     // A receiver locks before it says that it is there, and says that it has closed before it
     // unlocks.
-    const bool taken = (header_.flags().taken >> seat & 1U) != 0;
-    const bool alive = visitor.held_by_another(open_seat_byte(seat));
-    const bool closed = (header_.flags().closed >> seat & 1U) != 0;
+    SeatFlags before{};
+    SeatFlags after{};
+    bool alive = false;
+    do {
+      before = header_.flags();
+      alive = visitor.held_by_another(open_seat_byte(seat));
+      after = header_.flags();
+    } while (before.retakings != after.retakings);
+    const bool taken = (before.taken >> seat & 1U) != 0;
+    const bool closed = (after.closed >> seat & 1U) != 0;
     const auto pid = static_cast<int>(seats_[seat].party.pid.load(std::memory_order_relaxed));
     states.push_back({taken, closed, alive, pid});
   }

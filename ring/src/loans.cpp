@@ -137,6 +137,13 @@ void Loans::give_back(LentBlock& block) noexcept {
   ringer_.ring(*lane_.sender_bell);
 }
 
+void Loans::recall() noexcept {
+  if (!any_lent()) return;
+  Window::make_leases_private([this](const StorageRef& lease) {
+    return static_cast<const LentBlock*>(lease.get())->loans_.get() == this;
+  });
+}
+
 void Loans::clean_views() noexcept {
   std::size_t left = mapped_blocks_;
   for (auto block = blocks_.begin(); left != 0; ++block) {

@@ -75,6 +75,9 @@ class Loans : public std::enable_shared_from_this<Loans>, boost::noncopyable {
   /// Readies the views of blocks that have come back, so that their next loans need not.
   void clean_views() noexcept;
 
+  /// Moves what the application has kept into private memory, which gives those blocks back.
+  void recall() noexcept;
+
   /// From now on a lease that is dropped leaves its block held, for a successor to sort out.
   void disown() noexcept { disowned_.store(true, std::memory_order_relaxed); }
   /// The acquire pairs with the release in give_back().

@@ -41,7 +41,19 @@ using detail::FastPath;
   if (reader.current() == nullptr) {
     detail::fail(Errc::invalid_argument, "there is nothing to pop; peek first");
   }
+  if (reader.current()->kind == Entry::Kind::record) return reader.pop();
+  const auto change = reader.changing_place([](std::uint32_t) { return detail::EpochNotes{}; });
   reader.pop();
+}
+
+// For a reader that took a seat again. With no epochs to keep count of, it need read none of them.
+void pass_missed_entries(detail::SeatReader& reader) {
+  detail::Deadline at_once(no_wait);
+  // A copy, as a peek may find more lanes.
+  for (const detail::LaneReader* lane : std::vector(reader.find_lanes())) {
+    while (lane->is_catching_up() && reader.peek(at_once, lane->index()) != nullptr)
+      pop_slowly(reader);
+  }
 }
 
 }  // namespace
@@ -79,7 +91,9 @@ void Writer::stop() noexcept { writer_->stop(); }
 std::uint32_t Writer::lane() const noexcept { return writer_->lane(); }
 
 Reader::Reader(std::string_view name, const Options& options)
-    : reader_(std::make_unique<detail::SeatReader>(name, detail::Settings{.options = options})) {}
+    : reader_(std::make_unique<detail::SeatReader>(name, detail::Settings{.options = options})) {
+  if (reader_->is_late()) pass_missed_entries(*reader_);
+}
 Reader::Reader(Reader&& other) noexcept = default;
 Reader& Reader::operator=(Reader&& other) noexcept = default;
 Reader::~Reader() = default;

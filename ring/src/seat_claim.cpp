@@ -10,6 +10,7 @@
 #include "deadline.hpp"
 #include "fail.hpp"
 #include "scope_exit.hpp"
+#include "seat_reuse.hpp"
 
 namespace ringfeed::detail {
 namespace {
@@ -38,17 +39,23 @@ void check_owner(const Address& address, const Descriptor& file, const Settings&
   }
 }
 
-SeatClaim join(std::shared_ptr<Segment> segment) {
+// Nothing, if a seat is vacant but cannot be had just now.
+std::optional<SeatClaim> join(std::shared_ptr<Segment> segment, Deadline& deadline) {
+  const std::uint32_t seats = segment->geometry().seats;
   auto locks = std::make_shared<ByteLocks>(segment->file());
-  for (std::uint32_t seat = 0; seat < segment->geometry().seats; ++seat) {
-    if (try_take(*segment, *locks, seat)) return {std::move(segment), std::move(locks), seat};
+  // The senders wait for an unused seat, so those go first.
+  for (std::uint32_t seat = 0; seat < seats; ++seat) {
+    if (try_take(*segment, *locks, seat))
+      return SeatClaim{std::move(segment), std::move(locks), seat};
   }
-  if (const SeatFlags flags = segment->header().flags(); (flags.closed | flags.dead) != 0) {
-    fail(Errc::seat_taken,
-         "every seat of {} has had a receiver, and a seat is not used again after its receiver has "
-         "closed or died; close the other receivers too, or choose another name",
-         segment->label());
+  bool any_vacant = false;
+  for (std::uint32_t seat = 0; seat < seats; ++seat) {
+    if (locks->held_by_another(open_seat_byte(seat))) continue;
+    any_vacant = true;
+    if ((segment->header().flags().taken >> seat & 1U) == 0) continue;
+    if (auto claim = retake_seat(segment, seat, deadline)) return claim;
   }
+  if (any_vacant) return std::nullopt;
   fail(Errc::seat_taken,
        "every seat of {} is taken, the first by process {}; close that receiver or choose another "
        "name",
@@ -152,7 +159,7 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
     fail(Errc::invalid_argument,
          "take_over is for a named channel with one receiver; give a name, or leave it out");
   }
-  // Each turn is lost only to another receiver that is replacing the name at this very moment.
+  // Each turn is lost only to another receiver that is coming or going at this very moment.
   for (Deadline deadline(5s); deadline.remaining(now()) > 0s;) {
     Descriptor file = address.is_name() || address.is_handle() ? address.find() : Descriptor();
     const bool is_blank = file && address.is_handle() && file.status().st_size == 0;
@@ -160,7 +167,9 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
       ByteLocks visitor(file);
       if (visitor.held_by_another(0, max_seats) || !has_segment_magic(file)) {
         check_owner(address, file, settings);
-        return join(address.open(std::move(file)));
+        if (auto claim = join(address.open(std::move(file)), deadline)) return std::move(*claim);
+        std::this_thread::sleep_for(1ms);
+        continue;
       }
       if (auto leftover = takes_over ? open_leftover(address, file) : nullptr) {
         check_owner(address, file, settings);
@@ -188,7 +197,8 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
     if (claim.segment) return claim;
     std::this_thread::sleep_for(1ms);
   }
-  fail(Errc::seat_taken, "a process has stalled while replacing {}; resume or end it",
+  fail(Errc::seat_taken,
+       "a process has stalled while replacing {}, or in one of its seats; resume or end it",
        address.label());
 }
 

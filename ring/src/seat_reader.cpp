@@ -31,6 +31,13 @@ SeatReader::SeatReader(std::string_view name, const Settings& settings)
       lanes_(geometry_.lanes) {
   found_.reserve(geometry_.lanes);
   active_.reserve(geometry_.lanes);
+  if (is_late()) ring_senders();  // They were held while it found its place.
+}
+
+std::uint64_t SeatReader::missed_records() const noexcept {
+  std::uint64_t records = 0;
+  for (const Missed& lane : claim_.missed) records += lane.records;
+  return records;
 }
 
 const std::vector<LaneReader*>& SeatReader::find_lanes() {
@@ -59,6 +66,7 @@ void SeatReader::add_lane(std::uint32_t index) {
     throw LaneError(Errc::corrupt_segment, error.what(), index, false);
   }
   if (keeps_bookmarks_) lanes_[index]->start_at_bookmark();
+  if (is_late()) lanes_[index]->start_late(claim_.inherited[index], claim_.missed[index]);
   found_word |= bit;
   found_.push_back(lanes_[index].get());
 }
@@ -157,7 +165,13 @@ void SeatReader::close() noexcept {
   rule_out_successor();
   current_ = flooding_ = nullptr;
   if (abandoned_) return leave_seat_vacant();
-  for (auto& reader : lanes_) reader.reset();
+  seat().begin_change();  // It guides no newcomer from here on.
+  // Its batches move to private memory, so that its seat's next receiver finds no block held.
+  const bool others_attend = (header_.flags().attending() & ~(1U << claim_.seat)) != 0;
+  for (auto& reader : lanes_) {
+    if (others_attend && reader && reader->loans()) reader->loans()->recall();
+    reader.reset();
+  }
 
   const auto bit = static_cast<std::uint16_t>(1U << claim_.seat);
   header_.raise({.taken = 0, .closed = bit, .dead = 0, .stopped = 0});

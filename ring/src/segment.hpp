@@ -99,7 +99,15 @@ class Segment : public std::enable_shared_from_this<Segment> {
   Lane map_lane(std::uint32_t index, Pages pages);
   CursorSnapshot cursors(const Lane& lane, std::uint64_t head) const {
     if (geometry_.pattern != Pattern::channel) return {lane.control->oldest, head};
-    return {header().flags(), std::span(lane.control->cursors).first(geometry_.seats), head};
+    if (geometry_.seats == 1) return {header().flags(), *lane.control, 1, head};
+    while (true) {
+      const SeatFlags flags = header().flags();
+      const CursorSnapshot cursors(flags, *lane.control, geometry_.seats, head);
+      // Pairs with the fence in Newcomer::attend(). A newcomer that this look has missed starts at
+      // these cursors or later, and is given no record before `head`.
+      full_fence();
+      if (header().flags().retakings == flags.retakings) return cursors;
+    }
   }
 
   /// Maps a range and faults it in, so that touching it cannot raise SIGBUS.

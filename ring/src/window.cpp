@@ -79,14 +79,24 @@ void Window::make_private(const StorageRef& window) noexcept {
   if (segment) self.mapping_->make_private(segment->file());
 }
 
-void Window::make_all_private(const Segment* only) noexcept {
+template <class Chosen>
+void Window::make_private_if(Chosen chosen) noexcept {
   std::vector<std::pair<std::shared_ptr<Segment>, StorageRef>> let_go;
   const auto lock = lock_process_tables();
   for (Window* each = open_windows; each != nullptr; each = each->next_) {
-    if (!each->segment_ || (only != nullptr && each->segment_.get() != only)) continue;
+    if (!each->segment_ || !chosen(*each)) continue;
     each->mapping_->make_private(each->segment_->file());
     let_go.emplace_back(std::move(each->segment_), std::move(each->lease_));
   }
+}
+
+void Window::make_all_private(const Segment* only) noexcept {
+  make_private_if(
+      [&](const Window& each) { return only == nullptr || each.segment_.get() == only; });
+}
+
+void Window::make_leases_private(const std::function<bool(const StorageRef&)>& chosen) noexcept {
+  make_private_if([&](const Window& each) { return each.lease_ && chosen(each.lease_); });
 }
 
 }  // namespace ringfeed::detail

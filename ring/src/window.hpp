@@ -6,6 +6,7 @@
 // the kernel knows who sees it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -30,10 +31,14 @@ class Window final : public Storage {
   static void make_private(const StorageRef& window) noexcept;
   /// Those of one segment, or of all.
   static void make_all_private(const Segment* only) noexcept;
+  /// Those whose lease passes this test.
+  static void make_leases_private(const std::function<bool(const StorageRef&)>& chosen) noexcept;
 
  private:
   Window() = default;
   void recycle() noexcept override;
+  template <class Chosen>
+  static void make_private_if(Chosen chosen) noexcept;
 
   // Under lock_process_tables().
   std::shared_ptr<Segment> segment_;  // Null once it is private.

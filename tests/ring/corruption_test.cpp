@@ -26,7 +26,7 @@ TEST_CASE("a segment of another version or with a damaged header is refused") {
   detail::Preamble& preamble = segment_of(name)->header().preamble;
   SUBCASE("version") {
     preamble.version = 9;
-    CHECK_FAILS(wrong_version, "has layout version 9, and this ringfeed uses 2", Writer(name));
+    CHECK_FAILS(wrong_version, "has layout version 9, and this ringfeed uses 3", Writer(name));
     CHECK_FAILS(wrong_version, "same release", Reader(name));
   }
   SUBCASE("a flipped bit") {

@@ -60,7 +60,7 @@ TEST_CASE("a dead seat is dropped, with all that it held") {
   CHECK(lane.control->block_generation < 6);
 }
 
-TEST_CASE("a closed seat sets no pace, and holds only its leases") {
+TEST_CASE("a closed seat sets no pace, and its leases outlast its next reader") {
   Reader staying("", {.receivers = 2, .depth = 2});
   std::optional<Reader> leaving(std::in_place, staying.handle());
   Writer writer(staying.handle());
@@ -76,5 +76,14 @@ TEST_CASE("a closed seat sets no pace, and holds only its leases") {
   }
   CHECK(is_pattern(kept.bytes(), mib, 0));
   CHECK(memory_of(*segment_of(staying.handle())) < 3 * mib);
-  CHECK_FAILS(seat_taken, "every seat", Reader(staying.handle()));
+
+  put(writer, mib, 30);
+  Reader newcomer(staying.handle());
+  CHECK(newcomer.peek(no_wait) == nullptr);
+  for (std::size_t index = 31; index < 40; ++index) {
+    put(writer, mib, index);
+    REQUIRE(got(staying, mib, index - 1));
+    REQUIRE(got(newcomer, mib, index));
+  }
+  CHECK(is_pattern(kept.bytes(), mib, 0));
 }

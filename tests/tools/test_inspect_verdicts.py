@@ -205,6 +205,9 @@ def test_broadcast(rig):
     assert f"process {slow.pid}" in rig.verdict("receiver_slow")["verdict"]["headline"]
     kill(slow)
     assert f"{slow.pid} is dead" in rig.report("c", "--check")["verdict"]["notes"][0]
+    newcomer = rig.party("receive", senders=1, receivers=2, depth=2, pause=30)
+    assert f"process {newcomer.pid}" in rig.verdict("receiver_slow")["verdict"]["headline"]
+    assert [seat["state"] for seat in rig.report()["receivers"]] == ["alive", "alive"]
 
 
 def test_drain(rig):

@@ -15,7 +15,7 @@ verify_program(soak soak.cpp)
 ringfeed_test(soak_sample COMMAND soak all 4 100000)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  verify_program(sweep sweep.cpp queue_trial.cpp receiver_trial.cpp sender_trial.cpp
+  verify_program(sweep sweep.cpp queue_trial.cpp receiver_trial.cpp seat_trial.cpp sender_trial.cpp
     stream_trial.cpp table_trial.cpp tracee.cpp)
   target_link_options(sweep PRIVATE LINKER:-z,now)  # Or the linker's own work would be swept.
   ringfeed_test(sweep_sample COMMAND sweep --sample 16)

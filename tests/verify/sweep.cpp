@@ -243,8 +243,8 @@ int main(int argc, char** argv) try {
   std::size_t swept = 0;
   bool passed = true;
   for (const Role* role :
-       {&sender_role, &receiver_role, &table_role, &builder_role, &producer_role, &consumer_role,
-        &leaver_role, &publisher_role, &subscriber_role, &namer_role}) {
+       {&sender_role, &receiver_role, &seat_role, &table_role, &builder_role, &producer_role,
+        &consumer_role, &leaver_role, &publisher_role, &subscriber_role, &namer_role}) {
     const bool is_brief = options.sample != 0 && options.only.empty();
     const std::size_t count = std::min(role->operations.size(), is_brief ? role->sampled : ~0UL);
     for (const std::string_view operation : role->operations.first(count)) {

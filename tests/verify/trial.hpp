@@ -46,6 +46,7 @@ struct Role {
 
 extern const Role sender_role;
 extern const Role receiver_role;
+extern const Role seat_role;
 extern const Role table_role;
 extern const Role builder_role;
 extern const Role producer_role;

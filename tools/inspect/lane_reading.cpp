@@ -55,9 +55,7 @@ class LaneSurvey {
         flags.dead |= static_cast<std::uint16_t>(1U << seat);
     }
     if (std::ranges::none_of(seats_, is_seated)) flags = {};
-    return CursorSnapshot(flags, std::span(control_.cursors).first(seats_.size()),
-                          ~std::uint64_t{0})
-        .slowest();
+    return CursorSnapshot(flags, control_, seats_.size(), ~std::uint64_t{0}).slowest();
   }
 
   std::optional<SlotBody> entry_before(std::uint64_t entry) const {

@@ -37,7 +37,8 @@ struct ReceiverOptions {
   std::uint32_t max_senders = 256;
   /// The permissions of the segment's file.
   unsigned mode = 0600;
-  /// Above 1, that many Receivers open the channel, and each gets every dataset.
+  /// Above 1, that many Receivers open the channel, and each gets every dataset. When one has
+  /// closed or died, another may take its seat, and gets what is sent from then on.
   std::uint32_t receivers = 1;
   /// If the receiver of this name died, goes on with its channel and senders, from the last dataset
   /// that it was given. Otherwise, or without this, the channel starts afresh.
@@ -46,11 +47,13 @@ struct ReceiverOptions {
   bool trust_owner = true;
 };
 
-/// Totals since the channel was created.
+/// Totals since the channel was created, or since this receiver took a seat that another had left.
 struct ReceiverStats {
   std::uint64_t datasets = 0;
   std::uint64_t ring_bytes = 0;    ///< Of their tensors.
   std::uint64_t copied_bytes = 0;  ///< Of those, copied on the host: small, sliced or over-kept.
+  /// Datasets sent before it took such a seat. Unless this is zero, its first epoch may be partial.
+  std::uint64_t missed = 0;
 };
 
 /// The receiving end of a channel. Use it on one thread at a time; only stop() and stats() may be

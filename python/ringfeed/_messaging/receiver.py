@@ -28,6 +28,7 @@ class Receiver(_native.Receiver, Reading):
         allow_pickle: Accepts any Python object, and so lets senders run code here.
         trust_owner: With `allow_pickle`, joins or takes over a channel of another user's.
         receivers: Above 1, that many Receivers open the channel, and each gets every dataset.
+            When one has closed or died, another may take its seat, and gets what is sent from then.
         max_dataset: The largest dataset that may be sliced and put together again.
         mode: The permissions of the channel's file.
         take_over: Goes on where a receiver of this name died, and does not start afresh.
@@ -89,7 +90,8 @@ class Receiver(_native.Receiver, Reading):
 
     def stats(self) -> dict[str, int]:
         """Totals: `datasets`; `ring_bytes` of tensors, of which `copied_bytes` were copied here;
-        `pickled_bytes`; and with a device, `device_bytes`, `device_copies` and `refused_pins`."""
+        `pickled_bytes`; and with a device, `device_bytes`, `device_copies` and `refused_pins`.
+        `missed` counts the datasets sent before this receiver took a seat that another had left."""
         return self._stats() | {"pickled_bytes": self._restorer.pickled_bytes}
 
     def close(self) -> None:

@@ -104,7 +104,8 @@ class Writer {
 class Reader {
  public:
   /// Creates the channel `name`, or an unnamed one if that is empty. Given the name or handle of a
-  /// live channel, takes a spare seat in it instead.
+  /// live channel, takes a spare seat in it instead. In a seat that another reader has left, it
+  /// starts with the next entry that is committed.
   explicit Reader(std::string_view name, const Options& options = {});
   Reader(Reader&& other) noexcept;
   Reader& operator=(Reader&& other) noexcept;

@@ -38,11 +38,16 @@ auto* await(Attempt attempt) {
   }
 }
 
+// Where readers share a block, the two sides map it at different addresses.
+const void* name_of(const Mapping& block) { return std::bit_cast<const void*>(block.offset()); }
+
 /// One lane with the least room, so that memory is soon used again.
 class Case {
  public:
-  explicit Case(std::string_view name = "", Succession succession = Succession::none)
-      : reader_(name, {.options = {.senders = 1, .capacity = 64 * kib}, .succession = succession}),
+  explicit Case(std::string_view name = "", Succession succession = Succession::none,
+                std::uint32_t seats = 1)
+      : reader_(name, {.options = {.senders = 1, .receivers = seats, .capacity = 64 * kib},
+                       .succession = succession}),
         writer_(reader_.handle(), {}) {
     const Address address(reader_.handle());
     const auto segment = address.open(address.find());
@@ -180,6 +185,67 @@ struct Stop : Case {
     for (int looks = 0; index == 1 && looks < 30; ++looks) {
       if (reader_.stopped()) return model::require(reader_.lane(0)->ready());
     }
+  }
+};
+
+/// A broadcast's seat is taken again, after another number of records each time, while the sender
+/// goes round its ring and its blocks.
+struct Retaking : Case {
+  static constexpr std::uint32_t count = 10;
+  static inline std::uint32_t executions = 0;
+  std::optional<SeatReader> newcomer;
+  std::atomic<std::uint32_t> sent{0};
+  std::atomic<std::uint32_t> joined{0};
+
+  Retaking() : Case("", Succession::none, 2) {
+    ++executions;
+    // The guide shows newcomers that it has read the sender's joining.
+    const auto change = reader_.changing_place([](std::uint32_t) { return EpochNotes{}; });
+    SeatReader leaver(reader_.handle(), {});
+    Deadline at_once(no_wait);
+    model::require(leaver.peek(at_once) != nullptr);
+    leaver.pop();
+    leaver.seat().bell.state = 0;
+  }
+
+  void write(std::uint32_t number) {
+    const bool in_block = number % 3 == 0;
+    std::byte* const place = await([&](Deadline& deadline) {
+      return writer_.reserve(in_block ? 32 * kib : 8 * kib, deadline);
+    });
+    hooks::note_write(in_block ? name_of(*writer_.block(0)) : place);
+    place[0] = static_cast<std::byte>(number);
+    writer_.commit();
+  }
+
+  // A block is read after its entry has been consumed.
+  static void read_all(SeatReader& seat) {
+    for (std::uint64_t next = 0; next < count;) {
+      const FullEntry& entry = *await([&](Deadline& deadline) { return seat.peek(deadline); });
+      const bool is_given = !seat.current_is_missed();
+      const StorageRef lease = entry.record_lease;
+      const auto number = static_cast<int>(entry.sequence);
+      next = entry.sequence + 1;
+      if (is_given && !lease) check(entry.bytes.data(), number);
+      seat.pop();
+      if (!lease) continue;
+      hooks::note_read(name_of(*static_cast<LentBlock*>(lease.get())->mapping()));
+      model::require(lease.bytes()[0] == static_cast<std::byte>(number));
+    }
+  }
+
+  void thread(unsigned index) {
+    for (std::uint32_t number = 0; index == 0 && number < count; ++number) {
+      while (number == count - 1 && joined.load(std::memory_order_relaxed) == 0) model::yield();
+      write(number);
+      sent.store(number + 1, std::memory_order_relaxed);
+    }
+    if (index == 1) read_all(reader_);
+    if (index != 2) return;
+    while (sent.load(std::memory_order_relaxed) < executions % 7) model::yield();
+    newcomer.emplace(reader_.handle(), Settings{});
+    joined.store(1, std::memory_order_relaxed);
+    read_all(*newcomer);
   }
 };
 
@@ -322,11 +388,6 @@ struct Streaming {
     if (target == Target::holders) hooks::aim_at(&lane->lane.blocks->holders, 8, sizeof(BlockSlot));
   }
 
-  // The two sides map a block at different addresses.
-  static const void* name_of(const Mapping& block) {
-    return std::bit_cast<const void*>(block.offset());
-  }
-
   void thread(unsigned index) {
     for (std::uint64_t number = 0; index == 2 && number < frames; ++number) {
       Deadline at_once(no_wait);
@@ -423,6 +484,7 @@ constexpr model::Program flood = program_of<Flood>();
 constexpr model::Program blocks = program_of<Blocks>();
 constexpr model::Program bookmarks = program_of<Bookmarks>();
 constexpr model::Program stop = program_of<Stop>();
+constexpr model::Program retaking = program_of<Retaking>();
 constexpr model::Program clear_bell = program_of<ClearBell>();
 constexpr model::Program filling = program_of<Filling>();
 constexpr model::Program one_producer = program_of<Queueing<1>>();
@@ -441,6 +503,8 @@ const Check checks[] = {
     {"bookmark stored relaxed", bookmarks, polls, 1000, relaxed_writes, Target::bookmark},
     {"bookmark loaded relaxed", bookmarks, polls, 1000, relaxed_reads, Target::bookmark},
     {"flags loaded relaxed", stop, polls, 1000, relaxed_reads, Target::flags},
+    {"no fence for a newcomer", retaking, polls, 3000, no_fence},
+    {"newcomer's flags relaxed", retaking, polls, 3000, relaxed_writes, Target::flags},
     {"link stored relaxed", filling, polls, 1000, relaxed_writes, Target::links},
     {"link loaded relaxed", filling, polls, 1000, relaxed_reads, Target::links},
     {"node stored relaxed", one_producer, polls, 1000, relaxed_writes, Target::nodes},
@@ -464,6 +528,7 @@ const Check checks[] = {
     {"bookmarks, polling", bookmarks, polls, 3000},
     {"bookmarks, sleeping", bookmarks, sleeps, 3000},
     {"stop", stop, polls, 3000},
+    {"a newcomer", retaking, polls, 3000},
     {"table", filling, polls, 20'000},
     {"two consumers, polling", one_producer, polls, 2000},
     {"two consumers, sleeping", one_producer, sleeps, 2000},
@@ -499,13 +564,17 @@ bool is_as_expected(const Check& check) {
 
 }  // namespace
 
-int main() {
+// With an argument, it runs only the checks that have those words in their names.
+int main(int argc, char** argv) {
   // A case that fails leaves its name behind.
   std::string directory = "/dev/shm/ringfeed-verify-XXXXXX";
   if (mkdtemp(directory.data()) == nullptr) return 1;
   setenv("RINGFEED_DIR", directory.c_str(), 1);
   bool passed = true;
-  for (const Check& check : checks) passed &= is_as_expected(check);
+  for (const Check& check : checks) {
+    if (argc < 2 || std::string_view(check.name).find(argv[1]) != std::string_view::npos)
+      passed &= is_as_expected(check);
+  }
   std::filesystem::remove_all(directory);
   return passed ? 0 : 1;
 }
