@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import inspect
 import pickle
 import sys
 from collections.abc import Callable
@@ -69,8 +70,9 @@ _seed_watchers: list[Callable[[CodeType], None]] = []
 @probe("NumPy's way of seeding a generator that is given no seed")
 def _fresh_seeds_are_seen() -> bool:
     members = vars(sys.modules[np.random.BitGenerator.__module__])
-    draw = members["randbits"]
+    draw = inspect.unwrap(members["randbits"])  # A probe may run twice.
 
+    @functools.wraps(draw)
     def watched(bits: int) -> object:
         caller = sys._getframe(1).f_code
         if not caller.co_name.endswith("_ctor"):  # A copy draws a seed, and then drops it.
