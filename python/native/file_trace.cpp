@@ -540,10 +540,19 @@ class FileTrace : boost::noncopyable {
 
   // Each file's (path, stamp beforehand, is written), or None if any may have been missed.
   nb::object finish() {
+    nb::object files = finish_with_gaps();
+    return has_gaps() ? nb::none() : files;
+  }
+
+  // Whether a library was loaded or a process forked, whose own files are not seen.
+  bool has_gaps() const {
+    return libraries_ != libraries_loaded() || forks_ != forks.load(std::memory_order_relaxed);
+  }
+
+  nb::object finish_with_gaps() {
     close();
     const std::uint64_t end = records_made.load(std::memory_order_relaxed);
-    if (libraries_ != libraries_loaded() || end - first_ > ring_size) return nb::none();
-    if (forks_ != forks.load(std::memory_order_relaxed)) return nb::none();
+    if (end - first_ > ring_size) return nb::none();
     nb::list files;
     for (std::uint64_t number = first_; number != end; ++number) {
       const Record& each = ring[number % ring_size];
@@ -729,6 +738,9 @@ void bind_file_trace(nb::module_& module) {
       .def(nb::init<>())
       .def("finish", &FileTrace::finish,
            nb::sig("def finish(self) -> list[tuple[bytes, int, bool]] | None"))
+      .def("finish_with_gaps", &FileTrace::finish_with_gaps,
+           nb::sig("def finish_with_gaps(self) -> list[tuple[bytes, int, bool]] | None"))
+      .def("has_gaps", &FileTrace::has_gaps)
       .def("read_entropy", &FileTrace::read_entropy)
       .def("seeded_afresh", &FileTrace::seeded_afresh);
 }

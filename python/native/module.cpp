@@ -36,6 +36,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_survey(module);
   bind_table(module);
   bind_disk_table(module);
+  bind_tray(module);
   bind_items(module);
   bind_torch(module);
   bind_workers(module);

@@ -59,6 +59,7 @@ void bind_subscriber(nb::module_& module);
 void bind_survey(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_torch(nb::module_& module);
+void bind_tray(nb::module_& module);
 void bind_uploading(nb::module_& module);
 void bind_workers(nb::module_& module);
 

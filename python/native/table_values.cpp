@@ -61,24 +61,23 @@ Table::Key key_from(nb::handle key) {
   return std::string_view(PyBytes_AS_STRING(key.ptr()), nb::len(key));
 }
 
+HeldTensor heap_copy(const TensorView& tensor) {
+  const std::size_t size = tensor.bytes().size();
+  const auto length = static_cast<std::int64_t>(size);
+  const nb::object array = numpy_empty(DType::uint8, {&length, 1});
+  detail::copy_bytes(numpy_data(array), tensor.bytes());
+  return {{detail::Checked{}, tensor.dtype(), tensor.shape(), {numpy_data(array), size}}, array};
+}
+
 HeldTensor private_copy(const Table& table, const TensorView& tensor) {
   if (tensor.dtype() == DType::string) return {tensor, nb::none()};
   const std::size_t size = tensor.bytes().size();
-  const auto held = [&](const std::byte* data, nb::object owner) {
-    return HeldTensor{{detail::Checked{}, tensor.dtype(), tensor.shape(), {data, size}},
-                      std::move(owner)};
-  };
-  if (size < least_mapped() || LazyCopy::count >= LazyCopy::most) {
-    const auto length = static_cast<std::int64_t>(size);
-    const nb::object array = numpy_empty(DType::uint8, {&length, 1});
-    detail::copy_bytes(numpy_data(array), tensor.bytes());
-    return held(numpy_data(array), array);
-  }
+  if (size < least_mapped() || LazyCopy::count >= LazyCopy::most) return heap_copy(tensor);
   const std::size_t offset = TableAccess::offset_of(table, tensor.bytes().data());
   const std::size_t before = offset % detail::page_size();
   auto* const copy = new LazyCopy(table, offset - before, before + size);
-  return held(copy->data() + before,
-              nb::capsule(copy, [](void* each) noexcept { delete static_cast<LazyCopy*>(each); }));
+  return {{detail::Checked{}, tensor.dtype(), tensor.shape(), {copy->data() + before, size}},
+          nb::capsule(copy, [](void* each) noexcept { delete static_cast<LazyCopy*>(each); })};
 }
 
 bool is_unchanged(const HeldTensor& copy, const std::byte* original) {

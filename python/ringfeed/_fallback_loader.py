@@ -33,7 +33,7 @@ _TORCH_SIGNATURE = inspect.signature(torch.utils.data.DataLoader)
 _MOST_WORKERS = 4  # Each is spawned, and imports torch for itself.
 _IGNORED_OPTIONS = (
     *("in_order", "device_prefetch", "warn_after", "restart_workers", "snapshot_every_n_steps"),
-    *("capacity", "prefetch_epochs", "fuse_transforms"),
+    *("capacity", "prefetch_epochs", "fuse_transforms", "shared"),
 )
 if TYPE_CHECKING or HAS_NATIVE:  # noqa: SIM108 - mypy needs a base class that it can see.
     _Refusal = Error

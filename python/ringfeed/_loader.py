@@ -32,6 +32,7 @@ from ._loading.resume.reach import Reach
 from ._loading.resume.sampling import Order, Sampling, in_batches
 from ._loading.resume.shares import Numbers, Share
 from ._loading.resume.state import State, packed
+from ._loading.sharing.membership import Membership
 from ._loading.step import Step, atomic_method
 from ._options import count_option
 from ._processes import machine, starting
@@ -78,6 +79,7 @@ class Loader(Closing):
         snapshot_every_n_steps: SnapshotInterval = "auto",
         capacity: int | str | None = None,
         prefetch_epochs: bool = False,
+        shared: bool = False,
     ) -> None:
         iterable = not (attribute(source, "__getitem__") and attribute(source, "__len__"))
         if iterable and not attribute(source, "__iter__"):
@@ -126,12 +128,14 @@ class Loader(Closing):
             device_prefetch=device_prefetch,
             capacity=capacity,
             prefetch_epochs=prefetch_epochs,
+            shared=shared,
         )
         self._options.check_prefetch_epochs(self._auto is not None, persistent_workers)
         self._shuffle = shuffle
         # With no workers, augmentations draw from the trainer's own generators.
         self._randomness = Randomness() if num_workers else GlobalRandomness()
         self._state = LoaderState(_Heir.kind, self._randomness, next_epoch=0)
+        self._membership = Membership()
         self._kept: _Batches | None = None
         if num_workers:
             starting.prepare(multiprocessing_context)
@@ -195,11 +199,12 @@ class Loader(Closing):
     def close(self) -> None:
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
         self._state.close()
+        self._membership.close()
         self._kept = None
 
     def __getstate__(self) -> dict[str, object]:
         copies = {"_state": copy.copy(self._state), "_auto": copy.copy(self._auto)}
-        return vars(self) | copies | {"_kept": None}
+        return vars(self) | copies | {"_kept": None, "_membership": Membership()}
 
     def _reach(self) -> Reach:
         job = self._job
@@ -218,16 +223,21 @@ class Loader(Closing):
     def _place(self) -> list[int]:
         return list(self._job.shard) if self._job.shard[1] > 1 else place_of_process()
 
-    def _policy(self) -> Policy:
-        if self._auto is None:
-            return InTurn(self._options)
-        return self._auto.policy(self._options, machine.local_ranks())
+    def _policy(self, job: NumpyJob) -> Policy:
+        auto, options, sharing = self._auto, self._options, None
+        if options.shared and (auto is None or auto.fixed is not None):
+            self._membership.refuse_fixed(auto.reason if auto else None)
+        elif options.shared:
+            sharing = self._membership.join(job, options, job.batch_size)
+        return auto.policy(options, machine.local_ranks(), sharing) if auto else InTurn(options)
 
     def _share(self, epoch: int) -> Share | None:
         job, (rank, ranks) = self._job, self._job.shard
         if job.iterable or self._place() != [rank, ranks]:
             return None
-        order, in_order = {"samples": len(job.dataset), "epoch": epoch}, self._policy().in_order
+        order = {"samples": len(job.dataset), "epoch": epoch}
+        is_free = self._auto is not None and self._auto.fixed is None
+        in_order = is_free or InTurn(self._options).in_order
         return Share(order=order, rank=rank, ranks=ranks, tail="keep", in_order=in_order, done=None)
 
     def _iter_step(self) -> Step[Now]:
@@ -275,7 +285,8 @@ class _Front:
         # The forecast must not hold the loader, whose workers end only once that is dropped.
         forecast = functools.partial(_forecast, job, loader._shuffle, number + 1)
         batches = 0 if job.iterable else len(loader)
-        outline = Outline(seed if resumed else number, seed, number, batches, True, forecast)
+        argument = seed if resumed else number
+        outline = Outline(argument, seed, number, batches, True, forecast, job.shard[0])
         sampling = Sampling(_order_of(job, loader._shuffle, number, share), None)
         fields = {"next_epoch": number + 1, "place": loader._place()}
         return Epoch(sampling, None, outline, seeds, fields)
@@ -293,9 +304,10 @@ class _Front:
             may_be_cached=not job.iterable,
             is_persistent=options.persistent,
             ranks=machine.local_ranks(),
+            sharing=loader._membership.describe if options.shared else None,
         )
         pipeline = Pipeline(options, route, kept=loader._state.drain)
-        return Crew(job, options, loader._policy(), pipeline, books_of(loader), setting)
+        return Crew(job, options, loader._policy(job), pipeline, books_of(loader), setting)
 
 
 def _forecast(job: NumpyJob, shuffle: bool, epoch: int) -> Forecast:

@@ -24,6 +24,9 @@ struct TableAccess {
   static void count(const Table& table, bool is_hit);
   /// For one that has just been stored, and holds no value of the user's.
   static void uncount_entry(const Table& table);
+  /// Removes every entry. No other thread or process may look at the table or its values meanwhile,
+  /// and after `frees_pages` nothing may be put in it.
+  static void clear(Table& table, bool frees_pages);
 
   // For the layer itself.
   static EntryKey key_of(const Table::Key& key);

@@ -12,6 +12,8 @@ namespace ringfeed::detail {
 
 /// What the file of a named table is called, before the name.
 inline constexpr std::string_view table_prefix = "ringfeed-table.";
+/// The kind of a table that carries a batch between loaders.
+inline constexpr const char* tray_kind = "shared batch";
 
 struct TableSummary {
   std::string kind;

@@ -56,6 +56,14 @@ void Entries::count(bool is_hit) const {
 
 void Entries::uncount_entry() const { tally().entries.fetch_sub(1, std::memory_order_relaxed); }
 
+// The roots go first, so that a kill leaves no entry in room that counts as free.
+void Entries::clear() {
+  const std::size_t size = first_entry_offset(preamble_) - sizeof(TableHeader);
+  std::memset(file_.at(sizeof(TableHeader), size), 0, size);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  header().used.store(0, std::memory_order_relaxed);
+}
+
 Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
                         const std::function<void(std::byte*)>& write) {
   assert(key.text.value_or("").size() <= max_key_bytes);
@@ -78,6 +86,7 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
   std::byte* const room = file_.at(*entry, before_value + size);
   assert(*entry + before_value + size <= first_entry_offset(preamble_) + preamble_.capacity);
   assert(!is_message || (*entry + before_value) % payload_alignment == 0);
+  std::memset(room, 0, offsetof(EntryHeader, fields));  // The room may be from before a clear().
   std::memcpy(room + offsetof(EntryHeader, fields), &fields, sizeof fields);
   copy_bytes(room + sizeof(EntryHeader), text);
   write(room + before_value);
@@ -94,7 +103,6 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
   return Table::Put::stored;
 }
 
-// Room is never written twice, so the links of a new entry are zero already.
 std::optional<std::size_t> Entries::take_room(const EntryFields& fields) {
   Atomic64& used = header().used;
   const std::size_t first = first_entry_offset(preamble_);

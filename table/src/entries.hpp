@@ -30,6 +30,8 @@ class Entries {
   std::optional<EntryValue> find(const EntryKey& key) const;
   void count(bool is_hit) const;
   void uncount_entry() const;
+  /// For the only user.
+  void clear();
 
   /// `write` is given room for `size` bytes, unless the key is there or the table is full.
   Table::Put put(const EntryKey& key, std::size_t size, bool is_message,

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <cassert>
 
 #include <ringfeed/table.hpp>
@@ -112,6 +114,14 @@ std::optional<Table::Value> Table::find(const Key& key) const {
 void TableAccess::count(const Table& table, bool is_hit) { table.state_->entries.count(is_hit); }
 
 void TableAccess::uncount_entry(const Table& table) { table.state_->entries.uncount_entry(); }
+
+void TableAccess::clear(Table& table, bool frees_pages) {
+  Table::State& state = *table.state_;
+  state.entries.clear();
+  if (!frees_pages) return;
+  fallocate(state.file.file().get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(first_entry_offset(state.preamble)), max_table_capacity);
+}
 
 std::optional<Table::Value> TableAccess::peek(const Table& table, const Table::Key& key) {
   const std::optional<EntryValue> found = table.state_->entries.find(key_of(key));

@@ -176,7 +176,8 @@ Json loader_json(const LoaderReport& loader) {
           {"change", or_null(loader.change)},
           {"gain", loader.gain},
           {"headline", loader.headline},
-          {"advice", loader.advice}};
+          {"advice", loader.advice},
+          {"sharing", or_null(loader.sharing)}};
 }
 
 Json item_json(const Item& item, Bytes message) {

@@ -23,16 +23,19 @@ std::optional<LoaderReport> report_loader(const Opening& opening) {
     const std::string text = read_bulletin(file);
     if (text != read_bulletin(file)) return std::nullopt;
     const auto json = nlohmann::json::parse(text);
-    const auto& change = json.at("change");
-    return LoaderReport{
-        .pid = opening.pid,
-        .command = find_process(opening.pid).value_or(Process()).command,
-        .dataset = json.at("dataset"),
-        .stage = json.at("stage"),
-        .change = change.is_null() ? std::nullopt : std::optional(change.get<std::string>()),
-        .gain = json.at("gain"),
-        .headline = json.at("headline"),
-        .advice = json.at("advice")};
+    const auto text_or_none = [&](const char* key) {
+      const auto value = json.value(key, nlohmann::json());
+      return value.is_null() ? std::nullopt : std::optional(value.get<std::string>());
+    };
+    return LoaderReport{.pid = opening.pid,
+                        .command = find_process(opening.pid).value_or(Process()).command,
+                        .dataset = json.at("dataset"),
+                        .stage = json.at("stage"),
+                        .change = text_or_none("change"),
+                        .gain = json.at("gain"),
+                        .headline = json.at("headline"),
+                        .advice = json.at("advice"),
+                        .sharing = text_or_none("sharing")};
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   } catch (const Error&) {

@@ -19,6 +19,7 @@ struct LoaderReport {
   double gain = 1;
   std::string headline;
   std::string advice;
+  std::optional<std::string> sharing;
 };
 
 /// Those of the processes that the arguments ask for. If they name a channel, of its `receivers`.

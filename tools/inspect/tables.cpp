@@ -103,6 +103,7 @@ std::vector<TableReport> find_tables(const InspectArguments& arguments,
       const FileIdentity identity = identity_of(file.status());
       if (std::exchange(seen[identity], true)) continue;
       TableReport report = report_table(file, path, openings[identity]);
+      if (report.kind == tray_kind && !arguments.channel) continue;  // Its loader tells of it.
       if (!arguments.pid || std::ranges::any_of(report.users, is_wanted)) {
         reports.push_back(std::move(report));
       }

@@ -374,6 +374,7 @@ std::string loader_text(const LoaderReport& loader, const Terminal& terminal) {
   const std::string title =
       format("{}, in process {} ({})", loader.dataset, loader.pid, loader.command);
   return paragraph(terminal, "Loader:  ", printable(title)) +
+         (loader.sharing ? paragraph(terminal, "Sharing: ", printable(*loader.sharing)) : "") +
          paragraph(terminal, "Verdict: ", printable(loader.headline), Style::bold) +
          paragraph(terminal, "Try:     ", printable(loader.advice));
 }

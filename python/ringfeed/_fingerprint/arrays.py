@@ -70,6 +70,8 @@ def array(walk: Walk, value: _Array, place: Place, reads: Reads) -> bytes:
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
     is_shared = owner is not None and (not hasattr(owner, "is_shared") or owner.is_shared())
+    if is_shared:
+        _note_if_shared(walk, value, place)
     return _contents(walk, place, layout, value.nbytes, contents, is_shared)
 
 
@@ -87,6 +89,8 @@ def buffer(walk: Walk, value: Any, place: Place, reads: Reads) -> bytes:
     with memoryview(value) as view:
         layout = repr((view.format, view.shape)).encode()
         size, is_dense = view.nbytes, view.contiguous
+        if view.c_contiguous and size:
+            _note_if_shared(walk, np.frombuffer(view, np.uint8), place)
     return _contents(walk, place, layout, size, lambda: value if is_dense else bytes(value), True)
 
 
@@ -118,7 +122,16 @@ def tensor(walk: Walk, value: "Tensor", place: Place, reads: Reads) -> bytes:
         size = max(size, _MOST_WATCHED + 1)
         if not value.is_inference() and Scope.WORKER_STATE not in walk.scope:
             walk.poll(functools.partial(in_torch.write_count, value), 50)
+    if value.is_shared():
+        walk.found.shared_memory.append(place)
     return join(members, _contents(walk, place, layout, size, contents, value.is_shared(), 6000))
+
+
+def _note_if_shared(walk: Walk, value: _Array, place: Place) -> None:
+    if walk.scope is Scope.FULL and not walk.is_of_result:
+        address = value.__array_interface__["data"][0]
+        if any(each.start <= address < each.end for each in walk.writable_shared_maps):
+            walk.found.shared_memory.append(place)
 
 
 def _contents(

@@ -40,7 +40,7 @@ class DrawDetector:
         self._ignored = ignored
         self._own = fingerprint.generators
         names = fingerprint.code.names
-        self.counts_entropy = bool(names & _READ_ENTROPY)
+        self.counts_entropy = reads_entropy(fingerprint)
         self._seeds = any(each.endswith(_SEEDERS) for each in names)
         self._left: dict[Place, object] = {}  # Each generator's state after the last draw.
         unseen = {"cv2"} if names & {*OPENCV_DRAWS, OPENCV_SEED} else set()
@@ -108,7 +108,7 @@ class CallTrace:
         self.draws = detector.draws_since(self._generators, is_fresh)
         self.has_filled_a_memo = [each() for each in detector.memos] != self._memos
         if detector.sees_files:
-            self.files = None if records is None else _files_read(records, self._given)
+            self.files = files_read(records, self._given)
 
 
 def _files_among(arguments: Iterable[object]) -> Files:
@@ -122,7 +122,14 @@ def _files_among(arguments: Iterable[object]) -> Files:
     return files
 
 
-def _files_read(records: list[tuple[bytes, int, bool]], given: Files) -> Files | None:
+def reads_entropy(fingerprint: Fingerprint) -> bool:
+    return bool(fingerprint.code.names & _READ_ENTROPY)
+
+
+def files_read(records: list[tuple[bytes, int, bool]] | None, given: Files) -> Files | None:
+    """From a FileTrace's records. None if the files are not known, or were changing."""
+    if records is None:
+        return None
     written = {path for path, _, is_written in records if is_written}
     files = {path: stamp for path, stamp in given.items() if path not in written}
     for path, stamp, is_written in records:

@@ -55,6 +55,7 @@ class Fingerprint:
     unknown: list[Place] = field(default_factory=list)  # These objects count by their identity.
     servers: list[Place] = field(default_factory=list)  # Every client of a server, or socket.
     clients: list[Place] = field(default_factory=list)  # Those with settings that are not seen.
+    shared_memory: list[Place] = field(default_factory=list)  # Other processes can write these.
     files: set[bytes] = field(default_factory=set)  # Open or mapped. They count by their stamps.
     watch: Watch = field(default_factory=Watch)
     code: CodeFacts = field(default_factory=CodeFacts)

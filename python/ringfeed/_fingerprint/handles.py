@@ -131,6 +131,7 @@ def opencv_algorithm(walk: Walk, value: object, place: Place, _: Reads) -> bytes
 
 def event(walk: Walk, value: "threading.Event", place: Place, _: Reads) -> bytes:
     walk.found.watch.reaches_outside = True
+    walk.found.shared_memory.append(place)
     if Scope.WORKER_STATE in walk.scope:
         return b""
     return walk.visit(walk.poll(value.is_set, 2000), place)
@@ -146,6 +147,7 @@ def synchronized(walk: Walk, value: Any, place: Place, reads: Reads) -> bytes:
 def proxy(walk: Walk, value: Any, place: Place, _: Reads) -> bytes:
     """What a multiprocessing.Manager holds."""
     walk.found.watch.reaches_outside = True
+    walk.found.shared_memory.append(place)
     if walk.scope is not Scope.FULL:
         return b""
     walk.cannot_watch()

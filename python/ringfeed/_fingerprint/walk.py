@@ -51,6 +51,7 @@ class Attributes(NamedTuple):
 class MemoryMap(NamedTuple):
     start: int
     end: int
+    flags: bytes
     offset: int
     inode: int
     path: bytes
@@ -101,9 +102,15 @@ class Walk:
         with open("/proc/self/maps", "rb") as lines:
             rows = [line.rstrip(b"\n").replace(b"-", b" ", 1).split(maxsplit=6) for line in lines]
         return [
-            MemoryMap(int(start, 16), int(end, 16), int(offset, 16), int(inode), b"".join(path))
-            for start, end, _, offset, _, inode, *path in rows
+            MemoryMap(
+                int(start, 16), int(end, 16), flags, int(offset, 16), int(inode), b"".join(path)
+            )
+            for start, end, flags, offset, _, inode, *path in rows
         ]
+
+    @functools.cached_property
+    def writable_shared_maps(self) -> list[MemoryMap]:
+        return [each for each in self.mappings if each.flags[1::2] == b"ws"]
 
     @functools.cached_property
     def removed_files(self) -> set[bytes]:

@@ -5,6 +5,7 @@ loader_state  what `state_dict()` saves, from one epoch to the next
 engine        opens an epoch
 scheduler     deals out tasks, and gives their batches to the trainer
 policies/     torch's order and "auto": who makes which batch, and how far ahead
+sharing/      how several jobs make a batch once between them
 workers/      the pool, and the loop that each worker runs
 delivery/     what the trainer does to a batch that has arrived
 source, job   how one worker reads a dataset

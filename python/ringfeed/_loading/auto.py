@@ -15,9 +15,11 @@ from .policies.free import Free
 from .policies.governor import Governor, usual_number
 from .policies.in_turn import InTurn
 from .policies.policy import Outline, Policy
+from .policies.shared import Shared
 from .resume.randomness import Randomness
 from .resume.sampling import Order, Sampling
 from .resume.state import State, first_version_of
+from .sharing.membership import Sharing
 
 
 class AutoNumber(int):
@@ -38,6 +40,7 @@ class Auto:
         self._must_be_free = False
         self._is_of_old_run = False  # Before state version 3, a changing dataset stayed free.
         self._passed_trial: object = None
+        self._has_samplers_rank: bool | None = None  # A run keeps the rule that it began with.
 
     def decide(self, job: Job, options: Options) -> None:
         """Before each new set of workers, decides whether any worker may make any batch. It may
@@ -52,11 +55,19 @@ class Auto:
         self._must_be_free = False
         job.reach.is_guarded = not self._is_of_old_run
 
-    def policy(self, options: Options, ranks: int) -> Policy:
+    def seeds_by_samplers_rank(self, options: Options) -> bool:
+        """Otherwise a batch's seed has the rank of the process."""
+        if self._has_samplers_rank is None:
+            self._has_samplers_rank = bool(options.shared)
+        return self._has_samplers_rank
+
+    def policy(self, options: Options, ranks: int, sharing: Sharing | None = None) -> Policy:
         if self.fixed is not None:
             return InTurn(options)
         self._governor = self._governor or Governor(machine.cpus(ranks), options.prefetch)
-        return Free(options, self._governor)
+        if sharing is None:
+            return Free(options, self._governor)
+        return Shared(options, self._governor, *sharing)
 
     def check_prefetch_epochs(self, options: Options) -> None:
         if self.fixed is not None:
@@ -65,19 +76,23 @@ class Auto:
     def describe(self) -> State:
         """The fields of the loader's state that say what was decided."""
         if self.fixed is None:
-            return {"num_workers": "auto"}
+            return {"num_workers": "auto"} | (
+                {"seeded_by": "sampler"} if self._has_samplers_rank else {}
+            )
         return {"num_workers": self.fixed, "fixed_because": self.reason}
 
     def load(self, state: State) -> None:
         """Takes over the decision of the loader that saved `state`."""
         if state == {}:
             self._must_be_free = self._is_of_old_run = False
+            self._has_samplers_rank = None
         elif state["num_workers"] != "auto":
             self.fixed = state["num_workers"]
             self.reason = state.get("fixed_because", "the state was saved with that number")
         elif state["epoch"] is not None:
             self.fixed, self.reason, self._must_be_free = None, None, True
             self._is_of_old_run = first_version_of(state) < 3
+            self._has_samplers_rank = state.get("seeded_by") == "sampler"
 
     def _reason_to_fix(self, job: Job, options: Options) -> str | None:
         if reason := dependence.reason_in_kind(job):

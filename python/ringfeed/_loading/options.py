@@ -20,6 +20,7 @@ class Options:
     capacity: int | str | None = None
     prefetch_epochs: bool = False
     fuse_transforms: bool = True
+    shared: bool = False
     device: Any = None
     device_prefetch: int = 2
     keep_on_cpu: Iterable[str | int] = ()
@@ -45,6 +46,8 @@ class Options:
             self.device_prefetch, "__index__"
         ):
             raise BadValue(f"device_prefetch is {self.device_prefetch!r}; make it 0 to 1,023")
+        if self.shared not in (True, False):
+            raise BadType(f"shared is {self.shared!r}; make it True or False, as it needs no name")
         size_option("capacity", self.capacity)
 
     def refuse_prefetch_epochs(self, obstacle: str) -> None:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-from .._errors import BadValue, WorkerFailed
+from .._errors import BadValue, Stopped, WorkerFailed
 from .accounts.ledger import Ledger
 from .accounts.stages import MODEL, SAMPLER, START, WAITING
 from .delivery.batch import CLOSED, Batch, Failure
@@ -45,7 +45,7 @@ class Scheduler:
         self._lap = ledger.meter.lap
         self._options = options
         self._sampling = sampling
-        self._epoch_key = outline.seed, outline.number, options.rank
+        self._epoch_key = outline.seed, outline.number, outline.rank
         self._restarts = 0
         self._failure: str | None = None
 
@@ -54,7 +54,7 @@ class Scheduler:
         self._lap(MODEL)
         try:
             return self._next_step()
-        except (OSError, ValueError, LookupError) as error:
+        except (OSError, ValueError, LookupError, Stopped) as error:
             if self.workers.closed:  # By a signal's handler or another thread, during this call.
                 raise WorkerFailed(CLOSED) from error
             raise

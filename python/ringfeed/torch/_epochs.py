@@ -27,6 +27,7 @@ from .._loading.policies.policy import Forecast, Outline, Policy
 from .._loading.resume.reach import Reach
 from .._loading.resume.sampling import Order, Sampling, samplers_in
 from .._loading.resume.state import State
+from .._loading.sharing.membership import Membership
 from .._processes import machine
 from . import _devices, _random, _ranks
 from ._job import TorchJob
@@ -90,6 +91,12 @@ def auto_of(loader: TorchLoader) -> TorchAuto:
     return auto
 
 
+def membership_of(loader: TorchLoader) -> Membership:
+    """Kept in the loader, which may be torch's own."""
+    membership: Membership = vars(loader).setdefault("_ringfeed_membership", Membership())
+    return membership
+
+
 def choose_front(
     loader: TorchLoader, options: Options, state: LoaderState | None, is_auto: bool
 ) -> type["TorchFront"]:
@@ -108,6 +115,8 @@ def choose_front(
             options.refuse_prefetch_epochs("can foresee only the order of torch's own samplers")
     if auto is not None and auto.fixed is None:
         return FreeFront
+    if options.shared:
+        membership_of(loader).refuse_fixed(auto.reason if auto else None)
     if auto is not None and isinstance(loader.num_workers, AutoNumber):
         loader.num_workers = AutoNumber(auto.fixed or 0)
     loader.check_worker_number_rationality()
@@ -162,10 +171,10 @@ class TorchFront:
             route = _devices.route_to_pinned(iterator.pin_device)
         pin = self._pinner() if iterator.pins else None
         pipeline = Pipeline(options, route, pin, self._state.drain if self._state else None)
-        policy, books = self._policy(options), books_of(loader)
-        return Crew(self._job(), options, policy, pipeline, books, _setting_of(loader))
+        job, setting = self._job(), _setting_of(loader, options)
+        return Crew(job, options, self._policy(job, options), pipeline, books_of(loader), setting)
 
-    def _policy(self, options: Options) -> Policy:
+    def _policy(self, job: TorchJob, options: Options) -> Policy:
         return InTurn(options)
 
     def _job(self) -> TorchJob:
@@ -241,7 +250,10 @@ class FreeFront(TorchFront):
             following = (seed, number + 1) if counts_epochs else (auto.next_seed, 0)
             step = 1 if last is None or past.resumed else sampler_epoch - last["sampler_epoch"]
             forecast = functools.partial(_forecast, sampler, is_private, *following, step)
-        outline = Outline(None, seed, number, len(sampler) if is_known else 0, is_private, forecast)
+        rank, length = self._iterator.rank, len(sampler) if is_known else 0
+        if auto.seeds_by_samplers_rank(self.options):
+            rank, _ = _ranks.place_of_sampler(loader) or (0, 1)
+        outline = Outline(None, seed, number, length, is_private, forecast, rank)
         auto.last_epoch = {
             "base_seed": seed,
             "shared_seed": None,
@@ -252,8 +264,10 @@ class FreeFront(TorchFront):
         fields = {"place": _ranks.place_of(loader)}
         return Epoch(sampling, None, outline, auto.last_epoch | {"share": share}, fields)
 
-    def _policy(self, options: Options) -> Policy:
-        return auto_of(self._loader).policy(options, local_ranks())
+    def _policy(self, job: TorchJob, options: Options) -> Policy:
+        loader, batching = self._loader, (self.order.batch_size, job.auto_collation)
+        sharing = membership_of(loader).join(job, options, batching) if options.shared else None
+        return auto_of(loader).policy(options, local_ranks(), sharing)
 
     def _job(self) -> TorchJob:
         return replace(super()._job(), num_workers=MOST_WORKERS)
@@ -297,7 +311,7 @@ def _job_of(loader: TorchLoader, options: Options) -> TorchJob:
     )
 
 
-def _setting_of(loader: TorchLoader) -> Setting:
+def _setting_of(loader: TorchLoader, options: Options) -> Setting:
     is_iterable = in_torch_loader.is_iterable(loader)
     dataset = loader.dataset
     while type(dataset) is data.Subset:
@@ -308,6 +322,7 @@ def _setting_of(loader: TorchLoader) -> Setting:
         may_be_cached=not is_iterable,
         is_persistent=loader.persistent_workers,
         ranks=local_ranks(),
+        sharing=membership_of(loader).describe if options.shared else None,
     )
 
 

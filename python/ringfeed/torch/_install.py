@@ -28,18 +28,23 @@ def install(
     num_workers: Literal["auto"] | None = None,
     prefetch_epochs: bool = False,
     fuse_transforms: bool = True,
+    shared: bool = False,
 ) -> contextlib.AbstractContextManager[object]:
     """Makes torch's and torchdata's loaders with workers use ringfeed, from their next iter().
 
     That lasts until `uninstall()`, or in a `with` statement until its end. The options are those
     of `ringfeed.torch.DataLoader`; `restart_workers` and `prefetch_epochs` are for the loaders that
     they can serve. With `num_workers="auto"`, torch's loaders that have workers have as many as
-    they need.
+    they need. `shared=True` implies that.
     """
     if num_workers not in ("auto", None):
         raise BadValue(f'num_workers is {num_workers!r}; give "auto", or leave it out')
+    num_workers = "auto" if shared else num_workers
     options = Options(
-        warn_after=warn_after, prefetch_epochs=prefetch_epochs, fuse_transforms=fuse_transforms
+        warn_after=warn_after,
+        prefetch_epochs=prefetch_epochs,
+        fuse_transforms=fuse_transforms,
+        shared=shared,
     )
     if num_workers is None:
         options.refuse_prefetch_epochs('needs num_workers="auto"')

@@ -17,7 +17,7 @@ from .._loading.resume.state import State, packed
 from .._loading.step import Step, atomic_method
 from .._processes import starting
 from . import _devices, _lightning, _ranks
-from ._epochs import auto_of, local_ranks, order_of, reach_of
+from ._epochs import auto_of, local_ranks, membership_of, order_of, reach_of
 from ._iterators import make_iterator
 from ._random import TorchRandomness
 
@@ -45,6 +45,8 @@ class DataLoader(in_torch_loader.HookedLoader[_T_co]):
             "auto" workers may start on the next epoch before its iter().
         fuse_transforms: Lets workers run torchvision's steps from bytes to normalised floats as one
             pass, and cache such an image as bytes. The batches are the same either way.
+        shared: Lets this user's "auto" loaders on the machine make each batch that they have in
+            common once between them. The batches are the same as if the loader were alone.
 
     In a subclass, attributes of these names are its own, and change no option.
     """
@@ -78,6 +80,7 @@ class DataLoader(in_torch_loader.HookedLoader[_T_co]):
         capacity: int | str | None = None,
         prefetch_epochs: bool = False,
         fuse_transforms: bool = True,
+        shared: bool = False,
         **newer_options: Any,
     ) -> None:
         given: dict[str, Any] = {
@@ -90,6 +93,7 @@ class DataLoader(in_torch_loader.HookedLoader[_T_co]):
             "capacity": capacity,
             "prefetch_epochs": prefetch_epochs,
             "fuse_transforms": fuse_transforms,
+            "shared": shared,
         }
         _devices.check_device(device)
         if isinstance(num_workers, str):
@@ -142,6 +146,7 @@ class DataLoader(in_torch_loader.HookedLoader[_T_co]):
         """Ends the workers of the latest epoch, persistent or not. iter() starts new ones."""
         self._ringfeed_epochs.close()
         in_torch_loader.drop_iterator(self)
+        membership_of(self).close()
 
     def state_dict(self) -> State:
         """Where the latest epoch stands, after the batches that have been taken."""
@@ -192,7 +197,7 @@ class DataLoader(in_torch_loader.HookedLoader[_T_co]):
         return make_iterator(self, self._ringfeed_options(), self._ringfeed_epochs, is_auto)
 
     def __getstate__(self) -> dict[str, object]:
-        own = vars(self).keys() & {"_ringfeed_epochs", "_ringfeed_auto"}
+        own = vars(self).keys() & {"_ringfeed_epochs", "_ringfeed_auto", "_ringfeed_membership"}
         return (
             vars(self)
             | {name: copy.copy(vars(self)[name]) for name in own}

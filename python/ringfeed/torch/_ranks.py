@@ -61,12 +61,16 @@ class AllRanks:
 
 
 def place_of(loader: TorchLoader) -> list[int]:
+    return place_of_sampler(loader) or place_of_process()
+
+
+def place_of_sampler(loader: TorchLoader) -> list[int] | None:
     """The sampler's rank and number of ranks, if it has them."""
     for sampler in samplers_in(index_sampler(loader)):
         place = [attribute(sampler, "rank"), attribute(sampler, "num_replicas")]
         if all(isinstance(each, numbers.Integral) for each in place):
             return list(map(int, place))
-    return place_of_process()
+    return None
 
 
 def share_of(loader: TorchLoader, seed: int | None = None) -> Share | None:

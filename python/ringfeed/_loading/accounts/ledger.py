@@ -29,6 +29,7 @@ _STATS = (
     "batches",
     "worker_copied_bytes",
     "restarts",
+    "shared_batches",
     "trainer_wait_seconds",
     "worker_wait_seconds",
 )
@@ -50,6 +51,7 @@ class Ledger:
         self.counters: list[Callable[[], Mapping[str, float]]] = []
         """Further totals, from the channel and the device."""
         self.taken = self.starts = self.restarts = self.worker_copied_bytes = 0
+        self.shared_batches = 0
         self.account = Account(setting)
         self.books = books
         self._at_end = at_end
@@ -97,7 +99,8 @@ class Ledger:
         workers, made = self.rows["times"].sum(0), int(self.rows["batches"].sum())
         overlapped = self.overlapped + self.rows["overlapped"].sum(0)
         fused = int(self.rows["fused"].sum())
-        return Reading(self._times.copy(), workers, self.taken, made, fused, overlapped)
+        times = self._times.copy()
+        return Reading(times, workers, self.taken, made, fused, overlapped, self.shared_batches)
 
     def note_start(self, pickled_bytes: int) -> None:
         self.starts += 1
@@ -120,6 +123,7 @@ class Ledger:
         return {key: count for each in self.counters for key, count in each().items()} | {
             "batches": self.taken,
             "restarts": self.restarts,
+            "shared_batches": self.shared_batches,
             "worker_copied_bytes": self.worker_copied_bytes,
             "trainer_wait_seconds": sum(trainer[SAMPLER : DEVICE + 1]) + trainer[WAITING],
             "worker_wait_seconds": idle,

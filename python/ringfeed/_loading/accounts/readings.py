@@ -1,6 +1,7 @@
 """The figures of one epoch."""
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ class Reading(NamedTuple):
     made: float
     fused: float = 0
     overlapped: Counts = stages.no_counts()
+    shared: float = 0
+    """Batches that other jobs made."""
 
     def trainers_own(self) -> Times:
         """The trainer's seconds that no number of workers would spare."""
@@ -33,6 +36,7 @@ class Reading(NamedTuple):
             self.made + weight * other.made,
             self.fused + weight * other.fused,
             self.overlapped + weight * other.overlapped,
+            self.shared + weight * other.shared,
         )
 
     def since(self, earlier: "Reading") -> "Reading":
@@ -54,6 +58,8 @@ class Setting:
     ranks: int = 1
     caches: tuple[weakref.ref[Cache], ...] = ()
     """The caches that the dataset uses."""
+    sharing: Callable[[], str] | None = None
+    """With `shared=True`, says who shares and how much, or why no one does."""
 
 
 @dataclass

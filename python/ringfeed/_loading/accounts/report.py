@@ -23,7 +23,7 @@ class Report(dict[str, Any]):
 
     @classmethod
     def of(cls, epochs: Sequence[tuple[int, Account]]) -> "Report":
-        blank = dict.fromkeys(("dataset", *verdict.Verdict._fields))
+        blank = dict.fromkeys(("dataset", "sharing", *verdict.Verdict._fields))
         latest = _verdict_of(epochs[-1][1]) if epochs else blank
         caches = (each() for each in epochs[-1][1].setting.caches) if epochs else ()
         remarks = [remark for cache in caches if cache for remark in cache.remarks()]
@@ -71,6 +71,8 @@ class Report(dict[str, Any]):
         if any(private):
             sizes = ", ".join(f"{each / 2**20:.0f}" if each else "?" for each in private)
             remarks.append(f"Workers' private memory: {sizes} MiB")
+        if self["sharing"]:
+            remarks.append(self["sharing"])
         return title, rows, [*remarks, *self["caches"], self["headline"], self["advice"]]
 
 
@@ -96,7 +98,8 @@ def _take_down(owner: int, bulletin: io.FileIO) -> None:
 
 
 def _verdict_of(account: Account) -> dict[str, object]:
-    return {"dataset": account.setting.dataset, **verdict.judge(account)._asdict()}
+    setting, judged = account.setting, verdict.judge(account)._asdict()
+    return {"dataset": setting.dataset, "sharing": setting.sharing and setting.sharing(), **judged}
 
 
 def _describe(number: int, account: Account) -> dict[str, object]:
@@ -119,6 +122,7 @@ def _describe(number: int, account: Account) -> dict[str, object]:
         },
         "slowest": [{"index": index, "seconds": taken} for taken, index in account.slowest],
         "private_bytes": account.private_bytes,
+        "shared_batches": int(reading.shared),
         "fused_images": int(reading.fused),
         "overlapped": {"calls": round(calls), "seconds": seconds, "waiting_seconds": waited}
         if calls

@@ -106,7 +106,8 @@ class Board:
         if self._must_repost and self.is_open():
             self._take_all_back()
             waiting = [each for each in self.unanswered.values() if self.worker_of(each) is None]
-            self._unposted = collections.deque((each.ticket, pack(each)) for each in waiting)
+            requests = ((each.ticket, self._request_for(each)) for each in waiting)
+            self._unposted = collections.deque(each for each in requests if each[1])
             self._must_repost = False
         while self._unposted and self.is_open() and self._try_to_post(*self._unposted[0]):
             self._unposted.popleft()
@@ -145,9 +146,14 @@ class Board:
         self.guesses = {}
         self.unanswered.clear()
 
+    def _request_for(self, task: Task) -> bytes:
+        """Empty if no worker need have the task."""
+        return pack(task)
+
     def _post(self, task: Task, request: bytes) -> None:
         self.unanswered[task.ticket] = task
-        self._unposted.append((task.ticket, request))
+        if request:
+            self._unposted.append((task.ticket, request))
         self.flush()
 
     def _keep_only(self, tasks: list[Task]) -> None:
@@ -250,17 +256,25 @@ class BoardReader:
     def _receive(self, is_for_later: bool) -> Request | None:
         """None once the board is closed. Not by recv_fds(), which ignores its flags."""
         flags = socket.MSG_DONTWAIT if is_for_later else 0
-        try:
-            message, extras, *_ = self._board.recvmsg(_HEADER.size + _LONGEST, _ONE_FILE, flags)
-        except ConnectionError:
-            return None
-        if not message:
-            return None
-        ticket, self._batches_ahead, self._workers = _HEADER.unpack_from(message)
+        request = None
+        while request is None:
+            try:
+                message, extras, *_ = self._board.recvmsg(_HEADER.size + _LONGEST, _ONE_FILE, flags)
+            except ConnectionError:
+                return None
+            if not message:
+                return None
+            ticket, self._batches_ahead, self._workers = _HEADER.unpack_from(message)
+            files = [struct.unpack_from("i", data)[0] for _, _, data in extras]
+            request = self._open(
+                ticket, _read_whole(files[0]) if files else message[_HEADER.size :]
+            )
         if not is_for_later:
-            self._row.ticket[0] = ticket
-        files = [struct.unpack_from("i", data)[0] for _, _, data in extras]
-        packed = _read_whole(files[0]) if files else message[_HEADER.size :]
+            self._row.ticket[0] = request.ticket
+        return request
+
+    def _open(self, ticket: int, packed: bytes) -> Request | None:
+        """None if the task is to be left to someone else."""
         return Request(ticket, FETCH, *pickle.loads(packed))
 
     def close(self) -> None:

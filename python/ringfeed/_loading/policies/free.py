@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..._errors import WorkerFailed
 from ..._processes import machine
 from ..accounts import stages
 from ..accounts.ledger import Ledger
 from ..accounts.readings import NOTHING
+from ..accounts.stages import Row
 from ..accounts.verdict import MOST_WORKERS
 from ..delivery.pipeline import Pipeline
 from ..job import Job
@@ -16,7 +17,7 @@ from ..options import Options
 from ..resume.position import FETCH, Position
 from ..resume.sampling import Cursor
 from ..workers.pool import Pool
-from ..workers.protocol import Task, Terms, Workers
+from ..workers.protocol import Role, Task, Terms, Workers
 from .board import Board, BoardReader
 from .governor import Costs, Governor
 from .policy import Dealer, Outline, Plan, Positions
@@ -45,12 +46,11 @@ class Free:
         self._last_reading, self._review_due = NOTHING, 0.0
 
     def make_workers(self, job: Job, ledger: Ledger, pipeline: Pipeline) -> Workers:
-        governor = self._governor
         self._ledger = ledger
-        self._board = Board(ledger, lambda: (governor.ahead // governor.workers, governor.workers))
+        self._board, open_role = self._open_board(ledger)
         terms = Terms(
             self._board,
-            BoardReader,
+            open_role,
             MOST_WORKERS,
             _LANE_DEPTH,
             starts_late=True,
@@ -84,7 +84,7 @@ class Free:
 
     def note_sampler_ended(self, room: int) -> None:
         """With prefetch_epochs, the workers start on the next epoch."""
-        board, forecast, rank = self._board, self._outline.forecast, self._options.rank
+        board, forecast, rank = self._board, self._outline.forecast, self._outline.rank
         if not (self._options.prefetch_epochs and forecast and room > 0 and board.is_open()):
             return
         with contextlib.suppress(Exception):  # An error of the sampler's will come again.
@@ -118,8 +118,14 @@ class Free:
     def position_of_successor(self, plan: Plan, number: int) -> Position:
         return Position()
 
+    def _open_board(self, ledger: Ledger) -> tuple[Board, Callable[[int, Row], Role]]:
+        return Board(ledger, self._governor.sizes), BoardReader
+
+    def _await_any(self, unanswered: Sequence[Task]) -> None:
+        self._pool.await_any(unanswered, None)
+
     def _await_one_more(self, tasks: Sequence[Task]) -> None:
-        self._pool.await_any([each for each in tasks if each.outcome is None], None)
+        self._await_any([each for each in tasks if each.outcome is None])
         self._ledger.meter.lap(stages.WAITING)
         has_idle_workers = len(self._board.unanswered) <= len(self._ledger.numbers)
         if tasks[0].outcome is None and has_idle_workers:

@@ -52,6 +52,7 @@ class Governor:
         self.batches_foreseen = 0
         """How many the pool is expected to make, if that is known."""
         self._cpus = cpus
+        self._helpers = self._shared_bytes = 0
         self._prefetch = prefetch
         self._deepened = 0
         self._worker_bytes: float = _LEAST_WORKER_BYTES
@@ -65,8 +66,20 @@ class Governor:
 
     @property
     def ahead(self) -> int:
-        usual = max(self._prefetch * self.workers, self._deepened)
-        return max(min(usual, self._most_ahead, MOST_AHEAD), self.workers + 1)
+        workers = self.workers + self._helpers
+        usual = max(self._prefetch * workers, self._deepened)
+        return max(min(usual, self._most_ahead, MOST_AHEAD), workers + 1)
+
+    def sizes(self) -> tuple[int, int]:
+        """How many batches each worker may have ahead, and how many workers there are."""
+        return self.ahead // (self.workers + self._helpers), self.workers
+
+    def share_machine(self, cpus: float, helpers: int, batch_bytes: int) -> None:
+        """`helpers` are other jobs' workers, which make this job's batches too."""
+        self._cpus, self._shared_bytes = cpus, batch_bytes
+        self._helpers = min(helpers, MOST_AHEAD - MOST_WORKERS)
+        if self._recent is NOTHING:
+            self.workers = min(self.workers, usual_number(cpus))
 
     def begin_pool(self) -> None:
         self._work, self._last_pools_work, self._before_growth = 0.0, self._work, None
@@ -83,14 +96,13 @@ class Governor:
         self._before_growth = None
 
     def has_seen_enough(self, period: Reading) -> bool:
-        return period.taken > 0 and period.made >= max(
-            self.workers, _ENOUGH_BATCHES if self._before_growth else 0
-        )
+        enough = max(self.workers, _ENOUGH_BATCHES if self._before_growth else 0)
+        return period.taken > 0 and (period.made >= enough or period.shared >= 2 * self.ahead)
 
     def review(self, period: Reading, now: float, costs: Costs, read: Callable[[], Memory]) -> None:
         """`period` is the time since the last review."""
         # The mean is over the last few dozen batches, however long ago those were made.
-        weight = 2 * _ENOUGH_BATCHES / (2 * _ENOUGH_BATCHES + period.made)
+        weight = 2 * _ENOUGH_BATCHES / (2 * _ENOUGH_BATCHES + period.made + period.shared)
         self._recent = period.plus(self._recent, weight)
         waited = stages.blocked(period.trainer[WAITING])
         is_starved = waited > _STARVED * (waited + period.trainers_own()[WALL])
@@ -131,6 +143,8 @@ class Governor:
     def _demand(self) -> tuple[float, float]:
         """The workers that would keep up with the trainer, and those that the CPUs can carry."""
         workers, taken, made = self._recent.workers, self._recent.taken, self._recent.made
+        if not made:
+            return 0, 0
         cpu = workers[WORK, CPU].sum() / made
         # A wait for marked calls needs more of those at once, and no further process.
         blocked = (
@@ -139,7 +153,8 @@ class Governor:
         batch = cpu + max(blocked, 0) / made
         step, step_cpu = self._recent.trainers_own()[[WALL, CPU]] / taken + 1e-9
         # A batch takes cpu + step_cpu on the two sides, so the CPUs can make cpus / that a second.
-        return _HEADROOM * batch / step, self._cpus * batch / (cpu + step_cpu)
+        own_part = made / (made + self._recent.shared)
+        return _HEADROOM * own_part * batch / step, self._cpus * batch / (cpu + step_cpu)
 
     def _fit_memory(self, costs: Costs, wanted: int) -> None:
         spare = self._memory.available - _RESERVE * self._memory.limit
@@ -152,12 +167,12 @@ class Governor:
             self._before_growth = _BeforeGrowth(self.workers, _batch_seconds(self._recent))
         self.workers = workers
         budget = min(max(spare, 0) / 4, _MOST_BYTES_AHEAD)
-        self._most_ahead = int(budget / max(costs.batch_bytes, 1))
+        self._most_ahead = int(budget / max(costs.batch_bytes, self._shared_bytes, 1))
 
     def _judge_growth(self, period: Reading, now: float) -> None:
         """If a disk or a server is at its limit, more workers only make each one wait longer."""
         before, self._before_growth = self._before_growth, None
-        if before is None:
+        if before is None or not period.made:
             return
         gain = self.workers / _batch_seconds(period) / (before.workers / before.batch_seconds)
         if gain < 1.1:

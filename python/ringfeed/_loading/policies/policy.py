@@ -28,6 +28,8 @@ class Outline(NamedTuple):
     is_private: bool = False
     """Whether nothing but the loader can see how far the sampler has been drawn."""
     forecast: Callable[[], Forecast] | None = None
+    rank: int = 0
+    """It goes into each batch's seed."""
 
 
 class Plan(NamedTuple):

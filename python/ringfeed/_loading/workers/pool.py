@@ -6,8 +6,9 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing import util
+from typing import NamedTuple
 
 from ..._descriptors import descriptor_in, memory_file
 from ..._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
@@ -32,6 +33,15 @@ _START_SECONDS = 0.5
 _IDLE_GRACE = 5.0
 _BUSY_GRACE = 1.0
 _SHUTDOWN_SECONDS = 1.0  # More for each spawned worker, as they may be many for the CPUs.
+
+
+class Elsewhere(NamedTuple):
+    """Where else a task may be answered, other than by the pool's own workers."""
+
+    look: Callable[[], bool]
+    """Answers the first task if it can. Says whether someone else is at work on that task."""
+    pause: float
+    """Seconds between looks."""
 
 
 def _close_if_alive(reference: "weakref.ref[Pool]") -> None:
@@ -136,7 +146,9 @@ class Pool:
             pass
         return task.outcome is not None
 
-    def await_any(self, tasks: Sequence[Task], lane: int | None) -> Task:
+    def await_any(
+        self, tasks: Sequence[Task], lane: int | None, elsewhere: Elsewhere | None = None
+    ) -> Task:
         first = tasks[0]
         if lane is not None and self._collect(lane, 0) and first.outcome is not None:
             return first
@@ -144,6 +156,7 @@ class Pool:
         start = last_reply = last_check = time.perf_counter()
         timeout, warn_after = self._options.timeout, self._options.warn_after
         poll = min(timeout, _POLL_SECONDS) if timeout else _POLL_SECONDS
+        poll = min(poll, elsewhere.pause) if elsewhere else poll
         while True:
             for task in awaited:
                 if task.outcome is not None:
@@ -152,6 +165,7 @@ class Pool:
             # Others' batches are best left in their lanes, but any reply puts off a timeout.
             if not came and (timeout or not all(each.greeted for each in self.processes.values())):
                 came = self._collect(None, 0)
+            came = (elsewhere is not None and elsewhere.look()) or came or first.outcome is not None
             now = time.perf_counter()
             if came:
                 last_reply = now

@@ -1,0 +1,84 @@
+"""The policy of "auto" with `shared=True`: the free workers of several jobs divide the batches."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+
+from ..._processes import machine
+from ..accounts.ledger import Ledger
+from ..accounts.stages import CPU, WORK, Row
+from ..options import Options
+from ..resume.sampling import Cursor
+from ..sharing.member import Member
+from ..sharing.membership import Membership
+from ..workers.pool import Elsewhere
+from ..workers.protocol import Role, Task
+from .board import Board
+from .free import Free
+from .governor import Governor
+from .policy import Dealer, Outline, Plan, Positions
+from .shared_board import SharedBoard
+from .shared_reader import SharedReader
+
+_FITTING_SECONDS = 0.2
+
+
+class Shared(Free):
+    """A batch is the same whoever makes it, so only where batches come from differs from Free."""
+
+    _board: SharedBoard
+
+    def __init__(
+        self, options: Options, governor: Governor, membership: Membership, member: Member
+    ) -> None:
+        super().__init__(options, governor)
+        self._membership = membership
+        self._member = member
+        self._cpus = 1.0, 1.0
+        self._fitted_at, self._cpu_seconds = time.monotonic(), 0.0
+
+    def plan_resumed(
+        self, outline: Outline, cursor: Cursor, positions: Positions, turn: int
+    ) -> Plan:
+        epoch = outline.seed, outline.number, outline.rank
+        self._member.begin_epoch(epoch, turn, outline.batches)
+        self._cpus = machine.cpus(1), machine.cpus(self._ledger.account.setting.ranks)
+        self._fit()
+        return super().plan_resumed(outline, cursor, positions, turn)
+
+    def await_next(self, dealer: Dealer) -> Task:
+        if time.monotonic() >= self._fitted_at + _FITTING_SECONDS:
+            self._fit()
+        due = dealer.state.tasks[: 1 + self._pool.pipeline.ahead]
+        self._board.attend(due)
+        task = super().await_next(dealer)
+        self._board.attend(due)
+        self._membership.asked += 1
+        if len(dealer.state.tasks) == 1:  # The trainer may now be away for long.
+            self._member.keep_up(is_forced=True)
+        return task
+
+    def _open_board(self, ledger: Ledger) -> tuple[Board, Callable[[int, Row], Role]]:
+        member, timeout = self._member, self._options.timeout
+        board = SharedBoard(ledger, self._governor.sizes, self._membership, member, timeout)
+        _, _, files, counts_entropy = member.identity
+        return board, functools.partial(SharedReader, member.job, files, counts_entropy)
+
+    def _await_any(self, unanswered: Sequence[Task]) -> None:
+        board = self._board
+        self._pool.await_any(
+            unanswered, None, Elsewhere(lambda: board.attend(unanswered[:1]), board.pause)
+        )
+
+    def _fit(self) -> None:
+        """Tells the other jobs what this job's workers use, and the governor what they leave."""
+        member, ledger, governor, now = self._member, self._ledger, self._governor, time.monotonic()
+        used = float(ledger.rows["times"][:, WORK, CPU].sum())
+        busy = member.status.busy_cpus
+        if now - self._fitted_at >= _FITTING_SECONDS:
+            busy = (busy + (used - self._cpu_seconds) / (now - self._fitted_at)) / 2
+            self._fitted_at, self._cpu_seconds = now, used
+        cpus = member.cpus(ledger.account.setting.ranks, *self._cpus)
+        governor.share_machine(cpus, member.helpers(), member.tray_bytes)
+        member.window = governor.ahead
+        member.status = member.status._replace(workers=governor.workers, busy_cpus=busy)

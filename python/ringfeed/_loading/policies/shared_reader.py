@@ -1,0 +1,119 @@
+"""A worker's end of a shared board: it claims a batch, makes it, and leaves it in the tray."""
+
+import contextlib
+import os
+import pickle
+import time
+from typing import NamedTuple
+
+from ... import _native
+from ..._caching.value_table import are_equal
+from ..._errors import Error
+from ..._fingerprint.effects import Files
+from ..accounts.stages import Row
+from ..resume.position import StateNote
+from ..sharing.identity import FileWatch
+from ..sharing.trays import Claim, Label, Rack, Tray
+from ..source import Source
+from ..workers.protocol import Request
+from .board import BoardReader
+
+COMPARE = -1
+"""In place of a claim's number: make the batch, and see whether it equals the one in the tray."""
+_MOST_IDLE_TRAYS = 64
+
+
+class Order(NamedTuple):
+    handle: str
+    key: bytes
+    claim: int
+
+
+class _Work(NamedTuple):
+    tray: Tray | None
+    claim: int
+    trace: _native.FileTrace
+    start: float
+
+
+class SharedReader(BoardReader):
+    """The worker's end."""
+
+    def __init__(
+        self, job: str, open_files: tuple[bytes, ...], counts_entropy: bool, board: int, row: Row
+    ) -> None:
+        super().__init__(board, row)
+        self._job = job
+        self._watch = FileWatch(open_files, counts_entropy)
+        self._rack = Rack(_MOST_IDLE_TRAYS)
+        self._works: list[tuple[Request, _Work]] = []
+
+    def begin(self, source: Source, request: Request) -> StateNote:
+        try:
+            return super().begin(source, request)
+        finally:
+            self._watch.end_start()
+
+    def fetch(self, source: Source, request: Request) -> object:
+        while self._works[0][0] is not request:  # Its epoch could not begin, so it failed unseen.
+            del self._works[0]
+        tray, claim, trace, start = self._works.pop(0)[1]
+        try:
+            try:
+                batch = super().fetch(source, request)
+            finally:
+                files = self._watch.end_batch(trace, source.reach)
+            if tray is not None and claim == COMPARE:
+                self._compare(tray, batch)
+            elif tray is not None:
+                self._fill(tray, claim, batch, files, time.monotonic() - start)
+            return batch
+        finally:
+            if tray is not None:
+                self._put_away(tray, claim)
+
+    def _open(self, ticket: int, packed: bytes) -> Request | None:
+        inner, fields = pickle.loads(packed)
+        tray, order = None, fields and Order(*fields)
+        if order:
+            with contextlib.suppress(Error):  # Then the batch is simply made.
+                leased = self._rack.take(order.handle)
+                if not leased.lease_for(order.key):
+                    return None  # The trainer's lease has ended, so it has the batch.
+                claim = Claim(self._job, ticket, os.getpid())
+                if order.claim != COMPARE and not leased.try_to_claim(order.claim, claim):
+                    self._rack.put(leased)
+                    return None
+                tray = leased
+        request = super()._open(ticket, inner)
+        assert request is not None
+        work = _Work(tray, order.claim if order else 0, self._watch.begin_batch(), time.monotonic())
+        self._works.append((request, work))
+        return request
+
+    def _fill(self, tray: Tray, claim: int, batch: object, files: Files | str, took: float) -> None:
+        try:
+            if isinstance(files, str):
+                return tray.give_up(claim, files)
+            listing = b"".join(b"\0" + path for path in files)
+            stamps = _native.key_by_stamps(listing, list(files.values()))
+            tray.fill(Label(claim, self._job, took, listing, stamps), batch)
+        except Exception as error:
+            with contextlib.suppress(Error):
+                tray.give_up(claim, f"they cannot be stored ({str(error)[:200]})")
+
+    def _compare(self, tray: Tray, batch: object) -> None:
+        """Batches that cannot be compared count as different."""
+        is_equal = False
+        with contextlib.suppress(Exception):
+            label = tray.label()
+            is_equal = bool(label and are_equal(tray.batch(label), batch))
+        with contextlib.suppress(Error):
+            tray.note_comparison(self._job, is_equal)
+
+    def _put_away(self, tray: Tray, claim: int) -> None:
+        with contextlib.suppress(Error):
+            if claim != COMPARE and tray.label() is None:
+                tray.give_up(claim, "making them raised an error")
+        self._rack.put(tray)
+        self._rack.surplus()

@@ -1,0 +1,157 @@
+"""What a tray holds. python/native/tray.cpp has its memory.
+
+The first value under a name stays, so of two workers that put a claim, just one has it. A claim is
+never taken back: if its worker dies or stalls, the jobs try for the claim of the next number. The
+label comes last, and names the claim whose batch is whole.
+"""
+
+import os
+import time
+import weakref
+from typing import NamedTuple
+
+from ... import _native
+from ..._values import exact, pickling, tagged
+from .directory import Holder
+
+_POLICY = pickling.Policy(passes_descriptors=False)
+_RESTORER = tagged.Restorer(allow_pickle=True)
+_MISSING = object()
+_MOST_IDLE_SECONDS = 30.0
+
+
+class _Reducer(tagged.Reducer):
+    """A batch comes out of a tray just as it would out of a lane."""
+
+    def reduce_whole(self, value: object) -> tagged.Reduced:
+        return _native.Tag.EXACT, exact.reduce(value, None, _POLICY)
+
+
+_REDUCER = _Reducer()
+
+
+class Claim(NamedTuple):
+    job: str
+    ticket: int
+    pid: int
+
+
+class Label(NamedTuple):
+    claim: int
+    job: str
+    seconds: float
+    files: bytes
+    """The paths that the batch was made from, with a null before each."""
+    stamps: bytes
+    """A hash of what those files were like."""
+
+
+class Tray(_native.Tray):
+    def __init__(self, handle: str = "") -> None:
+        super().__init__(handle)
+        self.last_used = 0.0
+        _open.add(self)
+
+    @property
+    def handle(self) -> str:
+        return f"{Holder(os.getpid(), self.fileno()).path}@{self.inode()}"
+
+    def begin(self, key: bytes) -> bool:
+        """For the owner of an empty tray. Takes a lease."""
+        return self.lease() and self.put(b"key", key, _REDUCER)
+
+    def lease_for(self, key: bytes) -> bool:
+        """False if the tray has gone to another batch."""
+        if self.lease() and self.get(b"key", _RESTORER, None) == key:
+            return True
+        self.end_lease()
+        return False
+
+    def try_to_claim(self, number: int, claim: Claim) -> bool:
+        return self.label() is None and self.put(b"claim %d" % number, tuple(claim), _REDUCER)
+
+    def claim(self, number: int) -> Claim | None:
+        fields = self.get(b"claim %d" % number, _RESTORER, None)
+        return fields and Claim(*fields)
+
+    def give_up(self, number: int, reason: str) -> None:
+        self.put(b"given up %d" % number, reason, _REDUCER)
+
+    def why_given_up(self, number: int) -> str | None:
+        reason: str | None = self.get(b"given up %d" % number, _RESTORER, None)
+        return reason
+
+    def fill(self, label: Label, batch: object) -> bool:
+        is_stored = self.put(b"batch %d" % label.claim, batch, _REDUCER)
+        return is_stored and self.put(b"label", tuple(label), _REDUCER)
+
+    def label(self) -> Label | None:
+        fields = self.get(b"label", _RESTORER, None)
+        return fields and Label(*fields)
+
+    def batch(self, label: Label) -> object:
+        batch = self.get(b"batch %d" % label.claim, _RESTORER, _MISSING)
+        if batch is _MISSING:
+            raise LookupError("its tray has been emptied")
+        return batch
+
+    def note_comparison(self, job: str, is_equal: bool) -> None:
+        self.put(f"compared by {job}".encode(), is_equal, _REDUCER)
+
+    def comparison(self, job: str) -> bool | None:
+        is_equal: bool | None = self.get(f"compared by {job}".encode(), _RESTORER, None)
+        return is_equal
+
+
+def handle_at(holder: Holder) -> str | None:
+    if not holder.has_memory_file("ringfeed"):
+        return None
+    return f"{holder.path}@{os.stat(holder.path).st_ino}"
+
+
+class Rack:
+    """Idle trays that stay open, and so mapped, as the same ones come round again."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._trays: dict[int, Tray] = {}  # By inode. The longest idle is first.
+
+    def take(self, handle: str) -> Tray:
+        return self._trays.pop(int(handle.rpartition("@")[2]), None) or Tray(handle)
+
+    def take_emptied(self) -> Tray:
+        """For a rack of one's own trays."""
+        for inode, each in reversed(self._trays.items()):
+            if each.try_to_empty(frees_pages=False):
+                return self._trays.pop(inode)
+        return Tray()
+
+    def put(self, tray: Tray) -> None:
+        tray.end_lease()
+        tray.last_used = time.monotonic()
+        self._trays[tray.inode()] = tray
+
+    def surplus(self, most: int | None = None) -> list[Tray]:
+        """Takes out those that are too many, or have been idle for too long."""
+        too_old = time.monotonic() - _MOST_IDLE_SECONDS
+        taken: list[Tray] = []
+        for inode, each in list(self._trays.items()):
+            if (
+                len(self._trays) <= (self._most if most is None else most)
+                and each.last_used > too_old
+            ):
+                break
+            taken.append(self._trays.pop(inode))
+        return taken
+
+
+_open: weakref.WeakSet[Tray] = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """Or a worker would hold its trainer's trays for all its life."""
+    for each in list(_open):
+        each.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)

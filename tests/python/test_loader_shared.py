@@ -1,0 +1,630 @@
+"""shared=True. A job's batches are always compared with those that it gets alone."""
+
+import collections
+import contextlib
+import copy
+import gc
+import json
+import os
+import pickle
+import random
+import signal
+import subprocess
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import BUILD, FORK, PATIENCE, eventually
+from torch.utils import data
+from torch_helpers import assert_same
+
+import ringfeed
+import ringfeed.torch
+from ringfeed.torch import DataLoader
+
+pytestmark = pytest.mark.filterwarnings("error:shared=True has no effect")
+LARGE = 20_000  # Floats in a sample, so that a batch is lent and not copied.
+
+
+@pytest.fixture(autouse=True)
+def names(tmp_path, monkeypatch):
+    """So that no other test's jobs are met."""
+    gc.collect()
+    (tmp_path / "names").mkdir()
+    monkeypatch.setenv("RINGFEED_DIR", str(tmp_path / "names"))
+    return tmp_path / "names"
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log"
+
+
+class Noisy(data.Dataset):
+    """Logs who makes each sample."""
+
+    def __init__(self, log, count=48, size=LARGE, seconds=0.0, shape=None):
+        self.log, self.count, self.size, self.seconds = str(log), count, size, seconds
+        self.shape = shape
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        with open(self.log, "a") as file:
+            print(index, os.getpid(), file=file)
+        time.sleep(self.seconds)
+        sample = torch.rand(self.size) + index, index + random.random() + np.random.rand()
+        return self.shape(sample) if self.shape else sample
+
+
+def made(log):
+    """The (index, pid) of each sample since the last call."""
+    lines = log.read_text().splitlines() if log.exists() else []
+    log.write_text("")
+    return [tuple(map(int, each.split())) for each in lines]
+
+
+def load(dataset, batch_size=4, seed=0, shared=True, **options):
+    generator = torch.Generator().manual_seed(seed)
+    options = {"shuffle": "sampler" not in options, "num_workers": "auto"} | options
+    return DataLoader(dataset, batch_size, generator=generator, shared=shared, **options)
+
+
+def alone(dataset, epochs=1, **options):
+    loader = load(dataset, shared=False, **options)
+    return [batch for _ in range(epochs) for batch in loader]
+
+
+def taken(loader):
+    return loader.stats()["shared_batches"]
+
+
+def in_step(*loaders, epochs=1):
+    rows = [row for _ in range(epochs) for row in zip(*loaders, strict=True)]
+    return [list(each) for each in zip(*rows, strict=True)]
+
+
+def trays_open():
+    def is_tray(link):
+        with contextlib.suppress(OSError):
+            if os.readlink(link).startswith("/memfd:ringfeed"):
+                with open(link, "rb") as file:
+                    return b"shared batch" in file.read(64)
+        return False
+
+    return {each.stat().st_ino for each in Path("/proc/self/fd").iterdir() if is_tray(each)}
+
+
+@contextlib.contextmanager
+def jobs(*bodies):
+    """Each body runs in a process group of its own, and is given a pipe to the test."""
+
+    def run(body, pipe):
+        os.setpgid(0, 0)
+        pipe.send(body(pipe))
+
+    started = []
+    try:
+        for body in bodies:
+            ours, theirs = FORK.Pipe()
+            process = FORK.Process(target=run, args=(body, theirs))
+            process.start()
+            theirs.close()
+            started.append((process, ours))
+        yield started
+    finally:
+        for process, _ in started:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.join()
+
+
+def answer(pipe):
+    assert pipe.poll(PATIENCE)
+    return pipe.recv()
+
+
+def sums(batches):
+    return [(images.double().sum().item(), labels.tolist()) for images, labels in batches]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"persistent_workers": True, "prefetch_epochs": True}, {"device": "host"}],
+    ids=["plain", "prefetch_epochs", "device"],
+)
+def test_jobs_in_step_make_each_batch_once(log, options):
+    dataset = Noisy(log, 96, seconds=0.002)
+    expected = alone(dataset, epochs=3, **options)
+    made(log)
+    loaders = [load(dataset, **options) for _ in range(3)]
+    for batches in in_step(*loaders, epochs=3):
+        assert_same(batches, expected)
+    assert len(made(log)) < 1.6 * 3 * 96
+    assert sum(map(taken, loaders)) > 1.5 * len(expected)
+
+
+def test_sixteen_processes_come_and_go(log, names):
+    dataset = Noisy(log, 128, seconds=0.005)
+    expected = sums(alone(dataset))
+    made(log)
+
+    def job(count):
+        def body(pipe):
+            pipe.recv()
+            loader = load(dataset)
+            return sums(batch for _, batch in zip(range(count), loader, strict=False))
+
+        return body
+
+    counts = [32 - 3 * (nth % 8) for nth in range(16)]
+    with jobs(*map(job, counts)) as started:
+        for _, pipe in started:
+            pipe.send("go")
+        for (_, pipe), count in zip(started, counts, strict=True):
+            assert answer(pipe) == expected[:count]
+    assert len(made(log)) < 4 * sum(counts) / 2
+    eventually(lambda: not list(names.iterdir()))
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Boxed:
+    def __init__(self, samples):
+        self.images = torch.stack([each[0] for each in samples])
+        self.again = self.images
+
+
+def odd_batch(samples):
+    images = torch.stack([each[0] for each in samples])
+    return {
+        "same": (images, images),
+        "view": images[:, ::2].t(),
+        "pair": Pair(np.arange(3.0), "text"),
+        "half": images.bfloat16(),
+    }
+
+
+def test_a_batch_keeps_its_types_layouts_and_aliases(log):
+    dataset = Noisy(log, 16)
+    first, second = (load(dataset, collate_fn=odd_batch) for _ in range(2))
+    list(first)
+    got = list(second)
+    assert taken(second) == 3
+    for batch, expected in zip(got, alone(dataset, collate_fn=odd_batch), strict=True):
+        assert_same(batch, expected)
+        assert batch["same"][0] is batch["same"][1]
+        assert batch["view"].stride() == expected["view"].stride()
+        assert batch["view"].data_ptr() == batch["same"][0].data_ptr()
+
+    first, second = (load(dataset, collate_fn=Boxed, device="host") for _ in range(2))
+    for ours, theirs in zip(list(first), second, strict=True):
+        assert torch.equal(ours.images, theirs.images)
+        assert (theirs.again is theirs.images) == (ours.again is ours.images)
+    assert taken(second) == 3
+
+
+def test_writes_reach_no_other_job_and_no_later_batch(log):
+    dataset = Noisy(log, 4 * 150)
+    loaders = [load(dataset) for _ in range(3)]
+    for *batches, expected in zip(*loaders, load(dataset, shared=False), strict=True):
+        for batch in batches:
+            assert_same(batch, expected)
+            batch[0].fill_(-1)
+    assert sum(map(taken, loaders)) > 150
+
+
+def test_kept_batches_stay_as_they_were_here_and_in_a_child(log):
+    dataset = Noisy(log, 4 * 200)
+    expected = sums(alone(dataset))
+    first, second = load(dataset), load(dataset)
+    both = zip(first, second, strict=True)
+    kept = [next(both)[1] for _ in range(100)]
+
+    def child(pipe):
+        pipe.recv()
+        return sums(kept)
+
+    with jobs(child) as [(_, pipe)]:
+        assert sums(kept) == expected[:100]
+        kept.clear()
+        assert sums(batch for _, batch in both) == expected[100:]
+        pipe.send("look")
+        assert answer(pipe) == expected[:100]
+    assert taken(second) > 20
+
+
+def test_a_job_that_comes_late_takes_what_is_there_and_makes_the_rest(log):
+    dataset = Noisy(log, 4 * 80, size=4)
+    first, second = load(dataset), load(dataset)
+    assert_same(list(first), list(second))
+    assert taken(second) == 63  # The first 64 are kept, and one of those is compared.
+
+
+def test_batches_are_kept_for_a_job_that_pauses_but_only_so_many(log, monkeypatch):
+    monkeypatch.setattr("ringfeed._loading.sharing.member._OPENING_BATCHES", 0)
+    limit = ringfeed._processes.machine.memory(1).limit
+    monkeypatch.setattr("ringfeed._loading.sharing.member._MEMORY_SHARE", (8 << 20) / limit)
+    monkeypatch.setattr("ringfeed._loading.policies.governor.MOST_AHEAD", 4)
+    monkeypatch.setattr("ringfeed._loading.policies.governor.MOST_WORKERS", 2)
+    dataset = Noisy(log, 4 * 120, seconds=0.001)
+    expected = sums(alone(dataset))
+    ahead, behind = load(dataset), load(dataset)
+    paused = iter(behind)
+    got = [next(paused)]
+    assert sums(ahead) == expected
+    assert 20 <= len(trays_open()) <= 50
+    assert sums([*got, *paused]) == expected
+    assert 20 <= taken(behind) <= 50
+
+    del got
+    ahead.close()
+    behind.close()
+    assert not trays_open()
+
+
+def slow_when_told(sample):
+    flag = os.environ["HANG_FLAG"]
+    if os.getpgid(0) == int(Path(flag).read_text()):
+        time.sleep(PATIENCE * 5)
+    return sample
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP, None], ids=str)
+def test_what_a_job_has_claimed_is_made_by_another(log, tmp_path, monkeypatch, fate):
+    flag = tmp_path / "flag"
+    flag.write_text("0")
+    monkeypatch.setenv("HANG_FLAG", str(flag))
+    if fate is not None:  # Then only the state of the process can end the wait.
+        monkeypatch.setattr("ringfeed._loading.policies.shared_board._LEAST_PATIENCE", 1e9)
+    dataset = Noisy(log, 24, shape=slow_when_told)
+    expected = sums(alone(dataset))
+    made(log)
+
+    def hang(_):
+        flag.write_text(str(os.getpid()))
+        list(load(dataset))
+
+    with jobs(hang) as [(process, _)]:
+        eventually(lambda: log.read_text())
+        batches = iter(load(dataset))
+        if fate is not None:
+            os.killpg(process.pid, fate)
+        assert sums(batches) == expected
+
+
+def test_a_worker_that_dies_with_a_claim_is_replaced(log):
+    dataset = Noisy(log, 64, seconds=0.01)
+    expected = alone(dataset)
+    made(log)
+    loader = load(dataset, restart_workers=1)
+    batches = iter(loader)
+    got = [next(batches)]
+    os.kill(made(log)[-1][1], signal.SIGKILL)
+    with pytest.warns(RuntimeWarning, match="Starting another"):
+        assert_same([*got, *batches], expected)
+
+
+def double(sample):
+    return sample[0] * 2, sample[1]
+
+
+def same(batch):
+    return data.default_collate(batch)
+
+
+def nothing(_):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "named"),
+    [
+        ({"size": 5}, {}, "differs in dataset.size"),
+        ({"shape": double}, {}, "differs in dataset.shape"),
+        ({}, {"collate_fn": same}, "differs in collate_fn"),
+        ({}, {"worker_init_fn": nothing}, "differs in worker_init_fn"),
+        ({}, {"batch_size": 3}, "differs in batch_size"),
+        ({}, {"seed": 1}, "another seed"),
+        ({}, {"shuffle": False}, "other indices"),
+    ],
+)
+def test_jobs_that_differ_share_nothing_and_say_what_differs(log, dataset, options, named):
+    def first(pipe):
+        loader = load(Noisy(log, 12, size=4))
+        pipe.send(len(list(loader)))
+        pipe.recv()
+
+    other = Noisy(log, **{"count": 12, "size": 4} | dataset)
+    with jobs(first) as [(process, pipe)]:
+        answer(pipe)
+        loader = load(other, **options)
+        assert_same(list(loader), alone(other, **options))
+        text = loader.report()["sharing"]
+    assert taken(loader) == 0
+    assert text.startswith(f"Nothing is shared: process {process.pid}") and named in text
+
+
+class FromFiles(data.Dataset):
+    def __init__(self, folder):
+        self.folder, self.handle = folder, None
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        self.handle = self.handle or open(self.folder / "all", "rb", buffering=0)  # noqa: SIM115
+        own = int((self.folder / str(index)).read_text())
+        return own, os.pread(self.handle.fileno(), 1, index)[0]
+
+
+@pytest.mark.parametrize("name", ["9", "all"])
+def test_a_batch_whose_file_has_changed_is_made_again(tmp_path, name):
+    for index in range(12):
+        (tmp_path / str(index)).write_text("1")
+    (tmp_path / "all").write_text("1" * 12)
+    time.sleep(0.02)  # A file of this very tick counts as being written.
+    first, second = (load(FromFiles(tmp_path), 1, shuffle=False) for _ in range(2))
+    list(first)
+    (tmp_path / name).write_text("2" if name == "9" else "1" * 9 + "222")
+    assert_same(list(second), alone(FromFiles(tmp_path), batch_size=1, shuffle=False))
+    assert taken(second) == (10 if name == "9" else 0)
+    assert "their files have changed" in second.report()["sharing"]
+
+
+def with_precision(sample):
+    return sample[0], torch.get_float32_matmul_precision()
+
+
+def test_a_difference_that_no_fingerprint_shows_stops_the_sharing(log):
+    dataset = Noisy(log, 24, shape=with_precision)
+    first, second = load(dataset), load(dataset)
+    list(first)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with pytest.warns(RuntimeWarning, match="differs from this job's own"):
+            assert_same(list(second), alone(dataset))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert taken(second) == 0
+
+
+def test_a_difference_that_shows_only_later_is_an_error(log, monkeypatch):
+    monkeypatch.setattr("ringfeed._loading.policies.shared_board._BETWEEN_COMPARISONS", 5)
+
+    def late_time(sample):
+        return time.time_ns() if sample[0][0] >= 3 else 0
+
+    first, second = (load(Noisy(log, 12, 1, shape=late_time), 1, shuffle=False) for _ in range(2))
+    list(first)
+    with pytest.warns(RuntimeWarning), pytest.raises(ringfeed.BadValue, match="Earlier batches"):
+        list(second)
+
+
+def unseeded(sample):
+    return np.random.default_rng().random()
+
+
+class Holding(Noisy):
+    def __init__(self, log, held):
+        super().__init__(log, 8, 1)
+        self.held = held
+
+    def __getitem__(self, index):
+        return len(repr([self.held][:0])) + index
+
+
+class Counted(data.IterableDataset):
+    def __iter__(self):
+        return iter(range(8))
+
+
+@pytest.mark.filterwarnings("ignore:num_workers")
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda log: load(Noisy(log, 8), num_workers=1), "fixed .give num_workers"),
+        (lambda log: load(Counted(), shuffle=False), "fixed .the dataset is iterable"),
+        (lambda log: load(Holding(log, FORK.Value("i", 0))), "dataset.held can be changed"),
+        (lambda log: load(Holding(log, torch.ones(1).share_memory_())), "held can be changed"),
+        (lambda log: load(Holding(log, torch.ones(1).untyped_storage())), "cannot be looked into"),
+        (lambda log: load(Noisy(log, 8, shape=unseeded)), "generator with no seed"),
+    ],
+)
+def test_a_loader_that_cannot_share_says_so_once(log, make, reason):
+    loader = make(log)
+    with pytest.warns(RuntimeWarning, match=reason):
+        assert list(loader)
+    assert list(loader)
+    assert loader.report()["sharing"].startswith("Not shared, as")
+
+
+def fails_at_five(sample):
+    if int(sample[0][0]) == 5:
+        raise KeyError("five")
+    return sample
+
+
+def test_each_job_gets_its_own_error(log):
+    dataset = Noisy(log, 8, 1, shape=fails_at_five)
+    loaders = [load(dataset, 1, shuffle=False) for _ in range(3)]
+    for loader in loaders:
+        batches = iter(loader)
+        for index in range(8):
+            with pytest.raises(KeyError, match="five") if index == 5 else contextlib.nullcontext():
+                assert int(next(batches)[0]) == index
+    assert taken(loaders[-1]) == 6
+
+
+def test_the_state_is_that_of_a_job_that_is_alone_and_a_resumed_job_shares(log):
+    dataset = Noisy(log, 48)
+
+    def run(loader):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        batches = iter(loader)
+        got = [next(batches) for _ in range(5)]
+        state = pickle.loads(pickle.dumps(loader.state_dict()))
+        return got + list(batches), state
+
+    first = load(dataset)
+    expected, _ = run(first)
+    got, state = run(load(dataset))
+    assert_same(got, expected)
+    for shared in (True, False):
+        resumed = load(dataset, shared=shared)
+        resumed.load_state_dict(state)
+        assert_same(list(resumed), expected[5:])
+        assert taken(resumed) == 6 * shared
+
+
+def test_the_rank_is_the_samplers_and_a_stored_state_keeps_its_own(log, monkeypatch):
+    dataset = Noisy(log, 32, 4)
+
+    def as_rank(process, shared):
+        monkeypatch.setattr(
+            torch.utils.data.dataloader, "_get_distributed_settings", lambda: (4, process)
+        )
+        sampler = data.DistributedSampler(dataset, num_replicas=2, rank=process // 2)
+        return load(dataset, sampler=sampler, shared=shared)
+
+    first = as_rank(2, True)
+    expected = list(first)
+    second = as_rank(3, True)
+    assert_same(list(second), expected)
+    assert taken(second) == 3
+
+    for was_shared in (False, True):
+        old = as_rank(3, was_shared)
+        batches = iter(old)
+        next(batches)
+        new = as_rank(3, not was_shared)
+        new.load_state_dict(old.state_dict())
+        rest = list(batches)
+        assert torch.equal(rest[0][0], expected[1][0]) == was_shared
+        assert_same([*new, *new], rest + list(old))
+
+
+def test_installed_loaders_and_the_numpy_loader_share(log):
+    dataset = Noisy(log, 16)
+    with ringfeed.torch.install(shared=True):
+        first, second = (
+            data.DataLoader(
+                dataset, 4, True, num_workers=1, generator=torch.Generator().manual_seed(1)
+            )
+            for _ in range(2)
+        )
+        assert_same(list(first), list(second))
+    assert ringfeed.torch.stats(second)["shared_batches"] == 3
+
+    numbers = np.arange(16.0)
+    first, second = (ringfeed.Loader(numbers, 4, num_workers="auto", shared=True) for _ in range(2))
+    assert_same(list(first), list(second))
+    assert taken(second) == 3
+
+
+class Waiting(data.Dataset):
+    def __init__(self):
+        self.fetch = ringfeed.overlap(time.sleep)
+
+    def __len__(self):
+        return 128
+
+    def __getitem__(self, index):
+        self.fetch(0.005)
+        return index + random.random()
+
+
+def test_overlapped_reads_are_shared():
+    loaders = [load(Waiting()) for _ in range(2)]
+    for batches in in_step(*loaders, epochs=2):
+        assert_same(batches, alone(Waiting(), epochs=2))
+    assert sum(map(taken, loaders)) > 32
+
+
+def test_a_copy_of_a_loader_is_a_job_of_its_own(log):
+    first = load(Noisy(log, 16), shuffle=False)
+    copies = copy.deepcopy(first), pickle.loads(pickle.dumps(first))
+    expected = list(first)
+    copy.copy(first).close()
+    for each in copies:
+        assert_same(list(each), expected)
+        assert taken(each) == 3
+
+
+def test_ctrl_c_at_any_moment_loses_and_changes_nothing(log):
+    dataset = Noisy(log, 4 * 150)
+    expected = sums(alone(dataset))
+    loaders = [load(dataset) for _ in range(2)]
+    iterators, got, chance = list(map(iter, loaders)), ([], []), random.Random(0)
+    is_armed = False
+
+    def interrupt(*_):
+        if is_armed:
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    interruptions = 0
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pytest.PytestUnraisableExceptionWarning)
+            for nth in range(2 * len(expected)):
+                batches, count = got[nth % 2], nth // 2 + 1
+                while len(batches) < count:
+                    try:
+                        is_armed = True
+                        signal.setitimer(signal.ITIMER_REAL, chance.expovariate(2000) + 1e-6)
+                        # In C, so that no handler runs between next() and the append.
+                        batches.extend(map(next, iterators[nth % 2 : nth % 2 + 1]))
+                        is_armed = False
+                    except KeyboardInterrupt:
+                        is_armed = False
+                        interruptions += 1
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert sums(got[0]) == sums(got[1]) == expected
+    assert interruptions > 20 and sum(map(taken, loaders)) > 20
+
+
+def test_the_report_and_inspect_ring_say_who_shares(log, monkeypatch):
+    monkeypatch.setattr("ringfeed._loading.accounts.ledger._POSTING_SECONDS", 1e-9)
+    dataset = type("Swept", (Noisy,), {})(log, 32)
+
+    def first(pipe):
+        loader = load(dataset)
+        pipe.send(len(list(loader)))
+        pipe.recv()
+
+    with jobs(first) as [(process, pipe)]:
+        answer(pipe)
+        loader = load(dataset)
+        list(loader)
+        command = [BUILD / "tools/inspect-ring", "--pid", str(os.getpid()), "--interval", "0.01"]
+        seen = json.loads(subprocess.check_output([*command, "--json"]))
+        assert b"Sharing: Shared with process" in subprocess.check_output(command)
+    said = f"Shared with process {process.pid}. This loader took 7 of its 8 batches"
+    assert said in str(loader.report())
+    assert loader.report()["epochs"][-1]["shared_batches"] == 7
+    assert any(said in each["sharing"] for each in seen["loaders"] if each["dataset"] == "Swept")
+    assert "shared batch" not in json.dumps(seen["tables"])
+
+
+def test_the_jobs_divide_the_cpus_and_one_may_have_what_the_others_leave(log):
+    loaders = [load(Noisy(log, 4, size)) for size in (1, 2)]
+    for each in loaders:
+        list(each)
+    first, second = (each._ringfeed_membership._member for each in loaders)
+    for busy, left in ((0, 16), (5, 11), (14, 8)):
+        second.status = second.status._replace(busy_cpus=busy)
+        second.keep_up(is_forced=True)
+        first.keep_up(is_forced=True)
+        (peer,) = first.roster.peers
+        peer.profile = peer.profile._replace(pid=1)  # Loaders of one process count as one job.
+        assert first.cpus(1, 16, 16) == left
+    peer.profile = peer.profile._replace(cpus=[10_000])
+    assert first.cpus(1, 16, 16) == 16
