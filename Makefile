@@ -5,8 +5,6 @@
 .NOTPARALLEL:
 
 JOBS ?= $(shell nproc)
-# Tests spend much of their time waiting.
-TEST_JOBS = $(shell expr 2 \* $(JOBS))
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp')
 VENV = build/venv
 PYTEST = $(VENV)/bin/pytest
@@ -30,8 +28,7 @@ announce-test:
 test: announce-test python
 	@scripts/install-packages test
 	cmake --build --preset release
-	ctest --preset release --parallel $(TEST_JOBS)
-	$(PYTEST) --numprocesses 4 --dist worksteal -m 'not slow' tests/python tests/tools tests/bench
+	scripts/test
 
 test-slow: python
 	cmake --build --preset release

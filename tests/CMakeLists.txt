@@ -36,6 +36,9 @@ function(ringfeed_test name)
   list(APPEND test_ENVIRONMENT
     "TSAN_OPTIONS=halt_on_error=1 suppressions=${PROJECT_SOURCE_DIR}/tests/support/tsan.supp")
   set(properties SKIP_RETURN_CODE 77 RUN_SERIAL ${test_SERIAL})
+  if(test_SERIAL)
+    set(test_LABEL serial)  # scripts/test runs these before it starts pytest.
+  endif()
   if(test_LABEL)
     list(APPEND properties LABELS ${test_LABEL})
   endif()

@@ -3,13 +3,14 @@
 import ctypes
 import os
 import re
+import resource
 import sys
 import types
 from pathlib import Path
 
 _MADV_COLLAPSE = 25  # Since Linux 6.1. Where the call fails, the tests only take longer.
 _HUGE_PAGE = 2 << 20
-_FORKS_BETWEEN_MERGES = 60  # A write after a fork splits a huge page again.
+_FORKS_BETWEEN_MERGES = 20  # A write after a fork splits a huge page again.
 _PRIVATE_MAPPING = re.compile(
     r"^(\w+)-(\w+) rw-p \S+ \S+ 0 +(?:\[heap\])?\n(?:.+\n)+?Rss: +(\d+) kB", re.MULTILINE
 )
@@ -40,6 +41,12 @@ def _huge_pages_in_use():
         start, end = int(low, 16), int(high, 16)
         if 1024 * int(kib) > (end - start) / 2:  # Not a thread's stack, nor ASan's shadow.
             yield from range(start + -start % _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE)
+
+
+def faulted_bytes():
+    """An estimate of a forked worker's own memory. For the true figure the kernel visits each page
+    that the worker has inherited, which takes as long as the fork."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt * resource.getpagesize()
 
 
 def seed_without_stack_traces():

@@ -39,6 +39,12 @@ def forks_are_cheap(heap):
     heap.merge_if_due()
 
 
+@pytest.fixture(autouse=True)
+def workers_memory(monkeypatch):
+    """A test file that looks at the workers' memory overrides this fixture."""
+    monkeypatch.setattr("ringfeed._processes.machine.private_bytes", cheap_forks.faulted_bytes)
+
+
 @pytest.fixture
 def spawns_without_torch(monkeypatch):
     """Spawned workers would get torch only because other tests have imported it here."""

@@ -11,6 +11,7 @@ import functools
 import itertools
 import json
 import os
+import pickle
 import random
 import signal
 import sys
@@ -141,6 +142,12 @@ def plain(batch):
     return sorted(batch) if isinstance(batch, set) else batch.tolist()
 
 
+@functools.lru_cache
+def as_json(pickled):
+    """Neighbouring bytecodes give one state, and pickle shows that far sooner than JSON does."""
+    return json.dumps(pickle.loads(pickled))
+
+
 class Job:
     """Two epochs, perhaps from a checkpoint. A call that is interrupted is made again."""
 
@@ -153,7 +160,7 @@ class Job:
             self.loader.load_state_dict(state)
 
     def checkpoint(self):
-        return json.dumps([self.epoch, self.seen, self.loader.state_dict()])
+        return as_json(pickle.dumps([self.epoch, self.seen, self.loader.state_dict()]))
 
     def run(self, around=lambda call: contextlib.nullcontext(), interrupted=None):
         def call(name, function, argument):

@@ -21,6 +21,11 @@ from ringfeed.torch import DataLoader
 SLOW = 0.04
 
 
+@pytest.fixture
+def workers_memory():
+    """Here the workers give their true figures, and not the estimate of conftest.py."""
+
+
 def wait(value=0):
     time.sleep(SLOW)
     return value

@@ -166,7 +166,7 @@ ENDINGS = """
 @pytest.mark.parametrize(
     "use",
     [
-        "import ringfeed.torch; list(load(ringfeed.torch.DataLoader))",
+        "list(load())",
         "batches = iter(load(size=1 << 20)); kept = next(batches); await_workers(); del batches",
         "pool._START_SECONDS = 0; it = iter(load()); await_workers(); del it",
     ],
@@ -385,22 +385,31 @@ def test_an_import_that_opens_something_is_left_to_each_worker(tmp_path):
     run(tmp_path, main)
 
 
-def test_shared_tensors_and_locks_reach_every_worker(tmp_path):
+def test_workers_of_torchs_loader_shut_down_and_get_seeds_shared_tensors_and_locks(tmp_path):
+    """One script, as the trainer and the kept process each take seconds to import torch."""
     main = """
         import ringfeed.torch
+        list(load(ringfeed.torch.DataLoader))
+        assert [count("ended " + each) for each in ("dataset", "global", "C")] == [2, 2, 2]
+
+        os.environ["ENDS_AT_ONCE"] = "1"
         assert len(set(ask(Asking("SEED"), kind=ringfeed.torch.DataLoader))) == 2
-        for strategy, count in (("file_descriptor", 300), ("file_system", 2)):
+        for strategy, number in (("file_descriptor", 300), ("file_system", 2)):
             torch.multiprocessing.set_sharing_strategy(strategy)
-            tensors = [torch.zeros(2) for _ in range(count)]
+            tensors = [torch.zeros(2) for _ in range(number)]
             lock = multiprocessing.get_context("spawn").Value("i")
             dataset = Adding("self.add(index)", views=[each[:] for each in tensors], count=lock)
+            del os.environ["ENDS_AT_ONCE"]  # The first workers let go of the tensors properly.
             for _ in range(3):
                 ask(dataset, kind=ringfeed.torch.DataLoader)
+                os.environ["ENDS_AT_ONCE"] = "1"
             assert dataset.count.value == 6 and torch.stack(tensors).eq(3).all()
     """
     prelude = """
         import torch
         SEED = torch.initial_seed()
+        if "ENDS_AT_ONCE" in os.environ:  # Shutting torch down takes most of a second.
+            __import__("atexit").register(os._exit, 0)
 
         class Adding(Asking):
             def add(self, index):
@@ -409,7 +418,7 @@ def test_shared_tensors_and_locks_reach_every_worker(tmp_path):
                 with self.count.get_lock():
                     self.count.value += 1
     """
-    run(tmp_path, main, prelude)
+    run(tmp_path, main, textwrap.dedent(ENDINGS) + textwrap.dedent(prelude))
 
 
 def test_ctrl_c_while_the_kept_process_starts_costs_nothing(tmp_path):

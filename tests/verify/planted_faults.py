@@ -3,17 +3,24 @@
 With arguments, only the faults that have those words in their description or their tests.
 """
 
+import compileall
 import functools
 import os
+import py_compile
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-COPY = ROOT / "build/verify-faults"
+
+
+def copy_for(check):
+    """Each check has its own copy of the source, so that the checks can run side by side."""
+    return ROOT / "build/verify-faults" / check.__name__
 
 
 def output_of(*command, **options):
@@ -22,19 +29,20 @@ def output_of(*command, **options):
 
 
 def sanitized_tests(tests):
+    copy = copy_for(sanitized_tests)
     for command in ("--preset asan", "--build --preset asan --target _native cpp_peer"):
-        subprocess.run(["cmake", *command.split()], cwd=COPY, check=True, stdout=subprocess.DEVNULL)
-    return output_of(COPY / "scripts/sanitized-pytest", "-q", "-x", *tests.split())
+        subprocess.run(["cmake", *command.split()], cwd=copy, check=True, stdout=subprocess.DEVNULL)
+    return output_of(copy / "scripts/sanitized-pytest", "-q", "-x", *tests.split())
 
 
 def generated_programs(topic):
     """For a fault in Python: the native module is the one that is built here."""
+    copy = copy_for(generated_programs)
     for module in (ROOT / "python/ringfeed").glob("_native*.so"):
-        shutil.copy(module, COPY / "python/ringfeed")
-    # A fault of the same length, written within the second, would leave stale bytecode valid.
-    settings = {"PYTHONPATH": "python:tests/python", "PYTHONDONTWRITEBYTECODE": "1"}
+        shutil.copy(module, copy / "python/ringfeed")
+    settings = {"PYTHONPATH": "python:tests/python"}
     command = f"-m programs 0-2999 --quick --first --topic {topic}".split()
-    return output_of(sys.executable, *command, cwd=COPY, env=os.environ | settings)
+    return output_of(sys.executable, *command, cwd=copy, env=os.environ | settings)
 
 
 class Fault(NamedTuple):
@@ -157,12 +165,15 @@ FAULTS = [
 ]
 
 
-def copy_source():
+def copy_source(copy):
     for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
-        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (COPY / name).exists() or (COPY / name).read_bytes() != (ROOT / name).read_bytes():
-            shutil.copy(ROOT / name, COPY / name)
-    venv = COPY / "build/venv"
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        if not (copy / name).exists() or (copy / name).read_bytes() != (ROOT / name).read_bytes():
+            shutil.copy(ROOT / name, copy / name)
+    # By hash: a fault of the same length, written within the second, would leave a timestamp valid.
+    by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
+    compileall.compile_dir(copy / "python", force=True, quiet=1, invalidation_mode=by_hash)
+    venv = copy / "build/venv"
     if not venv.exists():
         venv.parent.mkdir(exist_ok=True)
         venv.symlink_to(ROOT / "build/venv")
@@ -175,7 +186,7 @@ def assert_passes(check, tests):
 
 
 def is_found(fault):
-    file = COPY / fault.file
+    file = copy_for(fault.check) / fault.file
     source = file.read_text()
     assert source.count(fault.right) == 1, f"{fault.file} has changed; update this fault"
     assert_passes(fault.check, fault.tests)
@@ -189,9 +200,15 @@ def is_found(fault):
     return found
 
 
+def count_missed(check, faults):
+    copy_source(copy_for(check))
+    return sum(not is_found(fault) for fault in faults if fault.check is check)
+
+
 if __name__ == "__main__":
     os.environ.pop("RINGFEED_STRICT", None)
-    copy_source()
     chosen = [each for each in FAULTS if " ".join(sys.argv[1:]) in f"{each.what} {each.tests}"]
     assert chosen, "no fault has those words"
-    sys.exit(sum(not is_found(fault) for fault in chosen))
+    checks = {each.check for each in chosen}
+    with ThreadPoolExecutor() as threads:
+        sys.exit(sum(threads.map(functools.partial(count_missed, faults=chosen), checks)))

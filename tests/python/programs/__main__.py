@@ -11,6 +11,8 @@ from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import cheap_forks
+
 from .checks import Fault, check, missing_module
 from .plan import TOPICS, plan_of, topic_of
 
@@ -33,7 +35,10 @@ def main():
 
     root, start = Path(tempfile.mkdtemp(prefix="programs-")), time.monotonic()
     results, faults = collections.Counter(), 0
+    cheap_forks.seed_without_stack_traces()
+    heap = cheap_forks.Heap()
     for plan in map(plan_of, seeds):
+        heap.merge_if_due()
         folder = root / str(plan.seed)
         if module := missing_module(plan):
             results[f"skipped, for want of {module}"] += 1
