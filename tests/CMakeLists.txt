@@ -49,7 +49,7 @@ function(ringfeed_test name)
   endif()
   list(POP_FRONT test_CASES program)
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_cases.cmake)
-  set(command ${CMAKE_COMMAND} -E env ${test_ENVIRONMENT} $<TARGET_FILE:${program}> ${test_CASES})
+  set(command env ${test_ENVIRONMENT} $<TARGET_FILE:${program}> ${test_CASES})
   file(GENERATE OUTPUT ${script} CONTENT
     "include([[${PROJECT_SOURCE_DIR}/tests/support/add_cases.cmake]])
      add_cases(${name} [[${command}]] [[${properties}]])")
