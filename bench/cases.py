@@ -1,6 +1,7 @@
 """What a suite is: a module whose `cases(plan)` yields what to compare, or what came of that."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,6 +28,13 @@ class Plan:
     """Whether to keep to the cases that have a target, and to the peers that start at once."""
     deadline: float = math.inf
     """By time.monotonic(). Only the GPU's suites heed it."""
+    rows: str = ""
+    """A regular expression. Only the cases whose names have a match are run."""
+    has_pilots: bool = True
+    """Otherwise the real jobs' peers keep the settings of their published figures."""
+
+    def wants(self, row: str) -> bool:
+        return re.search(self.rows, row) is not None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""The hardware that figures were taken on."""
+"""The hardware and the code that figures were taken on."""
 
 import os
 import platform
 import re
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 from bench.native import program
@@ -32,6 +33,17 @@ def describe_gpu() -> str:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     name, driver = subprocess.check_output(query, text=True).splitlines()[0].split(", ")
     return f"{name}, driver {driver}"
+
+
+def describe_commit() -> str:
+    """The date and name of the checkout's commit. Figures put in the docs are no change to it."""
+    git = partial(subprocess.check_output, cwd=Path(__file__).parents[1], text=True)
+    try:
+        commit = git(["git", "log", "-1", "--format=%cs %h"]).strip()
+        changes = git(["git", "diff", "--name-only", "HEAD", "--", ":!docs", ":!*.md"])
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+    return f"{commit}, changed" if changes else commit
 
 
 def await_two_cores() -> float:

@@ -1,12 +1,13 @@
 """Runs a suite's cases in interleaved rounds."""
 
+import contextlib
 import importlib
 import importlib.metadata
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from bench.cases import Case, Outcome, Plan, TrialError
-from bench.machine import await_two_cores, describe_gpu, describe_machine
+from bench.machine import await_two_cores, describe_commit, describe_gpu, describe_machine
 from bench.native import program
 
 SUITES = {
@@ -26,6 +27,7 @@ SUITES = {
     "jobs": "bench.jobs.suite:cases",
     "recipes": "bench.jobs.recipes:cases",
     "overlap": "bench.jobs.overlap:cases",
+    "shared": "bench.sweeps.suite:cases",
     "auto": "bench.loaders.auto:cases",
     "start": "bench.loaders.start:cases",
     "cache": "bench.tables.caching:cases",
@@ -52,13 +54,18 @@ def _run_here(name: str, plan: Plan) -> dict[str, Any]:
     path, function = (SUITES | GPU_SUITES)[name].split(":")
     module = importlib.import_module(path)
     versions = program.run([program.CACHE_LINE], 1, 0.01).versions
-    versions |= {package: importlib.metadata.version(package) for package in module.PACKAGES}
+    for package in module.PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # A peer left out.
+            versions[package] = importlib.metadata.version(package)
+    commit = {"commit": describe_commit()}
     cases = [
-        (run_case(case, plan) if isinstance(case, Case) else case).as_recorded()
+        (run_case(case, plan) if isinstance(case, Case) else case).as_recorded() | commit
         for case in getattr(module, function)(plan)
+        if plan.wants(case.row)
     ]
     machine = describe_machine() + (f"; {describe_gpu()}" if name in GPU_SUITES else "")
-    return {"machine": machine, "versions": versions, "cases": cases}
+    suite = {"machine": machine, "versions": versions, "cases": cases}
+    return suite | {"rows": plan.rows} if plan.rows else suite
 
 
 def run_case(case: Case, plan: Plan) -> Outcome:

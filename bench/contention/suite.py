@@ -1,5 +1,6 @@
 """Each case sets ringfeed beside peers that sleep while they wait, as those lose least."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -39,8 +40,10 @@ def quota(plan: Plan) -> Iterator[Case | Outcome]:
 
 def _cases(table: str, condition: Condition, plan: Plan) -> Iterator[Case | Outcome]:
     # Long enough for many of the scheduler's slices, and several periods of a quota.
-    plan = Plan(plan.rounds, 2 * plan.seconds, plan.quick)
+    plan = dataclasses.replace(plan, seconds=2 * plan.seconds)
     for row, title in NATIVE_ROWS.items():
+        if not plan.wants(title):
+            continue
         names = [f"{row}/{contender}" for contender in ("channel", "message_queue", "socket")]
         [outcome] = outcomes_of(names, plan, most_tries=1, condition=condition)
         outcome.table, outcome.row = table, title

@@ -6,6 +6,9 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
+PAGE = 4096
+"""A trainer reads a word in every so many bytes."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:

@@ -13,12 +13,11 @@ from bench.cases import Reading, TrialError
 from bench.isolation import isolated
 from bench.jobs import tasks
 from bench.jobs.contenders import Epochs, Loader
-from bench.jobs.job import Job
+from bench.jobs.job import PAGE, Job
 from bench.loaders.memory import Peak
 
 TIME_LIMIT = 180
 PILOT_SECONDS = 2
-PAGE = 4096
 
 _running: list[Epochs] = []  # Kept until the trial is ended, as some loaders take seconds to stop.
 

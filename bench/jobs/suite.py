@@ -1,10 +1,11 @@
 """The jobs, and the pilot that chooses each peer's setting."""
 
+import functools
 import math
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from bench.jobs.contenders import Peer
 from bench.jobs.job import Job
 from bench.jobs.measure import estimate_seconds, time_job
 from bench.jobs.setting import Setting
+from bench.report.results import FIGURES, Results
 from bench.tables.photos import write_photos
 
 PACKAGES = ("torch", "torchvision", "pillow", "tokenizers", "spdl", "grain", "torchdata")
@@ -27,7 +29,13 @@ def cases(plan: Plan) -> Iterator[Case]:
     warnings.filterwarnings("ignore", "This DataLoader will create")
     with tempfile.TemporaryDirectory() as folder:
         for row, job in jobs(Path(folder)):
-            yield Case("jobs", row, trials_of(job), most_rounds=5)
+            settings = {} if plan.has_pilots else published_settings(row)
+            yield Case("jobs", row, trials_of(job, settings), most_rounds=5)
+
+
+def published_settings(row: str) -> dict[str, Setting]:
+    published = Results.load(FIGURES).table("jobs")
+    return {name: published[row].setting(name) for name in contenders.PEERS if row in published}
 
 
 def jobs(folder: Path) -> Iterator[tuple[str, Job]]:
@@ -42,20 +50,28 @@ def jobs(folder: Path) -> Iterator[tuple[str, Job]]:
     yield "spawn", images.job(photos, "training, v2", "spawn")
 
 
-def trials_of(job: Job) -> dict[str, Callable[[], Reading]]:
+def trials_of(
+    job: Job, settings: Mapping[str, Setting] | None = None
+) -> dict[str, Callable[[], Reading]]:
+    """A peer that `settings` lacks has its pilots before its first trial."""
+
+    @functools.cache
+    def setting_of(name: str) -> Setting:
+        if settings and name in settings:
+            return settings[name]
+        pilot = partial(_pilot, name, contenders.PEERS[name], job)
+        return min(contenders.peers_settings(job), key=pilot)
+
+    def time_peer(name: str) -> Reading:
+        setting = setting_of(name)
+        return time_job(partial(contenders.PEERS[name], setting=setting), job) | asdict(setting)
+
     trials = {
         "with options": partial(time_job, contenders.with_options, job),
         "import alone": partial(time_job, contenders.import_alone, job),
         "stock": partial(time_job, contenders.stock, job),
     }
-    for name, peer in contenders.PEERS.items():
-        setting = min(contenders.peers_settings(job), key=partial(_pilot, name, peer, job))
-        trials[name] = partial(_time_peer, peer, job, setting)
-    return trials
-
-
-def _time_peer(peer: Peer, job: Job, setting: Setting) -> Reading:
-    return time_job(partial(peer, setting=setting), job) | asdict(setting)
+    return trials | {name: partial(time_peer, name) for name in contenders.PEERS}
 
 
 def _pilot(name: str, peer: Peer, job: Job, setting: Setting) -> float:

@@ -34,6 +34,7 @@ def _outcomes(tables: tuple[str, ...], plan: Plan) -> Iterator[Outcome]:
         name
         for name in program.names()
         if name.split("/")[0] in tables and (not plan.quick or QUICK.match(name))
+        if plan.wants(name.split("/")[1])
     ]
     return outcomes_of(cases, plan)
 

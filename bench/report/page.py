@@ -4,15 +4,14 @@ import re
 from pathlib import Path
 
 from bench.report.headline import gains_table
-from bench.report.results import Results
+from bench.report.results import FIGURES, Results
 from bench.report.tables import all_tables
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 PAGE = ROOT / "docs" / "performance.md"
-FIGURES = ROOT / "docs" / "performance" / "results.json"
 _MARKED = re.compile(r"(<!-- table: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-_OF_ALL_SUITES = {"setting", "GPU setting", "targets", "missed targets"}
+_OF_ALL_SUITES = {"setting", "commits", "GPU setting", "targets", "missed targets"}
 
 
 def filled_in(text: str, results: Results) -> str:
@@ -35,11 +34,11 @@ def with_every_suite(text: str, results: Results) -> str:
 
 
 def publish(fresh: Results) -> None:
-    """Suites that `fresh` lacks keep the figures that they had."""
+    """Suites and rows that `fresh` lacks keep the figures that they had."""
     from bench.report.charts import draw_all  # Only this needs matplotlib.
 
     results = Results.load(FIGURES)
-    results.suites |= fresh.suites
+    results.update(fresh)
     results.save(FIGURES)
     PAGE.write_text(filled_in(with_every_suite(PAGE.read_text(), results), results))
     README.write_text(filled_in(README.read_text(), results))

@@ -3,9 +3,13 @@
 import json
 import re
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
+
+from bench.jobs.setting import Setting
+
+FIGURES = Path(__file__).parents[2] / "docs" / "performance" / "results.json"
 
 
 def number(value: float) -> str:
@@ -46,6 +50,10 @@ class Row:
     def of(self, contender: str, key: str = "rate") -> Figure:
         return Figure(tuple(self.figures[contender][key]))
 
+    def setting(self, peer: str) -> Setting:
+        """What its pilots chose."""
+        return Setting(*(each.type(self.of(peer, each.name).median) for each in fields(Setting)))
+
     def best(self, contenders: tuple[str, ...], key: str = "rate") -> Figure:
         """The highest rate, or the least of anything else, in each round. It is not known if
         one of them failed."""
@@ -70,6 +78,19 @@ class Results:
         text = re.sub(r"(?<=[{,\[])\n {6,}|\n {5,}(?=[}\]])|\n {4}(?=\])|\n {5}(?=\d)", " ", text)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
+
+    def update(self, fresh: "Results") -> None:
+        """A run of some rows replaces only those, and the other rows keep their machine."""
+        for name, suite in fresh.suites.items():
+            if "rows" not in suite or name not in self.suites:
+                self.suites[name] = suite
+                continue
+            kept = self.suites[name]
+            cases = {(each["table"], each["row"]): each for each in kept["cases"]}
+            for each in suite["cases"]:
+                cases[each["table"], each["row"]] = each | {"machine": suite["machine"]}
+            kept["cases"] = list(cases.values())
+            kept["versions"] |= suite["versions"]
 
     def table(self, name: str) -> dict[str, Row]:
         return {

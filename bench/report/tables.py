@@ -1,11 +1,10 @@
 """The tables of every suite, in Markdown. The performance page shows one for each suite."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
+import collections
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from bench.cases import size_of
-from bench.jobs.setting import Setting
 from bench.report import targets
 from bench.report.results import Figure, Results, Row, number
 from bench.rounds import GPU_SUITES
@@ -67,6 +66,27 @@ def millions(row: Row, name: str) -> Figure:
     return row.of(name) / 1e6
 
 
+def _parts(results: Results, key: str) -> Iterator[tuple[str, str, list[int]]]:
+    """Splits each suite's cases by their `key`. Gives each part's value, name and rounds."""
+    for name, suite in results.suites.items():
+        parts = collections.defaultdict(list)
+        for case in suite["cases"]:
+            parts[case.get(key) or suite.get(key, "unknown")].append(case)
+        for value, cases in parts.items():
+            rows = "; ".join(dict.fromkeys(case["row"] for case in cases))
+            figures = (each for case in cases for each in case["figures"].values())
+            rounds = sorted({len(values) for each in figures for values in each.values()})
+            yield value, name if len(parts) == 1 else f"{name} [{rows}]", rounds
+
+
+def _commits(results: Results) -> str:
+    suites = collections.defaultdict(list)
+    for commit, name, rounds in _parts(results, "commit"):
+        suites[commit].append(f"{name} ({' or '.join(map(str, rounds))})")
+    lines = ([commit, ", ".join(names)] for commit, names in sorted(suites.items(), reverse=True))
+    return markdown(["commit", "suites [cases] (rounds)"], lines)
+
+
 def _setting(results: Results, on_gpu: bool) -> str:
     suites = {
         name: suite
@@ -76,8 +96,8 @@ def _setting(results: Results, on_gpu: bool) -> str:
     if not suites:
         return ""
     machines: dict[str, list[str]] = {}
-    for name, suite in suites.items():
-        machines.setdefault(suite["machine"], []).append(name)
+    for machine, name, _ in _parts(Results(suites), "machine"):
+        machines.setdefault(machine, []).append(name)
     versions = {k: v for suite in suites.values() for k, v in suite["versions"].items()}
     return markdown(
         ["", ""],
@@ -262,10 +282,6 @@ def _scarce_cpus(rows: Mapping[str, Row]) -> str:
     return markdown(["", "", "ringfeed", "the best peer", "times as fast"], lines)
 
 
-def _chosen(row: Row, name: str) -> Setting:
-    return Setting(*(int(row.of(name, each.name).median) for each in fields(Setting)))
-
-
 def _jobs(results: Results) -> dict[str, str]:
     rows = results.table("jobs")
 
@@ -287,7 +303,7 @@ def _jobs(results: Results) -> dict[str, str]:
         "jobs, later epochs": by_contender(rows, "after the first epoch", median_of("later_rate")),
         "jobs, memory": by_contender(rows, "peak MiB added", median_of("whole_mib")),
         "jobs, settings": by_contender(
-            rows, "the pilot chose", _chosen, without=("with options", "import alone", "stock")
+            rows, "the pilot chose", Row.setting, without=("with options", "import alone", "stock")
         ),
     }
 
@@ -381,6 +397,30 @@ def _overlap(rows: Mapping[str, Row]) -> str:
     return by_case(rows, "whole run", columns)
 
 
+def _shared(results: Results) -> dict[str, str]:
+    judged = (each for each in targets.measured(results) if each[0].table == "shared")
+    keys = {
+        "samples a second, each job": "rate",
+        "after the first epoch": "later_rate",
+        "CPU, s": "cpu_seconds",
+        "MiB": "whole_mib",
+        "the slow job's pace": "slow_pace",
+    }
+    return {
+        "shared": markdown(
+            ["ratio", "target", "measured"], ([aim.what, aim, figure] for aim, figure in judged)
+        ),
+        "shared, rates": markdown(
+            ["medians", *keys],
+            (
+                [name, *(_or_dash(median_of(key), row, name) for key in keys.values())]
+                for row in results.table("shared").values()
+                for name in row.figures
+            ),
+        ),
+    }
+
+
 def all_tables(results: Results) -> dict[str, str]:
     """Those for which there are figures, by title."""
     scaling: dict[str, Cell] = {
@@ -391,9 +431,11 @@ def all_tables(results: Results) -> dict[str, str]:
     }
     tables = {
         "setting": _setting(results, on_gpu=False),
+        "commits": _commits(results),
         **_jobs(results),
         "recipes": _recipes(results.table("recipes")),
         "overlap": _overlap(results.table("overlap")),
+        **_shared(results),
         **_throughput(results),
         "senders": _senders(results.table("senders")),
         **_latency(results),

@@ -158,6 +158,18 @@ def _overlap(results: Results) -> Iterator[Target]:
         yield Target("overlap", row, f"{what}, memory ÷ stock", memory, most=0.25)
 
 
+def _shared() -> Iterator[Target]:
+    target, four = partial(Target, "shared", "JPEG training"), "four jobs, shared"
+    yield target("four sharing jobs' time ÷ one job's", over("one job", four), most=1.3)
+    cpu = over(four, "four jobs, stock", key="cpu_seconds")
+    yield target("four sharing jobs' CPU ÷ four stock loaders'", cpu, most=0.3)
+    yield target("a lone job's rate, shared ÷ not", over("one job, shared", "one job"), 0.95)
+    slowed = over("three jobs and a slow one, shared", "three jobs, shared")
+    yield target("three sharing jobs' rate, beside a slow job ÷ without", slowed, 0.9)
+    ahead = over(four, "four jobs, TensorSocket", key="later_rate")
+    yield target("four sharing jobs' rate ÷ TensorSocket's, later epochs", ahead, 1)
+
+
 def _loaders() -> Iterator[Target]:
     aims = {"float32": 4, "uint8": 4, "tokens": 15, "fashion": 5, "mixup": 1.5}
     for name, least in aims.items():
@@ -276,6 +288,7 @@ def measured(results: Results) -> Iterator[tuple[Target, Figure]]:
         _jobs(results),
         _recipes(),
         _overlap(results),
+        _shared(),
         _throughput(),
         _round_trip(),
         _senders(),

@@ -117,6 +117,8 @@ def cases(plan: Plan) -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as root:
         write_photos(Path(root), IMAGES)
         for row, recipe in recipes().items():
+            if not plan.wants(row):
+                continue
             jobs = {name: Job(*way, root, recipe) for name, way in ways.items()}
             with contextlib.ExitStack() as stack:
                 trials = {

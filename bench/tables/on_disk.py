@@ -38,6 +38,7 @@ from ringfeed._tables.storing import Reducer
 PACKAGES = ("torch", "torchvision", "pillow", "monai", "joblib", "diskcache")
 PACKAGES += ("opencv-python-headless",)
 IMAGES, VIDEOS, ENTRIES = 1024, 256, 1_000_000
+OPENING = "a million entries"
 WORKERS = 2
 SCRATCH = Path("build")  # /tmp may be in memory.
 
@@ -236,9 +237,7 @@ def _opening(folder: Path) -> Case:
     table, reducer = DiskTable(tables, tables.tables()[0][0], ""), Reducer()
     for key in range(1, ENTRIES):  # Directly, which is quicker than by calls.
         table.put(key, bytes(44), key, reducer, sys.maxsize)
-    return Case(
-        "cache on disk, opening", "a million entries", {"cache": partial(_open_cold, folder)}
-    )
+    return Case("cache on disk, opening", OPENING, {"cache": partial(_open_cold, folder)})
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -254,6 +253,8 @@ def cases(plan: Plan) -> Iterator[Case]:
             row: Job(photos, recipes()[row], 64, folder) for row in ("training, PIL", "validation")
         }
         for row, job in (jobs | {"video clips": Job(clips, CLIPS, 16, folder)}).items():
-            yield from _cases_of(row, job)
-            shutil.rmtree(folder)
-        yield _opening(folder)
+            if plan.wants(row):
+                yield from _cases_of(row, job)
+                shutil.rmtree(folder)
+        if plan.wants(OPENING):
+            yield _opening(folder)

@@ -145,6 +145,38 @@ def test_a_quota_that_cannot_be_made_says_why(tmp_path, monkeypatch):
         conditions.cpu_quota().__enter__()
 
 
+def test_a_run_of_some_rows_replaces_only_those_and_the_page_tells_them_apart():
+    def run(machine, commit, names, rates, **more):
+        case = {"table": "auto", "cache_line_ns": [1], "failures": {}, "commit": commit}
+        cases = [case | {"row": row, "figures": {"auto": {"rate": rates}}} for row in names]
+        return Results({"auto": {"machine": machine, "versions": {}, "cases": cases, **more}})
+
+    results = run("old", "a1", "xyz", [1, 1, 1])
+    results.update(run("new", "b2", "y", [2], rows="y"))
+    shown = tables.all_tables(results)
+    assert "| auto | 1 (1–1) | 2 | 1 (1–1) |" in shown["auto"]
+    assert "| b2 | auto [y] (1) |\n| a1 | auto [x; z] (3) |" in shown["commits"]
+    assert "| auto [x; z] | old |\n| auto [y] | new |" in shown["setting"]
+    results.update(run("new", "c3", "x", [3, 3]))
+    assert tables.all_tables(results)["commits"].endswith("--- |\n| c3 | auto (2) |\n")
+
+
+def test_jobs_that_share_are_judged_by_time_and_by_cpu():
+    figures = {
+        "one job": {"rate": [600]},
+        "four jobs, shared": {"rate": [400], "cpu_seconds": [10]},
+        "four jobs, stock": {"cpu_seconds": [40]},
+    }
+    judged = targets.measured(results_of("shared", "JPEG training", figures))
+    assert [(each.median, aim.is_met(each)) for aim, each in judged] == [(1.5, False), (0.25, True)]
+
+
+@needs_trials
+def test_only_the_rows_that_are_asked_for_are_run():
+    plan = Plan(rounds=1, seconds=0.001, quick=True, rows="^lane")
+    assert [each.row for each in suite.micro(plan)] == ["lane"]
+
+
 def test_results_are_saved_whole(tmp_path):
     results = Results.load(page.FIGURES)
     results.save(tmp_path / "again.json")
@@ -169,7 +201,11 @@ def test_a_suite_with_no_table_on_the_page_gets_one():
 
 @pytest.mark.parametrize(
     ("argument", "remedy"),
-    [("warp", "choose from throughput"), ("--json=README.md/x", "a file that can be written")],
+    [
+        ("warp", "choose from throughput"),
+        ("--json=README.md/x", "a file that can be written"),
+        ("--rows=(", "must be a regular expression"),
+    ],
 )
 def test_a_bad_argument_is_refused_at_once(argument, remedy):
     done = subprocess.run(

@@ -1,0 +1,1 @@
+"""Several jobs on one machine that all want the same batches."""
