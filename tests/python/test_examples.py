@@ -72,3 +72,20 @@ def test_self_play_loses_no_episode_to_a_crash(capfd):
 def test_both_viewers_of_the_camera_see_frames(capfd):
     run_as_main(ROOT / "examples/python/camera.py", "--frames", "5")
     assert capfd.readouterr().out.count("viewer saw") == 2
+
+
+def test_the_sweeps_trials_share_and_reach_the_losses_of_lone_trials(capfd):
+    path = ROOT / "examples/python/sweep.py"
+    run_as_main(path, "0.1", "1.0")
+    lines = re.findall(r"rate (.+): loss (.+), (\d+) of 96", capfd.readouterr().out)
+    assert len(lines) == 2 and sum(int(taken) for *_, taken in lines) > 0
+
+    def alone():
+        for rate, loss, _ in lines:
+            losses, taken = runpy.run_path(str(path))["trial"](float(rate), shared=False)
+            assert (f"{losses[-1]:.6f}", taken) == (loss, 0) and losses[-1] < losses[0]
+
+    child = FORK.Process(target=alone)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
