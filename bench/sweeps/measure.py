@@ -110,10 +110,13 @@ class _Trial:
         return report
 
     def _await(self, report: Connection) -> list[float]:
-        while not report.poll(0.25):
+        result = None
+        while result is None:
             if not all(each.is_alive() for each in self._processes):
                 raise TrialError("a job or its server crashed")
-        if isinstance(result := report.recv(), TrialError):
+            with contextlib.suppress(EOFError):
+                result = report.recv() if report.poll(0.25) else None
+        if isinstance(result, TrialError):
             raise result
         return result
 

@@ -19,7 +19,7 @@ class Bands:
     """Each image has a faint band whose place is its class, under new noise whenever it is read."""
 
     def __len__(self) -> int:
-        return 512
+        return 256
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         # Shrinking a large picture takes time, as decoding and augmenting would.

@@ -77,7 +77,7 @@ def test_both_viewers_of_the_camera_see_frames(capfd):
 def test_the_sweeps_trials_share_and_reach_the_losses_of_lone_trials(capfd):
     path = ROOT / "examples/python/sweep.py"
     run_as_main(path, "0.1", "1.0")
-    lines = re.findall(r"rate (.+): loss (.+), (\d+) of 96", capfd.readouterr().out)
+    lines = re.findall(r"rate (.+): loss (.+), (\d+) of 48", capfd.readouterr().out)
     assert len(lines) == 2 and sum(int(taken) for *_, taken in lines) > 0
 
     def alone():
