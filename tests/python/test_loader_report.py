@@ -111,6 +111,7 @@ def one_cpu(monkeypatch):
 
 @pytest.mark.usefixtures("one_cpu")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("spawns_without_torch")
 def test_it_names_the_slow_stage_and_the_change(case):
     make, stage, change = CASES[case]
     report = report_of(make())

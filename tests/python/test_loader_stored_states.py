@@ -6,8 +6,10 @@ files that are missing.
 """
 
 import ast
+import functools
 import itertools
 import lzma
+import pickle
 import random
 from pathlib import Path
 
@@ -83,8 +85,14 @@ def path_of(version):
     return Path(__file__).with_name("stored_states") / f"version-{version}.txt.xz"
 
 
+@functools.cache
+def pickled(version):
+    """Parsing a file takes longer than a test, and each test needs a copy of its own."""
+    return pickle.dumps(ast.literal_eval(lzma.decompress(path_of(version).read_bytes()).decode()))
+
+
 def read(version):
-    return ast.literal_eval(lzma.decompress(path_of(version).read_bytes()).decode())
+    return pickle.loads(pickled(version))
 
 
 def rest_and_next_epoch(rest, loader):
