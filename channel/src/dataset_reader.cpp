@@ -36,7 +36,8 @@ Settings settings_of(const ReceiverOptions& options, DatasetReader::Pace pace) {
           .ordered = options.ordered,
           .max_dataset = options.max_dataset,
           .succession = succession_of(options, pace),
-          .must_own = !options.trust_owner};
+          .must_own = !options.trust_owner,
+          .counts_epochs = true};
 }
 
 // Without this, one flipped bit could turn a dataset into a clean end. A ring::Writer's is empty.

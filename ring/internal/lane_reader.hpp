@@ -69,7 +69,7 @@ class LaneReader : boost::noncopyable {
 
   /// Call before reading, in a seat that was taken again.
   void start_late(const Bookmark& place, const Missed& missed) noexcept;
-  /// Whether the next entry was committed before that. Such a record comes without its blocks.
+  /// Whether the next entry is among those missed. Such a record comes without its blocks.
   bool is_catching_up() const { return tail_ < missed_.entries; }
   std::uint64_t missed_records() const { return missed_.records; }
   /// Pairs with the acquire in a newcomer's place_in_lane().
@@ -109,6 +109,9 @@ class LaneReader : boost::noncopyable {
 
   /// Reads the lane no more, tells its sender, and returns the error to report.
   LaneError refuse(std::string_view why);
+
+  /// After front() has thrown that error, makes the next front() throw it again.
+  void postpone_refusal() noexcept { refused_ = paused_ = false; }
 
   /// A paused lane is never ready.
   void set_paused(bool paused) { paused_ = paused || refused_; }

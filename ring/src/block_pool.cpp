@@ -42,8 +42,10 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
   idle_.reserve(blocks_per_lane);
   drafts_.reserve(max_drafts);
   const std::uint64_t head = lane.head();
-  // Then a block that waits for a newcomer may lack its bit, and only reclaim() can tell.
-  const bool has_newcomers = segment.header().flags().retakings != 0;
+  // A newcomer may come at any moment. A block that waits for a newcomer may lack its seat's bit,
+  // and only reclaim() can tell.
+  const bool is_broadcast =
+      segment.geometry().pattern == Pattern::channel && segment.geometry().seats > 1;
   for (std::uint32_t index = 0; index < blocks_per_lane; ++index) {
     BlockSlot& slot = lane.blocks[index];
     Block& block = blocks_[index];
@@ -57,7 +59,7 @@ BlockPool::BlockPool(Segment& segment, const Lane& lane)
            lane.index, segment.label());
     }
     if (block.entry >= head) slot.holders.store(0, std::memory_order_relaxed);
-    const bool may_be_held = holders_of(index) != 0 || (has_newcomers && block.entry < head);
+    const bool may_be_held = holders_of(index) != 0 || (is_broadcast && block.entry < head);
     (may_be_held ? busy_ : idle_).push_back(index);
     total_bytes_ += block.size;
     ++count_;

@@ -17,6 +17,8 @@ struct Settings {
   Succession succession = Succession::none;
   /// Refuses a seat in a named channel of another user's, as it will run what senders send.
   bool must_own = false;
+  /// Whether its markers end epochs, which a newcomer then misses no part of after its first.
+  bool counts_epochs = false;
   Pattern pattern = Pattern::channel;
   /// For a queue or a stream: the ring that it wants, a power of two.
   std::size_t ring_bytes = 0;

@@ -50,9 +50,14 @@ using detail::FastPath;
 void pass_missed_entries(detail::SeatReader& reader) {
   detail::Deadline at_once(no_wait);
   // A copy, as a peek may find more lanes.
-  for (const detail::LaneReader* lane : std::vector(reader.find_lanes())) {
-    while (lane->is_catching_up() && reader.peek(at_once, lane->index()) != nullptr)
-      pop_slowly(reader);
+  for (detail::LaneReader* lane : std::vector(reader.find_lanes())) {
+    try {
+      while (lane->is_catching_up() && reader.peek(at_once, lane->index()) != nullptr)
+        pop_slowly(reader);
+    } catch (const LaneError& error) {
+      if (error.lane() != lane->index()) throw;
+      lane->postpone_refusal();  // Reader::peek() reports it, and the other lanes go on.
+    }
   }
 }
 

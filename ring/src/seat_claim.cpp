@@ -40,7 +40,8 @@ void check_owner(const Address& address, const Descriptor& file, const Settings&
 }
 
 // Nothing, if a seat is vacant but cannot be had just now.
-std::optional<SeatClaim> join(std::shared_ptr<Segment> segment, Deadline& deadline) {
+std::optional<SeatClaim> join(std::shared_ptr<Segment> segment, const Settings& settings,
+                              Deadline& deadline) {
   const std::uint32_t seats = segment->geometry().seats;
   auto locks = std::make_shared<ByteLocks>(segment->file());
   // The senders wait for an unused seat, so those go first.
@@ -53,7 +54,7 @@ std::optional<SeatClaim> join(std::shared_ptr<Segment> segment, Deadline& deadli
     if (locks->held_by_another(open_seat_byte(seat))) continue;
     any_vacant = true;
     if ((segment->header().flags().taken >> seat & 1U) == 0) continue;
-    if (auto claim = retake_seat(segment, seat, deadline)) return claim;
+    if (auto claim = retake_seat(segment, seat, settings, deadline)) return claim;
   }
   if (any_vacant) return std::nullopt;
   fail(Errc::seat_taken,
@@ -167,7 +168,8 @@ SeatClaim claim_seat(const Address& address, const Settings& settings) {
       ByteLocks visitor(file);
       if (visitor.held_by_another(0, max_seats) || !has_segment_magic(file)) {
         check_owner(address, file, settings);
-        if (auto claim = join(address.open(std::move(file)), deadline)) return std::move(*claim);
+        if (auto claim = join(address.open(std::move(file)), settings, deadline))
+          return std::move(*claim);
         std::this_thread::sleep_for(1ms);
         continue;
       }

@@ -7,7 +7,7 @@
 
 namespace ringfeed::detail {
 
-/// What a lane had committed when a newcomer took a seat again.
+/// What a newcomer passes over in a lane, as the sender had committed it already.
 struct Missed {
   std::uint64_t entries = 0;
   std::uint64_t records = 0;  // With one that had only begun.

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "scope_exit.hpp"
@@ -45,6 +46,16 @@ Missed committed_so_far(const Lane& lane) {
   const SlotBody last = lane.slot(head - 1).read();
   const bool is_in_record = last.kind == ring::Entry::Kind::record && !last.ends_record();
   return {head, records_before(lane, head) + (is_in_record ? 1 : 0)};
+}
+
+// For each marker among these entries, what is missed if that marker is the last to be.
+std::vector<Missed> markers_in(const Lane& lane, std::uint64_t tail, std::uint64_t head) {
+  std::vector<Missed> markers;
+  for (std::uint64_t entry = tail; entry < head && lane.committed(entry); ++entry) {
+    if (lane.slot(entry).read().kind == ring::Entry::Kind::marker)
+      markers.push_back({entry + 1, records_before(lane, entry)});
+  }
+  return markers;
 }
 
 /// The holder of a seat's lock, on its way through the steps.
@@ -117,6 +128,21 @@ class Newcomer {
     return missed;
   }
 
+  /// The newcomer's first epoch is the first that some lane has yet to finish. To pass over what
+  /// the other lanes have sent for later epochs would leave a gap in those.
+  void keep_later_epochs(const ReadingPlace& place, std::vector<Missed>& missed) {
+    std::vector<std::vector<Missed>> markers(lanes_.size());
+    for_each_lane([&](const Lane& lane) {
+      markers[lane.index] =
+          markers_in(lane, place.lanes[lane.index].entry, missed[lane.index].entries);
+    });
+    const std::size_t whole_epochs =
+        std::ranges::min_element(markers, {}, std::ranges::size)->size();
+    for (std::size_t index = 0; index < markers.size(); ++index) {
+      if (markers[index].size() > whole_epochs) missed[index] = markers[index][whole_epochs];
+    }
+  }
+
  private:
   template <class Visit>
   void for_each_lane(Visit visit) {
@@ -163,7 +189,7 @@ class Newcomer {
 }  // namespace
 
 std::optional<SeatClaim> retake_seat(std::shared_ptr<Segment> segment, std::uint32_t seat,
-                                     Deadline& deadline) {
+                                     const Settings& settings, Deadline& deadline) {
   const auto locks = std::make_shared<ByteLocks>(segment->file());
   // One newcomer at a time, or two could each wait for the other to be its guide.
   if (!locks->try_hold(name_byte)) return std::nullopt;
@@ -178,6 +204,8 @@ std::optional<SeatClaim> retake_seat(std::shared_ptr<Segment> segment, std::uint
   std::optional<ReadingPlace> place = newcomer.find_place(deadline);
   if (!place) return std::nullopt;
   std::vector<Missed> missed = newcomer.settle_at(*place);
+  if (settings.counts_epochs && segment->geometry().fixed_senders != 0)
+    newcomer.keep_later_epochs(*place, missed);
   return SeatClaim{std::move(segment), locks, seat, std::move(place->lanes), std::move(missed)};
 }
 

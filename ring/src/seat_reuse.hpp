@@ -2,7 +2,8 @@
 //
 // No sender is asked, as a sender may be stopped, idle or gone. The newcomer copies the place of a
 // *guide*, a receiver that is still there, and so agrees with the guide on epochs, failures and
-// turns. It then passes over the records that were committed before it came.
+// turns. It then passes over the records that were committed before it came, but for those of
+// a sender that had run ahead into a later epoch than the newcomer's first.
 //
 //   1. It locks the seat. The last receiver's lock went only when that receiver held no block.
 //   2. It zeroes the seat's cursors. A sender that sees such a cursor overwrites nothing more.
@@ -11,8 +12,8 @@
 //   4. It copies the guide's cursors, reads each lane's head, and clears the seat's bit in every
 //      block.
 //
-// A sender that is in the middle of a commit may leave the seat's bit out of a block. The cursor
-// protects that block until the newcomer borrows it, and the newcomer sets the bit then.
+// So a block may lack the seat's bit, as it may if its sender was in the middle of a commit. The
+// cursor protects that block until the newcomer borrows it, and the newcomer sets the bit then.
 //
 // A newcomer that is killed at any step is a dead receiver like any other.
 #pragma once
@@ -26,6 +27,6 @@ namespace ringfeed::detail {
 
 /// Nothing if another party is in the way for now, or if the last of the other receivers has gone.
 std::optional<SeatClaim> retake_seat(std::shared_ptr<Segment> segment, std::uint32_t seat,
-                                     Deadline& deadline);
+                                     const Settings& settings, Deadline& deadline);
 
 }  // namespace ringfeed::detail

@@ -104,7 +104,7 @@ class Segment : public std::enable_shared_from_this<Segment> {
       const SeatFlags flags = header().flags();
       const CursorSnapshot cursors(flags, *lane.control, geometry_.seats, head);
       // Pairs with the fence in Newcomer::attend(). A newcomer that this look has missed starts at
-      // these cursors or later, and is given no record before `head`.
+      // these cursors or later.
       full_fence();
       if (header().flags().retakings == flags.retakings) return cursors;
     }

@@ -92,6 +92,24 @@ TEST_CASE("a corrupt lane is an error on both sides, and the others go on") {
   }
 }
 
+TEST_CASE("a newcomer behind a corrupt entry gets its seat, the error, and the other lanes") {
+  Reader staying("", {.senders = 2, .receivers = 2});
+  std::optional<Reader> trial(std::in_place, staying.handle());
+  trial.reset();
+  Writer faulty(staying.handle());
+  for (const std::uint64_t seed : {0U, 1U}) put(faulty, 10, seed);
+  const auto segment = segment_of(staying.handle());
+  change_body(segment->map_lane(0, detail::Pages::expect), [](auto& body) { body.position += 1; });
+  CHECK(got(staying, 10, 0));
+  CHECK(caught<LaneError>([&] { next(staying); }).lane() == 0);
+
+  trial.emplace(staying.handle());
+  CHECK(caught<LaneError>([&] { next(*trial); }).lane() == 0);
+  Writer other(staying.handle());
+  put(other, mib, 2);
+  CHECK(got(*trial, mib, 2));
+}
+
 TEST_CASE("a lane that is said to exist and does not is an error, not SIGBUS") {
   Reader reader("");
   segment_of(reader.handle())->header().lanes_in_use[1] = 1;

@@ -68,7 +68,7 @@ inline look_at_cursors() {
 #ifdef FAULT_NEW_SENDER_TRUSTS_THE_BITS
 #define inherit(b) busy[b] = held[b] || content[b] > guides_tail
 #else
-#define inherit(b) busy[b] = held[b] || content[b] > guides_tail || (retakings > 0 && content[b] > 0)
+#define inherit(b) busy[b] = held[b] || content[b] > guides_tail || content[b] > 0
 #endif
 
 active [RECEIVERS] proctype receiver() {
@@ -97,6 +97,11 @@ active [RECEIVERS] proctype receiver() {
 #ifdef FAULT_HEAD_READ_LAST
        missed = head;
 #endif
+       /* It may be given all from its place on, if that belongs to later epochs. */
+       if
+       :: missed = 0
+       :: skip
+       fi;
        d_step { tail = place; place = 0; news = true }
     :: else
     fi;

@@ -91,7 +91,7 @@ class Receiver(_native.Receiver, Reading):
     def stats(self) -> dict[str, int]:
         """Totals: `datasets`; `ring_bytes` of tensors, of which `copied_bytes` were copied here;
         `pickled_bytes`; and with a device, `device_bytes`, `device_copies` and `refused_pins`.
-        `missed` counts the datasets sent before this receiver took a seat that another had left."""
+        `missed` counts the datasets passed over on taking a seat that another receiver had left."""
         return self._stats() | {"pickled_bytes": self._restorer.pickled_bytes}
 
     def close(self) -> None:
