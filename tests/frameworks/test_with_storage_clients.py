@@ -23,7 +23,10 @@ from bench.jobs import stores  # noqa: E402
 from slow_store import SlowStore, contents  # noqa: E402
 from torch_helpers import Samples, assert_same, seed_all  # noqa: E402
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:another thread")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error:another thread", "error:reads do not overlap"),
+]
 SAMPLES = 32
 
 
@@ -138,6 +141,35 @@ def test_aiohttp(store, kind, workers):
     check(store, dataset, workers)
     if dataset.session is not None:
         ringfeed.overlap(dataset.session.close)()
+
+
+@pytest.mark.parametrize("kind", [MarkedAiohttp, AsyncAiohttp])
+def test_an_aiohttp_session_of_the_trainers_is_named_in_a_worker(store, kind):
+    pytest.importorskip("aiohttp")
+    dataset = kind(store.url)
+    assert ringfeed.overlap(dataset.download)(0) == contents(0)
+    with pytest.raises(ringfeed.BadValue, match="ClientSession belongs to the event loop"):
+        epoch(DataLoader, dataset, 1)
+    ringfeed.overlap(dataset.session.close)()
+
+
+def test_unread_responses_of_aiohttp_that_hold_up_its_pool_raise(store, monkeypatch):
+    aiohttp = pytest.importorskip("aiohttp")
+    monkeypatch.setattr("ringfeed._overlap.turns._POOL_SECONDS", 0.3)
+    store.serve = lambda _: (200, {}, bytes(1 << 22))  # A short body is read at once.
+
+    async def connect():
+        return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1))
+
+    @ringfeed.overlap
+    async def fetch(index):
+        await asyncio.sleep(0.05 * (index == 0))
+        return await session.get(f"{store.url}/{index}")
+
+    session = ringfeed.overlap(connect)()
+    with pytest.raises(ringfeed.BadValue, match="waits for a connection"):
+        list(DataLoader(Samples(2, lambda index: fetch(index).status), 2))
+    ringfeed.overlap(session.close)()
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import functools
 import gc
 import io
 import itertools
+import logging
 import os
 import pickle
 import random
@@ -32,7 +33,7 @@ import ringfeed
 from ringfeed._overlap import lending, level
 from ringfeed.torch import DataLoader
 
-pytestmark = pytest.mark.unsanitized
+pytestmark = [pytest.mark.unsanitized, pytest.mark.filterwarnings("error:reads do not overlap")]
 ALL_WORKERS = pytest.mark.parametrize("workers", [0, 2, "auto"])
 WORKERS = pytest.mark.parametrize("workers", [0, 2, pytest.param("auto", marks=pytest.mark.slow)])
 
@@ -50,6 +51,14 @@ def draws():
 def at_once(url):
     """What download() gives, with no server."""
     return contents(url.rpartition("/")[2])
+
+
+def recording_log():
+    """Samples may share a log across a call, but no list."""
+    log, handler, events = logging.Logger("events"), logging.Handler(), []
+    handler.emit = lambda record: events.append(record.msg)
+    log.addHandler(handler)
+    return log, events
 
 
 def once(_):
@@ -168,13 +177,13 @@ def test_a_slow_read_holds_up_neither_the_next_batch_nor_second_reads(store):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_order_of_all_else_depends_on_neither_timing_nor_limit_nor_cache(store, workers):
     def order(fetch, pause=0):
-        events = []
+        log, events = recording_log()
 
         def sample(index):
-            events.append(index)
+            log.info(index)
             fetch(f"{store.url}/{index}")
             assert threading.current_thread() is threading.main_thread()
-            events.append(-index)
+            log.info(-index)
             return str(events)
 
         loader = DataLoader(Samples(12, sample), 3, num_workers=workers)
@@ -285,37 +294,6 @@ def test_a_generator_that_only_the_marked_function_has_repeats_too():
     assert_same(*(epochs(DataLoader, DrawsInside(), 0, batch_size=6) for _ in range(2)))
 
 
-def test_a_generator_that_is_replaced_before_a_read_raises():
-    class Replaces(Remote):
-        def __getitem__(self, index):
-            self.own = np.random.default_rng(index)
-            return self.fetch(index), self.own.random()
-
-    with pytest.raises(ringfeed.BadValue, match="replaces dataset.own before"):
-        list(DataLoader(Replaces("", marked(abs)), 4))
-
-
-class KeepsIndex(Samples):
-    def __getitem__(self, index):
-        self.current = index
-        return self.make(index), self.current
-
-
-class KeepsIndexBetweenReads(Samples):
-    def __getitem__(self, index):
-        self.make(random.random())
-        self.current = index
-        return self.make(index), self.current, str(self)
-
-
-@pytest.mark.parametrize(
-    ("kind", "workers"), [(KeepsIndex, 0), (KeepsIndex, 1), (KeepsIndexBetweenReads, 0)]
-)
-def test_an_attribute_that_is_held_across_a_read_raises(kind, workers):
-    with pytest.raises(ringfeed.BadValue, match="replaces dataset.current before"):
-        next(iter(DataLoader(kind(8, marked(abs)), 4, num_workers=workers)))
-
-
 def test_an_attribute_may_be_set_once_or_to_the_same_value_or_after_the_read():
     class Sets(Samples):
         table = None
@@ -327,24 +305,6 @@ def test_an_attribute_may_be_set_once_or_to_the_same_value_or_after_the_read():
             return self.last + self.table[0]
 
     assert torch.cat(list(DataLoader(Sets(8, marked(abs)), 4))).tolist() == list(range(5, 13))
-
-
-@pytest.mark.parametrize("is_open", [False, True])
-def test_samples_that_share_a_cursor_get_their_own_rows_and_one_warning(is_open):
-    class Rows(Samples):
-        cursor = None
-
-        def __getitem__(self, index):
-            self.cursor = self.cursor or database.cursor()
-            rows = self.cursor.execute("select ?1 union all select ?1 + 10", (index,))
-            return sum(self.make(each) for (each,) in rows)
-
-    with contextlib.closing(sqlite3.connect(":memory:")) as database:
-        dataset = Rows(8, marked(abs))
-        dataset.cursor = database.cursor() if is_open else None
-        with pytest.warns(RuntimeWarning, match="share dataset.cursor") as caught:
-            got = torch.cat(list(DataLoader(dataset, 4)))
-    assert got.tolist() == list(range(10, 26, 2)) and len(caught) == 1
 
 
 def test_a_draw_of_torchs_spare_normal_value_is_seen():
@@ -373,7 +333,7 @@ def test_a_local_copy_changes_no_batch(tmp_path, workers):
     assert_same(epochs(DataLoader, ours, workers, **options), expected(stock, workers, **options))
 
 
-def test_a_sample_that_may_make_no_call_is_not_biased_or_else_raises():
+def test_a_sample_that_may_make_no_call_is_not_biased_or_else_waits_for_its_turn():
     def counting(index):
         made.append(index)
         return sample(index)
@@ -384,8 +344,9 @@ def test_a_sample_that_may_make_no_call_is_not_biased_or_else_raises():
     fetch, made = marked(abs), []
     seed_all(0)
     assert abs(torch.cat(list(DataLoader(Samples(800, sample), 8))).sum() - 400) < 55
-    with pytest.raises(ringfeed.BadValue, match="made no marked call"):
+    with pytest.warns(RuntimeWarning, match="makes no marked call may change made"):
         list(DataLoader(Samples(64, counting), 8))
+    assert made == list(range(64))
 
 
 def test_a_collate_fn_that_gathers_an_async_dataset_still_gets_the_coroutines():
@@ -818,22 +779,22 @@ def test_ctrl_c_ends_a_program_whose_call_never_returns(workers):
 
 
 def test_after_ctrl_c_with_no_workers_the_samples_are_unwound_and_the_batch_is_made_again():
-    inside, pressed, threads = set(), [], set(threading.enumerate())
+    (log, events), pressed, threads = recording_log(), [], set(threading.enumerate())
     is_caught = threading.Event()
 
     @ringfeed.overlap
     def fetch(index):
         if index == 4 and not pressed:
-            pressed.append(eventually(lambda: len(inside) == 4))
+            pressed.append(eventually(lambda: sum(events) == 4))
             os.kill(os.getpid(), signal.SIGINT)
             is_caught.wait()
 
     def sample(index):
-        inside.add(index)
+        log.info(1)
         try:
             fetch(index)
         finally:
-            inside.remove(index)
+            log.info(-1)
         return random.random()
 
     random.seed(0)
@@ -842,7 +803,7 @@ def test_after_ctrl_c_with_no_workers_the_samples_are_unwound_and_the_batch_is_m
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     is_caught.set()
-    assert not inside
+    assert sum(events) == 0
     got = [*first, *next(batches)]
     random.seed(0)
     assert got == [random.random() for _ in range(8)]

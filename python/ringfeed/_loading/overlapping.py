@@ -1,20 +1,18 @@
 """How a source reads a dataset that marks calls with `overlap`, or is async."""
 
 import collections
-import dataclasses
 import functools
 import hashlib
 import operator
 import pickle
-import warnings
 import weakref
 from typing import Any
 
 from .._duck_typing import attribute, is_stateful
 from .._errors import BadValue
-from .._fingerprint.fingerprint import BEHIND_MARK, Fingerprint, spell
+from .._fingerprint.fingerprint import BEHIND_MARK, Fingerprint
 from .._native import Meter
-from .._overlap import datasets, lending
+from .._overlap import datasets, hazards, lending
 from .._overlap.lending import ANY, Seeds
 from .._overlap.sample import InPlace, is_owned
 from .._overlap.stand_ins import REPEAT
@@ -41,7 +39,8 @@ class Overlapping:
         self._parts = datasets.Parts()
         self._next_seeds: Seeds = {ANY: b""}
         self._counted = 0.0, 0.0, 0.0, 0.0
-        self._shares_cursor = False
+        self._found = Fingerprint()
+        self._judged: object = None
         # A snapshot of a dataset must not show the next batch's samples. And an async sample's
         # timeouts would run on while the trainer is away.
         is_plain = not job.iterable and not is_stateful(job.dataset)
@@ -77,21 +76,16 @@ class Overlapping:
 
     def start(self, fetcher: IndexFetcher, indices: object) -> None:
         self._refresh()
-        self._note_cursors(self.turns.shared.found)
         seeds = self._take_seeds()
         try:
             works = self._split(fetcher, indices)
         except Exception:  # It will be raised again when the batch is fetched.
             works = []
+        if works:
+            self._judge(works[0].label.is_batch)
         before = self._reach.generators
-        if not self._shares_cursor:
-            self.turns.start(indices, works, seeds)
-            self._note_cursors(self._reach.current())
-            if self._shares_cursor:  # One of these samples has opened the cursor.
-                self.turns.drop_last()
-        if self._shares_cursor:
-            in_turn = [dataclasses.replace(each, may_wait=False) for each in works]
-            self.turns.start(indices, in_turn, seeds)
+        self.turns.start(indices, works, seeds)
+        self._reach.current()
         for place, each in self._reach.generators.items():
             if before.get(place, each) is not each and not place.startswith(BEHIND_MARK):
                 self.turns.drop_all()
@@ -139,21 +133,23 @@ class Overlapping:
 
     def _refresh(self) -> None:
         shared, found = self.turns.shared, self._reach.current()
-        if found is not shared.found:
+        if found is not self._found:
             self.turns.may_repeat = not is_stateful(self._job.dataset) and _changes_nothing(found)
-            shared.found = found
+            self._found = found
         shared.locks = [each for each in found.locks if not is_owned(each[1])]  # By the trainer.
         shared.lender.manage(lending.with_globals(self._reach.generators))
 
-    def _note_cursors(self, found: Fingerprint) -> None:
-        if found.sql_cursors and not self._shares_cursor:
-            self._shares_cursor = True
-            warnings.warn(
-                f"reads do not overlap, as the samples share {spell(found.sql_cursors[0])} and "
-                "would get each other's rows; call execute() on the connection",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+    def _judge(self, is_batched: bool) -> None:
+        """Reads the samples' code again only if that code, or a library's object, is new."""
+        found = self._found
+        if self._judged is None or self._judged != (found.code.read, found.handles):
+            self._judged = found.code.read, found.handles
+            parts = {id(each): each for each in datasets.parts_of(self._job.dataset)}.values()
+            waiting = [each for each in parts if self._parts.may_wait(each)]
+            others = [each for each in parts if not self._parts.may_wait(each)]
+            kinds = {key: kinds for key, (_, _, kinds) in found.plain_bulk.items()}
+            if waiting:
+                self.turns.follow(hazards.judge(waiting, others, is_batched, kinds))
 
     def _take_seeds(self) -> Seeds:
         seeds = self._next_seeds

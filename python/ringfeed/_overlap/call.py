@@ -6,12 +6,13 @@ import contextvars
 import functools
 import threading
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
 from .. import _native
 from .._foreign import in_cpython
-from . import event_loop, modes, stand_ins
+from . import event_loop, modes, responses, stand_ins
 from .marked import Request, host
 from .stand_ins import StandIns
 
@@ -62,6 +63,9 @@ class Call:
         except BaseException as error:  # SystemExit would end the loop.
             self.error = error
 
+    def has_unread_response(self) -> bool:
+        return any(map(responses.is_unread, self._values))
+
     def finish(self) -> None:
         self.is_done = True
         self._done.release()
@@ -97,6 +101,13 @@ class Call:
         if self.task is not None:
             event_loop.get().call_soon_threadsafe(self.task.cancel)
 
+    def frames(self) -> list[types.FrameType]:
+        """Of a call that is running. The innermost comes last."""
+        if (task := self.task) is not None:
+            return frames_of(task.get_coro())
+        frame = None if self.is_done else in_cpython.frame_of(self._thread)
+        return [each for each, _ in traceback.walk_stack(frame)][::-1] if frame else []
+
     def describe(self) -> str:
         if self.task is not None:
             return f"{self.request}:\n{describe_coroutine(self.task.get_coro())}"
@@ -105,7 +116,7 @@ class Call:
         return f"{self.request}, which has not begun, as other calls take up the limit.\n"
 
 
-def frames_of(coroutine: Any) -> list[Any]:
+def frames_of(coroutine: Any) -> list[types.FrameType]:
     """Of a suspended coroutine, and of those that it awaits."""
     frames = []
     with contextlib.suppress(AttributeError):

@@ -44,6 +44,7 @@ class Callers:
         self.workers = 1
         """How many workers share each limit."""
         self.calls, self.seconds = 0, 0.0
+        self.have_left_responses_unread = False
         self._lock = threading.RLock()  # The collector may call rest() at any time.
         self._gates: dict[tuple[str, int | None], _Gate] = {}
         self._numbers = itertools.count()
@@ -128,6 +129,8 @@ class Callers:
     def _finish(self, start: _Start, threads: _Threads | None) -> None:
         call, gate, round_, began = start
         call.seconds = time.monotonic() - began
+        if call.has_unread_response():
+            self.have_left_responses_unread = True
         with self._lock:
             self.calls, self.seconds = self.calls + 1, self.seconds + call.seconds
             gate.running -= 1

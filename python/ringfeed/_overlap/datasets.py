@@ -33,11 +33,15 @@ def without_subsets(dataset: Any) -> object:
     return dataset
 
 
-def has_async_part(dataset: object) -> bool:
+def parts_of(dataset: object) -> list[object]:
     inner: Any = without_subsets(dataset)
-    if _is_a(inner, "ConcatDataset"):
-        return any(map(has_async_part, inner.datasets))
-    methods = (attribute(type(inner), name) for name in ("__getitem__", "__getitems__"))
+    is_joined = _is_a(inner, "ConcatDataset")
+    return [part for each in inner.datasets for part in parts_of(each)] if is_joined else [inner]
+
+
+def has_async_part(dataset: object) -> bool:
+    names = "__getitem__", "__getitems__"
+    methods = (attribute(type(part), name) for part in parts_of(dataset) for name in names)
     return any(map(inspect.iscoroutinefunction, methods))
 
 
@@ -55,10 +59,7 @@ class Parts:
         """Whether a sample of the dataset may be suspended."""
         if id(dataset) not in self._known:
             found = fingerprint_of({"dataset": (dataset, BY_INDEX)}, _SCOPE)
-            # OpenCV's state cannot be saved, so no sample could keep the seed that it set.
-            seeds_opencv = any(each.endswith("setRNGSeed") for each in found.code.names)
-            waits = found.has_marked or has_async_part(dataset)
-            self._known[id(dataset)] = dataset, waits and not seeds_opencv
+            self._known[id(dataset)] = dataset, found.has_marked or has_async_part(dataset)
         return self._known[id(dataset)][1]
 
     def may_wait_at(self, dataset: Any, indices: list[Any]) -> list[bool]:

@@ -7,6 +7,7 @@ handles that belong to one thread, and its signals.
 import asyncio
 import contextvars
 import threading
+import types
 from collections.abc import Callable
 
 from greenlet import getcurrent, greenlet
@@ -59,6 +60,11 @@ class Runner:
     @property
     def is_done(self) -> bool:
         return self._has_ended or bool(self._greenlet.dead)
+
+    @property
+    def frame(self) -> types.FrameType | None:
+        """Where the code is suspended."""
+        return self._greenlet.gr_frame
 
     def is_running(self) -> bool:
         """False too inside a loop that the code has started, which the next code would inherit."""

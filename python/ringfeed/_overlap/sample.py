@@ -7,6 +7,7 @@ import inspect
 import itertools
 import threading
 import time
+import types
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
@@ -14,7 +15,7 @@ from typing import Protocol, TypeVar
 from greenlet import GreenletExit
 
 from .._errors import BadValue, is_interruption
-from .._fingerprint import Fingerprint, Place, generators, spell
+from .._fingerprint import Place, generators, spell
 from .._fingerprint.generators import Generator
 from . import event_loop
 from .call import Call
@@ -54,7 +55,6 @@ class Shared:
 
     callers: Callers = field(default_factory=Callers)
     lender: Lender = field(default_factory=Lender)
-    found: Fingerprint = field(default_factory=Fingerprint)
     locks: list[tuple[Place, threading.Lock]] = field(default_factory=list)
 
 
@@ -154,6 +154,7 @@ class Sample(InPlace):
         self.site: object = None
         """Where it is suspended. Samples at one site will probably do the same next."""
         self.own: Own | None = None
+        self._unsent: Call | None = None
         self._rank = rank
         self._make_sample = make
         self._number = next(_numbers)
@@ -167,7 +168,8 @@ class Sample(InPlace):
         return self._runner is not None or self.is_done
 
     def advance(self) -> None:
-        """Runs the sample until it is suspended or done. What it awaits must be over."""
+        """Runs the sample until it is suspended or done. What it awaits must be over. Its next
+        call begins with send()."""
         start, self.has_looked = time.monotonic(), False
         if self._runner is None:
             self._runner = Runner(self.fetch, contextvars.copy_context(), self._number)
@@ -175,6 +177,22 @@ class Sample(InPlace):
         if self._runner.is_done:
             self.is_done, self.awaited, self._runner, self._steps = True, None, None, None
         self.seconds += time.monotonic() - start
+
+    def send(self) -> None:
+        call, self._unsent = self._unsent, None
+        if call is not None:
+            self._shared.callers.submit(call, self._rank)
+
+    @property
+    def pending_call(self) -> Call | None:
+        awaited = self.awaited.awaited if isinstance(self.awaited, Steps) else self.awaited
+        return awaited if isinstance(awaited, Call) else None
+
+    @property
+    def frame(self) -> types.FrameType | None:
+        """Where the sample is suspended."""
+        runner = self._runner if self._steps is None else self._steps.runner
+        return None if runner is None else runner.frame
 
     def drop(self) -> None:
         """Unwinds the sample, so that it leaves its `with` blocks."""
@@ -186,7 +204,7 @@ class Sample(InPlace):
             runner.resume(GreenletExit())
             if not runner.is_done:  # It catches everything, and tries again.
                 runner.give_up()
-        self.awaited = self._runner = None
+        self.awaited = self._runner = self._unsent = None
 
     def again(self) -> "Sample":
         return Sample(self._shared, self._seed, self._rank, self._make_sample)
@@ -202,7 +220,7 @@ class Sample(InPlace):
         except Exception as error:
             if is_interruption(error):
                 raise
-            self.error = error
+            self.error = event_loop.explain(error)
 
     def call_cached(self, get: Callable[[], _T], reaches_marked: Callable[[], bool]) -> _T:
         before = self._suspensions
@@ -231,8 +249,7 @@ class Sample(InPlace):
         if not self.can_suspend():  # The sample has given this work to a thread or a task.
             return call.fetch()
         self._check_locks()
-        if not self._is_dropped:
-            self._shared.callers.submit(call, self._rank)
+        self._unsent = call
         self._suspend(call, (call.request.marked.title, *self._path))
         self.seconds += call.seconds
 

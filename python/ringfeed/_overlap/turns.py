@@ -8,6 +8,9 @@ keeps them. Nothing says which of a sample's calls is its last. But once one sam
 call to the next without drawing, the samples behind it are brought on too, so that their next calls
 overlap. A sample that draws instead is made again in its turn. Whether a sample is made again never
 depends on the values that it drew, or the draws would be biased.
+
+If a local copy may decide whether a sample makes its call, the copy would also decide which draws
+come before the call. So there, every sample that draws out of turn is made again in its turn.
 """
 
 import collections
@@ -19,14 +22,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._errors import BadValue
-from .._fingerprint import Place, spell
-from . import stand_ins
+from . import responses, stand_ins
+from .hazards import Verdict
 from .lending import Own, Seeds, States
 from .sample import Sample, Shared
 
 _POLL_SECONDS = 0.1  # A signal that goes to another thread interrupts no wait.
 _SWEEP_SECONDS = 0.001
 _STUCK_SECONDS = 5.0
+_POOL_SECONDS, _SILENT_SECONDS = 2.0, 30.0  # With no call ending, while responses lie unread.
 _SCALARS = str, bytes, int, float
 
 
@@ -69,7 +73,14 @@ class Turns:
         self._lender = self.shared.lender
         self._numbers = itertools.count(1)
         self._awaiting: tuple[Label, Sample] | None = None
-        self._assigned: set[Place] = set()
+        self._verdict = Verdict()
+        self._replaced: set[int] = set()  # Which of the verdict's attributes have been set up.
+        self._warned: set[str] = set()
+
+    def follow(self, verdict: Verdict) -> None:
+        """Once samples run one at a time, they go on so."""
+        verdict.hazard = self._verdict.hazard or verdict.hazard
+        self._verdict, self._replaced = verdict, set()
 
     def start(self, indices: object, works: Sequence[Work], seeds: Seeds) -> None:
         batch, number, lender = Batch(indices, seeds), next(self._numbers), self._lender
@@ -84,52 +95,101 @@ class Turns:
             for at, (work, sample) in enumerate(zip(works, batch.samples, strict=True)):
                 if not work.may_wait:
                     continue
+                if self._verdict.hazard is not None:
+                    self._warn_once(f"reads do not overlap, as {self._verdict.hazard}")
+                    break
                 if marks is None:
                     lender.lend_fresh(seeds, at)
                     marks, first = lender.marks(), lender.states()
                 self._advance_out_of_turn(sample)
                 if sample.has_looked or lender.marks() != marks:
                     sample.own, marks = Own(first, lender.states()), None
-                    if sample.is_done and sample.error is None:
+                    if sample.error is None and (sample.is_done or self._verdict.may_skip_call):
                         self._put_off(batch, at)
+                elif sample.is_done and sample.error is None:
+                    self._check_early_end(sample)
                 if sample.error is not None:
                     break
+                sample.send()
         except BaseException:
             self.close()
             raise
         finally:
             lender.give_back()
 
-    def _advance_out_of_turn(self, sample: Sample) -> None:
-        """Raises if the sample replaces a value that the suspended samples may have set for
-        themselves. A value's first change is taken for setting up, like the opening of a file."""
-        getters = self.shared.found.code.assigned
-        before = {place: get() for place, get in getters.items()}
+    @property
+    def _can_make_again(self) -> bool:
+        return self.may_repeat and self._verdict.changed is None
+
+    def _is_another_suspended(self, sample: Sample) -> bool:
+        others = (each for batch in self.started for each in batch.samples if each is not sample)
+        return any(each.has_begun and not each.is_done for each in others)
+
+    def _advance(self, sample: Sample) -> None:
+        """Raises if an attribute that seemed to be set up on first use is replaced again."""
+        watched = self._verdict.set_up
+        before = [get() for _, get in watched]
         sample.advance()
-        for place, old in () if sample.is_done else before.items():
-            new = getters[place]()
+        for at, old in enumerate(before):
+            new = watched[at][1]()
             if new is old or (type(new) is type(old) and type(new) in _SCALARS and new == old):
                 continue
-            others = (each for batch in self.started for each in batch.samples if each != sample)
-            if place in self._assigned and any(o.has_begun and not o.is_done for o in others):
+            if at in self._replaced and self._is_another_suspended(sample):
                 raise BadValue(
-                    f"a sample replaces {spell(place)} before a marked call, and other samples "
-                    "would see that; keep the value in a local variable, or set it after the call"
+                    f"a sample replaces {watched[at][0]}, which other samples use on the other "
+                    "side of a marked call; keep the value in a local variable"
                 )
-            self._assigned.add(place)
+            self._replaced.add(at)
+
+    def _advance_out_of_turn(self, sample: Sample) -> None:
+        """The verdict holds only for the ways to a marked call that it has foreseen."""
+        self._advance(sample)
+        if sample.is_done or (name := self._verdict.unforeseen_in(sample.frame)) is None:
+            return
+        reason = (
+            f"{name}() leads to a marked call in a way that its code does not show; call the "
+            "marked function through an attribute, a global or an argument"
+        )
+        if self._is_another_suspended(sample):
+            raise BadValue(f"the samples cannot be checked for what they share, as {reason}")
+        self._verdict.hazard = reason
+
+    def _check_early_end(self, sample: Sample) -> None:
+        """The verdict takes it that a loop of marked calls is not empty."""
+        if (name := self._verdict.changed_late) and self._is_another_suspended(sample):
+            sample.error = BadValue(
+                f"the sample made no marked call, and so may have changed {name} before its turn; "
+                "call the marked function in every sample"
+            )
 
     def _put_off(self, batch: Batch, at: int) -> None:
-        """For a sample that drew and made no call, perhaps as it found a local copy. Its draws must
-        not depend on that, so it is made again in its turn."""
+        """For a sample that drew, and that makes no call or might make none, as with a local copy.
+        Its draws must not depend on the copy, so it is made again in its turn."""
         sample = batch.samples[at]
-        if self.may_repeat:
-            batch.first_tries[at], batch.samples[at] = sample, sample.again()
-        else:
-            sample.error = BadValue(
-                "the sample drew random numbers and made no marked call, and it cannot be made "
-                "again in its turn, as it changes the dataset; call the marked function in every "
-                "sample, and keep its results by ringfeed.cache"
+        what = "before a marked call that it may skip" if not sample.is_done else None
+        remedy = "call the marked function in every sample, and look for a local copy inside that"
+        if what is not None:
+            self._drop([sample])
+        if not self._can_make_again:
+            sample.is_done, sample.error = (
+                True,
+                BadValue(
+                    f"the sample drew random numbers {what or 'and made no marked call'}, and it "
+                    "cannot be made again in its turn, as it changes "
+                    f"{self._verdict.changed or 'the dataset'}; {remedy}"
+                ),
             )
+            return
+        batch.samples[at] = sample.again()
+        if what is not None:
+            self._warn_once(f"reads do not overlap where a sample draws {what}; {remedy}")
+        elif not self._verdict.may_skip_call:
+            batch.first_tries[at] = sample
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warnings.warn(text, RuntimeWarning, stacklevel=1)
 
     def finish(self) -> Batch:
         """Of the batch that was started first. Its samples end with the first that failed."""
@@ -181,7 +241,8 @@ class Turns:
             else:
                 lender.give_back()
                 marks = lender.marks()
-                sample.advance()
+                self._advance(sample)
+                sample.send()
                 has_drawn = not sample.is_done and (sample.has_looked or lender.marks() != marks)
             if has_drawn and not has_begun and at in batch.first_tries:
                 # A draw decides whether there is a call, so a second chance would be a bias.
@@ -207,7 +268,9 @@ class Turns:
     def _may_go_early(self, batch: Batch, sample: Sample) -> bool:
         if sample.is_done or not sample.has_begun or sample.site not in batch.leads_on:
             return False
-        return sample.own is not None or (self.may_repeat and batch.leads_on[sample.site])
+        if sample.own is not None:
+            return self._verdict.changed_late is None
+        return self._can_make_again and batch.leads_on[sample.site]
 
     def _advance_early(
         self, batch: Batch, at: int, marks: list[object] | None = None
@@ -217,6 +280,7 @@ class Turns:
         if sample.own is not None:
             lender.lend(sample.own.latest)
             self._advance_out_of_turn(sample)
+            sample.send()
             sample.own = sample.own._replace(latest=lender.states())
             return lender.marks()
         if marks is None:
@@ -225,6 +289,7 @@ class Turns:
         site = sample.site
         self._advance_out_of_turn(sample)
         if not sample.has_looked and lender.marks() == marks:
+            sample.send()
             return marks
         batch.leads_on[site] = False
         self._drop([sample])
@@ -238,6 +303,7 @@ class Turns:
             return
         self._awaiting = batch.labels[at], sample
         began = time.monotonic()
+        quiet_since, calls = began, self.shared.callers.calls
         sweeps = front is not None and not awaited.is_marked
         while True:
             if sweeps:
@@ -253,7 +319,29 @@ class Turns:
                 _warn_of_draws(zip(lender.generators, marks, now, strict=True))
             if is_over:
                 break
+            if calls != self.shared.callers.calls:
+                quiet_since, calls = time.monotonic(), self.shared.callers.calls
+            elif (quiet := time.monotonic() - quiet_since) > _POOL_SECONDS:
+                self._check_pools(sample, quiet)
         self._awaiting = None
+
+    def _check_pools(self, awaited: Sample, quiet_seconds: float) -> None:
+        """Raises if the calls wait for connections that the suspended samples hold."""
+        if awaited.pending_call is None or not self.shared.callers.have_left_responses_unread:
+            return
+        samples = (each for batch in self.started for each in batch.samples)
+        calls = [call for each in samples if (call := each.pending_call) is not None]
+        remedy = "read the whole response inside the marked function, and return the bytes"
+        running = [frames for each in calls if (frames := each.frames())]
+        if running and all(map(responses.waits_for_pool, running)):
+            raise BadValue(
+                f"{awaited.pending_call.request} waits for a connection, and responses that "
+                f"other samples have yet to read hold all of those; {remedy}"
+            )
+        if quiet_seconds > _SILENT_SECONDS:
+            self._warn_once(
+                f"the marked calls are stuck, perhaps behind unread responses; {remedy}"
+            )
 
     def _sweep(self, batch: Batch, front: int, is_stuck: bool) -> None:
         """While the front awaits something that is not marked, steps the others as they get ready.

@@ -1,0 +1,114 @@
+"""A function's instructions, in the same words for each version of Python, and their order."""
+
+import dis
+import functools
+import types
+from dataclasses import dataclass, field
+
+_SPELLINGS = {
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SPECIAL": "LOAD_ATTR",
+    "LOAD_NAME": "LOAD_GLOBAL",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "DELETE_ATTR": "STORE_ATTR",
+    "CALL_FUNCTION": "CALL",
+    "CALL_METHOD": "CALL",
+    "CALL_FUNCTION_KW": "CALL_KW",
+    "SETUP_WITH": "BEFORE_WITH",
+    "GET_AITER": "GET_ITER",
+    **dict.fromkeys(("LIST_APPEND", "SET_ADD", "MAP_ADD"), "ADD_ITEM"),
+    **dict.fromkeys(("LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"), "ADD_ITEMS"),
+    **dict.fromkeys(("BUILD_LIST", "BUILD_SET"), "BUILD_TUPLE"),
+    **dict.fromkeys(("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"), "BINARY_OP"),
+    **dict.fromkeys(("CONVERT_VALUE", "COMPARE_OP", "BUILD_STRING"), "BINARY_OP"),
+}
+_SUBSCRIPTS = "BINARY_SUBSCR", "BINARY_SLICE"
+_ROTATIONS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_NO_NEXT = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD"
+_NO_NEXT_EITHER = "JUMP_ABSOLUTE", "JUMP_BACKWARD"
+_TESTS = "POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT", "IS_OP"
+_NAME_THE_PROCESS = {"getpid", "get_ident", "get_worker_info", "AttributeError"}
+
+
+@dataclass
+class Instruction:
+    name: str
+    value: object
+    effect: int
+    """On the height of the stack."""
+    ways: list[tuple[int, int]] = field(default_factory=list)
+    """Each instruction that may come next, with the effect on the way there."""
+    handler: int | None = None
+    handler_height: int | None = None
+    is_tested: bool = False
+    """Whether the result is only compared with None, or taken for true or false."""
+
+    @property
+    def is_return(self) -> bool:
+        return self.name in ("RETURN_VALUE", "RETURN_CONST")
+
+
+@functools.lru_cache(maxsize=1024)
+def instructions_of(code: types.CodeType) -> list[Instruction]:
+    raw = list(dis.get_instructions(code))
+    at_offset = {each.offset: at for at, each in enumerate(raw)}
+    found = [_spell(each, code) for each in raw]
+    for at, (each, made) in enumerate(zip(raw, found, strict=True)):
+        if not each.opname.startswith((*_NO_NEXT, *_NO_NEXT_EITHER)) and at + 1 < len(raw):
+            made.ways.append((at + 1, made.effect))
+        if each.opcode in _JUMPS and each.opname != "END_ASYNC_FOR":
+            target = at_offset[each.argval]
+            made.ways.append((target, dis.stack_effect(each.opcode, each.arg, jump=True)))
+            for covered in found[at + 1 : target] if each.opname.startswith("SETUP_") else ():
+                covered.handler = target  # Python 3.10 has no table of handlers.
+        following = (one for one in found[at + 1 : at + 3] if not _leads_to_test(one))
+        made.is_tested = next(following, made).name.startswith(_TESTS)
+    for entry in getattr(dis.Bytecode(code), "exception_entries", ()):
+        for made in found[at_offset[entry.start] : at_offset.get(entry.end)]:
+            made.handler = at_offset[entry.target]
+            made.handler_height = entry.depth + entry.lasti + 1
+    return found
+
+
+def _leads_to_test(instruction: Instruction) -> bool:
+    return (instruction.name, instruction.value) in (("COPY", 1), ("LOAD_CONST", None))
+
+
+def _spell(raw: dis.Instruction, code: types.CodeType) -> Instruction:
+    name, value = _SPELLINGS.get(raw.opname, raw.opname), raw.argval
+    effect = dis.stack_effect(raw.opcode, raw.arg, jump=False)
+    if raw.opname == "CALL":
+        effect = -1 - value  # This includes the effect of Python 3.11's PRECALL.
+    elif name in ("PRECALL", "GEN_START"):
+        name, effect = "NOP", 0
+    elif name == "RETURN_GENERATOR":
+        effect = 1
+    elif name == "KW_NAMES":
+        value = code.co_consts[raw.arg or 0]
+    elif raw.opname == "LOAD_SPECIAL":
+        value = raw.argrepr
+    elif raw.opname == "BINARY_OP" and raw.argrepr == "[]":
+        name = "BINARY_SUBSCR"
+    elif name.startswith("INPLACE_") or (raw.opname == "BINARY_OP" and raw.argrepr.endswith("=")):
+        name = "INPLACE"
+    elif name.startswith(("BINARY_", "UNARY_")) and name not in _SUBSCRIPTS:
+        name = "BINARY_OP"
+    elif name.startswith(("LOAD_FAST", "STORE_FAST")):
+        names, stores = value if isinstance(value, tuple) else (value,), name.count("STORE_FAST")
+        name, value = "LOCALS", (names[:stores], names[stores:])
+    elif name in ("DUP_TOP", "DUP_TOP_TWO"):
+        name, value = "COPY", effect
+    elif name in _ROTATIONS:
+        name, value = "ROT_N", _ROTATIONS[name]
+    return Instruction(name, value, effect)
+
+
+def names_tested(code: types.CodeType) -> set[str]:
+    """The attributes and globals of which the code may ask whether they have been set up."""
+    if not _NAME_THE_PROCESS.isdisjoint(code.co_names):
+        return set(code.co_names)
+    loads = (each for each in instructions_of(code) if each.name.startswith("LOAD_"))
+    tested = {each.value for each in loads if each.is_tested and isinstance(each.value, str)}
+    by_name = not {"hasattr", "getattr", "__dict__"}.isdisjoint(code.co_names)
+    return tested | {each for each in code.co_consts if by_name and isinstance(each, str)}

@@ -1,0 +1,320 @@
+"""Which touches lie on which side of a marked call, and what follows from that."""
+
+import collections
+import functools
+import types
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ..._errors import is_interruption
+from ..._fingerprint.libraries import is_users_file
+from .instructions import Instruction, instructions_of, names_tested
+from .interpreter import Interpreter
+from .operations import Operations, UnreadableError
+from .things import ABSENT, Body, How, Object, Step, Touch, World, union
+
+_WRITES = How.STORE, How.CHANGE
+
+
+@dataclass
+class Verdict:
+    hazard: str | None = None
+    """Why the samples must run one at a time, and the remedy."""
+    changed: str | None = None
+    """Names something lasting that a sample may change, so that the sample must run just once."""
+    changed_late: str | None = None
+    """The same for code after a call, which must then run in the samples' order."""
+    may_skip_call: bool = False
+    """Whether something outside the program may decide which call is a sample's first."""
+    set_up: list[tuple[str, Callable[[], object]]] = field(default_factory=list)
+    """Getters of attributes that are harmless only if they are assigned just once."""
+    waiting: dict[int, types.CodeType] = field(default_factory=dict)
+    """The code that may lead to a marked call, by id()."""
+
+    def unforeseen_in(self, frame: types.FrameType | None) -> str | None:
+        """Names a function on a suspended sample's stack that was not known to lead to a call."""
+        while frame is not None:
+            code = frame.f_code
+            if id(code) not in self.waiting:
+                if is_users_file(code.co_filename):
+                    return code.co_name
+                self.waiting[id(code)] = code
+            frame = frame.f_back
+        return None
+
+
+class _Dataset(Protocol):
+    def __getitem__(self, index: object, /) -> Awaitable[object]: ...
+    def __getitems__(self, indices: object, /) -> Awaitable[object]: ...
+
+
+# These are interpreted, and never run. repr() stands for collate_fn, which reads the sample.
+async def _one(waiting: _Dataset, index: object) -> None:
+    repr(await waiting[index])
+
+
+async def _many(waiting: _Dataset, index: object) -> None:
+    repr(await waiting.__getitems__(index))
+
+
+def judge(
+    waiting: Sequence[object],
+    others: Sequence[object],
+    is_batched: bool,
+    kinds_in: Mapping[int, Collection[type]],
+) -> Verdict:
+    """`waiting` has the dataset's parts that mark a call. The `others` always run in their turn."""
+    try:
+        world, read = World(kinds_in), _many if is_batched else _one
+        assert isinstance(read, types.FunctionType)
+        roots = [Body(world.function(read), False) for _ in range(2)]
+        for root, parts in zip(roots, (waiting, others), strict=True):
+            is_alone = len(waiting) + len(others) == 1
+            named = (world.lift(p, "dataset" if is_alone else type(p).__name__) for p in parts)
+            root.scope.cells["waiting"].things = union(named)
+            world.due[root] = None
+        Interpreter(Operations(world, roots)).run()
+        return _Order(*roots).verdict(world.process)
+    except UnreadableError as error:
+        return Verdict(f"{error}; move that into the marked function")
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        return Verdict(f"the samples' code could not be checked ({error!r}); please report that")
+
+
+def _steps_under(steps: Iterable[Step]) -> list[Step]:
+    """The steps, and those of all that they call outside marked functions."""
+    found, seen = list(steps), set()
+    for step in found:
+        for body in step.callees - seen:
+            seen.add(body)
+            found += body.steps.values()
+    return found
+
+
+def _reach(starts: Iterable[int], ways: Callable[[int], Iterable[int]]) -> set[int]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = set(ways(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _next_of(instruction: Instruction, with_handler: bool = True) -> list[int]:
+    handlers = [instruction.handler] if with_handler and instruction.handler is not None else []
+    return [at for at, _ in instruction.ways] + handlers
+
+
+def _code_of(body: Body) -> list[Instruction]:
+    return instructions_of(body.function.code)
+
+
+class _Order:
+    def __init__(self, root: Body, in_turn: Body) -> None:
+        self._root = root
+        self._in_turn = _steps_under(in_turn.steps.values())
+        every = _steps_under(root.steps.values())
+        self._in_calls = _steps_under(each.marked for each in every if each.marked)
+        self._bodies = {root, in_turn}.union(
+            *(each.callees for each in (*every, *self._in_turn, *self._in_calls))
+        )
+        self._waiting: set[Body] = set()
+        while new := {
+            body
+            for body in self._bodies - self._waiting
+            if not body.is_in_call and any(map(self._waits, body.steps.values()))
+        }:
+            self._waiting |= new
+        self._skipping: dict[tuple[Body, bool], bool] = {}
+
+    def verdict(self, process: Object) -> Verdict:
+        early, late = self._sides()
+        memos = {each for body in self._bodies for each in _memo_fills(body)}
+        before, after, inside = (_touches(each, memos) for each in (early, late, self._in_calls))
+        after = {each for each in after if each.how is not How.FILL} | {
+            each._replace(how=How.READ) for each in after if each.how is How.FILL
+        }
+        verdict = Verdict(waiting={id(b.function.code): b.function.code for b in self._waiting})
+        set_up = self._set_up
+        verdict.changed = _first(_order_matters(before | after) - set_up)
+        verdict.changed_late = _first(_order_matters(after) - set_up)
+        after |= _touches(self._in_turn, memos) | {Touch(process, None, How.READ)}
+
+        held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
+        held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
+        # A sample that makes no call runs to its end, while earlier samples wait.
+        skipped = self._first_steps(self._root, False) if self._skips(self._root, False) else []
+        reordered = _order_matters(_touches(skipped, memos))
+        verdict.set_up = [
+            (each.thing.spell(each.name), functools.partial(each.thing.peek, str(each.name)))
+            for each in (held | reordered) & set_up
+        ]
+        if name := _first(held - set_up):
+            verdict.hazard = (
+                f"a sample uses {name} on both sides of a marked call, or in the call too, and "
+                "may change it, so other samples could get in between; use it on one side only, "
+                "or give each sample its own"
+            )
+        elif name := _first(reordered - set_up):
+            verdict.hazard = (
+                f"a sample that makes no marked call may change {name} before its turn; call the "
+                "marked function in every sample, and look for a local copy inside that function"
+            )
+        verdict.may_skip_call = self._may_skip_call(set(early))
+        return verdict
+
+    def _waits(self, step: Step) -> bool:
+        return step.marked is not None or not step.callees.isdisjoint(self._waiting)
+
+    def _sides(self) -> tuple[list[Step], list[Step]]:
+        """The steps that may come before a marked call, and those that may come after one."""
+        early, late, own = [], [], []
+        for body in self._waiting:
+            code, steps = _code_of(body), body.steps
+            previous = collections.defaultdict(list)
+            for at in steps:
+                for each in _next_of(code[at]):
+                    previous[each].append(at)
+            waits = [at for at, step in steps.items() if self._waits(step)]
+            twice = {at for at in waits if steps[at].repeats}
+            before = _reach((each for at in waits for each in previous[at]), previous.__getitem__)
+            ways = functools.partial(lambda code, at: _next_of(code[at]), code)
+            after = _reach((each for at in waits for each in ways(at)), ways)
+            early += [steps[at] for at in before | twice]
+            late += [steps[at] for at in after | twice]
+            own += [Step(steps[at].touches) for at in waits]
+        return _steps_under(early) + own, _steps_under(late) + own
+
+    def _may_pass(self, step: Step, may_loops_be_empty: bool) -> bool:
+        """Whether the step may end with no marked call."""
+        if not self._waits(step):
+            return True
+        if step.repeats:
+            return may_loops_be_empty
+        callees = (self._skips(each, may_loops_be_empty) for each in step.callees)
+        return step.calls_library or any(callees)
+
+    def _skips(self, body: Body, may_loops_be_empty: bool) -> bool:
+        """Whether the body may return with no marked call, and with no exception on the way."""
+        key = body, may_loops_be_empty
+        if body in self._waiting and key not in self._skipping:
+            self._skipping[key] = False  # In case of recursion.
+            reached = self._until_call(body, may_loops_be_empty, with_handlers=False)
+            self._skipping[key] = any(_code_of(body)[at].is_return for at in reached)
+        return self._skipping.get(key, True)
+
+    def _until_call(self, body: Body, may_loops_be_empty: bool, with_handlers: bool) -> set[int]:
+        """The instructions up to the first marked call."""
+        code = _code_of(body)
+
+        def ways(at: int) -> Iterator[int]:
+            is_looping = code[at].name == "FOR_ITER" and not may_loops_be_empty
+            if self._may_pass(body.steps[at], may_loops_be_empty):
+                for each in [at + 1] if is_looping else _next_of(code[at], with_handlers):
+                    yield each
+                    if each <= at and code[each].name == "FOR_ITER":  # One round made no call.
+                        yield from _next_of(code[each], False)
+
+        return _reach([0], ways)
+
+    def _first_steps(self, root: Body, may_loops_be_empty: bool) -> list[Step]:
+        return _steps_under(
+            step
+            for steps in self._steps_until_call(root, may_loops_be_empty)
+            for each in steps
+            for step in [Step(each.touches, each.callees - self._waiting)]
+        )
+
+    def _steps_until_call(self, root: Body, may_loops_be_empty: bool) -> Iterator[list[Step]]:
+        """For each body on the way to a sample's first marked call."""
+        bodies = [root]
+        for body in bodies:
+            reached = self._until_call(body, may_loops_be_empty, may_loops_be_empty)
+            steps = [body.steps[at] for at in reached]
+            bodies += set().union(*(each.callees & self._waiting for each in steps)) - set(bodies)
+            yield steps
+
+    def _may_skip_call(self, early: set[Step]) -> bool:
+        groups = list(self._steps_until_call(self._root, True))
+        has_choice = any(sum(map(self._waits, steps)) > 1 for steps in groups)
+        if not has_choice and not self._skips(self._root, True):
+            return False
+        deciding = [each for steps in groups for each in steps if each in early]
+        deciding = _steps_under(each for each in deciding if not self._waits(each))
+        written = {
+            (each.thing, each.name)
+            for body in self._bodies
+            for step in body.steps.values()
+            for each in step.touches
+            if each.how in _WRITES and (each.name is None or each not in self._set_up)
+        }
+        touched = {(each.thing, each.name) for step in deciding for each in step.touches}
+        return any(each.looks_outside for each in deciding) or not written.isdisjoint(touched)
+
+    @functools.cached_property
+    def _set_up(self) -> set[Touch]:
+        """Assignments like the opening of a file on first use: in a function that assigns an
+        attribute which some code tests."""
+        tested = set().union(*(names_tested(each.function.code) for each in self._bodies))
+        found: dict[bool, set[Touch]] = {True: set(), False: set()}
+        for body in self._bodies:
+            touches = (each for step in body.steps.values() for each in step.touches)
+            stores = {each for each in touches if each.how is How.STORE and each.name}
+            found[any(each.name in tested for each in stores)] |= stores
+        return {each for each in found[True] - found[False] if each.thing.value is not ABSENT}
+
+
+def _memo_fills(body: Body) -> Iterator[Step]:
+    """The steps like the store in `if key not in memo: memo[key] = ...`, which replace nothing."""
+    code = _code_of(body)
+    stores = collections.defaultdict(list)
+    for at, step in body.steps.items():
+        for each in step.touches:
+            if each.how is How.STORE and each.name is None:
+                stores[each.thing].append(at)
+    for thing, (store, *others) in stores.items():
+        ask = Touch(thing, None, How.ASK)
+        asks = [at for at, step in body.steps.items() if ask in step.touches and at < store]
+        ways = functools.partial(lambda s, at: [] if at == s else _next_of(code[at], False), store)
+        if not others and any(code[at].is_return for at in _reach(asks, ways)):
+            yield body.steps[store]
+
+
+def _touches(steps: Iterable[Step], memo_fills: set[Step]) -> set[Touch]:
+    return {
+        each._replace(how=How.READ) if step in memo_fills and each.how is How.STORE else each
+        for step in steps
+        for each in step.touches
+    }
+
+
+def _order_matters(touches: set[Touch]) -> set[Touch]:
+    """The changes to objects that one run of this code would show to the next."""
+    changes = {each for each in touches if each.how in _WRITES and each.thing.package}
+    return _clashes(changes, touches)
+
+
+def _clashes(first: set[Touch], second: set[Touch]) -> set[Touch]:
+    """The changes among the first touches that the second could see."""
+    seen = collections.defaultdict(set)
+    for each in second:
+        if each.how is not How.STORE or each.name is None:
+            seen[each.thing].add(each.name)
+    return {
+        each
+        for each in first
+        if each.how not in (How.READ, How.ASK) and each.thing in seen
+        if each.name is None or not seen[each.thing].isdisjoint((None, each.name))
+    }
+
+
+def _first(touches: Iterable[Touch]) -> str | None:
+    return min((each.thing.spell(each.name) for each in touches), key=_order, default=None)
+
+
+def _order(name: str) -> tuple[bool, int, str]:
+    return not name, len(name), name

@@ -1,0 +1,580 @@
+"""What samples hold across a marked call: they get a serial run's data, or an error."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import io
+import itertools
+import json
+import os
+import queue
+import random
+import sqlite3
+import threading
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from slow_store import SlowStore
+from torch.utils import data
+from torch_helpers import Samples, assert_same, seed_all
+
+import ringfeed
+from ringfeed.torch import DataLoader
+
+pytestmark = pytest.mark.unsanitized
+COUNT = 8
+RECORDS = bytes(range(4 * COUNT))
+
+
+class Reader:
+    def __init__(self, path):
+        self.path, self.at = path, 0
+
+    def go_to(self, at):
+        self.at = at
+
+    def read(self):
+        return RECORDS[self.at]
+
+    @contextlib.contextmanager
+    def placed(self, at):
+        self.at = at
+        yield self
+
+
+@dataclasses.dataclass
+class Row:
+    url: int
+    tags: list
+
+
+class Base(data.Dataset):
+    """Has one of everything. Each case uses a few."""
+
+    lazy = None
+
+    def __init__(self, fetch, path):
+        self.fetch, self.path = fetch, str(path)
+        self.file, self.files = io.BytesIO(RECORDS), [io.BytesIO(RECORDS) for _ in range(2)]
+        self.buffer, self.array, self.tensor = bytearray(4), np.zeros((2, 2)), torch.zeros(2)
+        self.list, self.dict, self.grid = [], {}, [[0], [0]]
+        self.reader, self.args = Reader(path), argparse.Namespace(at=0)
+        self.database = sqlite3.connect(":memory:")
+        self.cursor, self.counter = self.database.cursor(), itertools.count()
+        self.local, self.semaphore = threading.local(), threading.Semaphore(2)
+        self.urls, self.labels, self.at = list(range(1000)), np.arange(COUNT), 0
+        self.rows = [{"url": each, "boxes": [each]} for each in range(1000)]
+        self.records = [Row(each, [each]) for each in range(COUNT)]
+
+    def __len__(self):
+        return COUNT
+
+    def a_file(self, index):
+        return self.files[index % 2]
+
+    @functools.cached_property
+    def opened(self):
+        return io.BytesIO(RECORDS)
+
+    @property
+    def handle(self):
+        if self.lazy is None:
+            self.lazy = io.BytesIO(RECORDS)
+        return self.lazy
+
+
+HELD, HARMLESS = {}, {}
+
+
+def held(name):
+    return lambda function: HELD.setdefault(function.__name__, (function, name))
+
+
+def harmless(function):
+    return HARMLESS.setdefault(function.__name__, function)
+
+
+@functools.cache
+def shared_file(_):
+    return io.BytesIO(RECORDS)
+
+
+def move(file, index):
+    file.seek(index)
+
+
+@held("dataset.file")
+def seek_then_read(self, index):
+    self.file.seek(index)
+    return self.fetch(index), self.file.read(1)
+
+
+@held(r"dataset.files\[")
+def through_helpers(self, index):
+    move(file := self.a_file(index), index)
+    return self.fetch(index), file.read(1)
+
+
+@held("dataset.lazy")
+def opened_on_first_use(self, index):
+    self.handle.seek(index)
+    return self.fetch(index), self.handle.read(1)
+
+
+@held("dataset.opened")
+def in_a_cached_property(self, index):
+    self.opened.seek(index)
+    return self.fetch(index), self.opened.read(1)
+
+
+@held("shared_file")
+def in_a_memo(self, index):
+    (file := shared_file(self.path)).seek(index)
+    return self.fetch(index), file.read(1)
+
+
+@held("shared_file")
+def twice_from_a_memo(self, index):
+    shared_file(self.path).seek(index)
+    return self.fetch(index), shared_file(self.path).read(1)
+
+
+@held("dataset.local.file")
+def in_a_thread_local(self, index):
+    if not hasattr(self.local, "file"):
+        self.local.file = io.BytesIO(RECORDS)
+    self.local.file.seek(index)
+    return self.fetch(index), self.local.file.read(1)
+
+
+@held("posix")
+def by_descriptor(self, index):
+    if self.lazy is None:
+        self.lazy = os.open(self.path, os.O_RDONLY)
+    os.lseek(self.lazy, index, os.SEEK_SET)
+    return self.fetch(index), os.read(self.lazy, 1)
+
+
+@held("dataset.buffer")
+def refilled_buffer(self, index):
+    self.buffer[:] = bytes([index] * 4)
+    return self.fetch(index), bytes(self.buffer)
+
+
+@held("dataset.buffer")
+def filled_by_a_library(self, index):
+    io.BytesIO(RECORDS[index:]).readinto(memoryview(self.buffer))
+    return self.fetch(index), bytes(self.buffer)
+
+
+@held("dataset.array")
+def through_a_view(self, index):
+    np.add(index, [1, 2], out=(view := self.array[0]))
+    return self.fetch(index), view.copy()
+
+
+@held("dataset.tensor")
+def tensor_in_place(self, index):
+    self.tensor.fill_(index)
+    return self.fetch(index), self.tensor.clone()
+
+
+@held("dataset.list")
+def refilled_list(self, index):
+    self.list.clear()
+    self.list += [index]
+    return self.fetch(index), self.list[0]
+
+
+@held("dataset.list")
+def refilled_argument(self, index):
+    self.list[:] = [index]
+    return self.fetch(self.list)
+
+
+@held(r"dataset.grid\[")
+def nested_list(self, index):
+    for row in self.grid:
+        row[0] = index
+    return self.fetch(index), np.array(self.grid)
+
+
+@held("dataset.dict")
+def keyed(self, index):
+    self.dict[index % 2] = index
+    return self.fetch(index), self.dict[index % 2]
+
+
+@held("dataset.cursor")
+def query(self, index):
+    rows = self.cursor.execute("select ?1 union all select ?1 + 10", (index,))
+    return sum(self.fetch(each) for (each,) in rows)
+
+
+@held("dataset.lazy")
+def query_on_first_use(self, index):
+    self.lazy = self.lazy or self.database.cursor()
+    self.lazy.execute("select ?", (index,))
+    return self.fetch(index), self.lazy.fetchall()
+
+
+@held("dataset.reader.at")
+def users_object(self, index):
+    self.reader.go_to(index)
+    return self.fetch(index), self.reader.read()
+
+
+@held("dataset.reader.at")
+def around_a_block(self, index):
+    with self.reader.placed(index) as reader:
+        return self.fetch(index), reader.read()
+
+
+@held("dataset.args.at")
+def by_name(self, index):
+    setattr(self.args, "at", index)  # noqa: B010
+    return self.fetch(index), vars(self.args)["at"]
+
+
+@held("dataset.at")
+def attribute(self, index):
+    self.at = index
+    return self.fetch(index), self.at
+
+
+@held("dataset.at")
+def between_reads(self, index):
+    self.fetch(index)
+    self.at = index
+    return self.fetch(index), self.at
+
+
+@held("dataset.at")
+def advanced_after_the_read(self, index):
+    value = self.fetch(self.at)
+    self.at += 1
+    return value
+
+
+@held("dataset.own")
+def replaced_generator(self, index):
+    self.own = np.random.default_rng(index)
+    return self.fetch(index), self.own.random()
+
+
+@held("dataset.counter")
+def advanced_with_no_call(self, index):
+    return index % 2 and self.fetch(index), next(self.counter)
+
+
+@held("dataset.semaphore")
+def semaphore(self, index):
+    with self.semaphore:
+        return self.fetch(index)
+
+
+@held("import_module")
+def unseen_code(self, index):
+    importlib.import_module("operator").methodcaller("seek", index)(self.file)
+    return self.fetch(index), self.file.read(1)
+
+
+@harmless
+def tables(self, index):
+    row, label = self.rows[index], self.labels[index]
+    label += 1
+    return (
+        self.fetch(self.urls[index]),
+        row["boxes"],
+        label,
+        self.labels[index],
+        self.records[index].tags,
+    )
+
+
+@harmless
+def own_copy_of_a_row(self, index):
+    row = self.rows[index]
+    row = dict(row)
+    sample = {"meta": self.rows[index], "array": np.ones(2)}
+    row["value"] = self.fetch(row["url"])
+    sample["array"] /= 2
+    return row, sample
+
+
+@harmless
+def file_before(self, index):
+    self.file.seek(index)
+    first = json.loads(str(self.file.read(1)[0]))
+    return self.fetch(first), np.array([first])
+
+
+@harmless
+def file_after(self, index):
+    self.file.seek(self.fetch(index))
+    self.at += 1
+    return self.file.read(1), self.at
+
+
+@harmless
+def own_file_and_cursor(self, index):
+    rows = self.database.execute("select ?", (index,))
+    with open(self.path, "rb") as file:
+        file.seek(index)
+        return self.fetch(index), file.read(1), rows.fetchall()
+
+
+@harmless
+def set_up_on_first_use(self, index):
+    if self.lazy is None:
+        self.lazy = np.arange(COUNT)
+    if index % 2 not in self.dict:
+        self.dict[index % 2] = np.arange(COUNT)
+    return self.fetch(self.lazy[index]), self.lazy[index], self.dict[index % 2][index]
+
+
+@harmless
+def counted_before(self, index):
+    self.at += 1
+    return self.fetch(index)
+
+
+@harmless
+def retried_with_a_transform(self, index):
+    for _ in range(3):
+        with contextlib.suppress(OSError):
+            return self.transform(Image.new("L", (4, 4), self.fetch(index)))
+
+
+@harmless
+def tokenized_on_both_sides(self, index):
+    question = self.tokenizer.encode(f"a {index}").ids
+    return torch.tensor(question), self.tokenizer.encode(str(self.fetch(index))).ids
+
+
+@harmless
+def frame(self, index):
+    row = self.frame.iloc[index]
+    return self.fetch(row.url), int(row["label"]), self.frame["label"][index]
+
+
+def with_libraries(dataset, name):
+    if "transform" in name:
+        steps = pytest.importorskip("torchvision.transforms")
+        own = steps.Lambda(lambda each: each + 1)
+        dataset.transform = steps.Compose([steps.RandomCrop(2), steps.ToTensor(), own])
+    if "tokenized" in name:
+        tokenizers = pytest.importorskip("tokenizers")
+        dataset.tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+    if "frame" in name:
+        table = {"url": range(COUNT), "label": range(COUNT)}
+        dataset.frame = pytest.importorskip("pandas").DataFrame(table)
+    return dataset
+
+
+def as_text(samples):
+    return str(samples)
+
+
+def run(kind, dataset, workers=0):
+    seed_all(0)
+    return list(kind(dataset, 4, num_workers=workers, collate_fn=as_text))
+
+
+def copied(value):
+    return list(value) if isinstance(value, list) else value
+
+
+def meeting(count):
+    """A marked function whose first calls return only once so many are under way."""
+    barrier, numbers = threading.Barrier(count), itertools.count()
+
+    def fetch(value):
+        if next(numbers) < count:
+            barrier.wait(20)
+        return value
+
+    return ringfeed.overlap(fetch)
+
+
+@pytest.fixture
+def make(tmp_path):
+    (path := tmp_path / "records").write_bytes(RECORDS)
+    with contextlib.ExitStack() as stack:
+
+        def make(function, fetch):
+            dataset = type("Case", (Base,), {"__getitem__": function})(fetch, path)
+            stack.callback(dataset.database.close)
+            stack.callback(lambda: type(dataset.lazy) is int and os.close(dataset.lazy))
+            return with_libraries(dataset, function.__name__)
+
+        yield make
+
+
+@pytest.mark.parametrize("case", HELD)
+def test_what_is_held_across_a_call_gives_torchs_batches_and_one_warning(make, case):
+    function, name = HELD[case]
+    with pytest.warns(RuntimeWarning, match=f"reads do not overlap.* {name}") as caught:
+        got = run(DataLoader, make(function, ringfeed.overlap(copied)))
+    assert got == run(data.DataLoader, make(function, copied)) and len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("case", HARMLESS)
+def test_ordinary_samples_overlap(make, case):
+    got = run(DataLoader, make(HARMLESS[case], meeting(4)))
+    assert got == run(data.DataLoader, make(HARMLESS[case], copied))
+
+
+def test_a_held_file_in_a_part_of_a_joined_dataset_and_in_a_worker(make):
+    def joined(fetch):
+        parts = [make(HARMLESS["tables"], fetch), make(HELD["seek_then_read"][0], fetch)]
+        return data.Subset(data.ConcatDataset(parts), range(4, 16))
+
+    got = run(DataLoader, joined(ringfeed.overlap(copied)), 1)
+    assert got == run(data.DataLoader, joined(copied))
+
+
+def test_a_video_that_is_set_before_the_call_and_read_after(tmp_path):
+    cv2 = pytest.importorskip("cv2")
+    for index in range(COUNT):
+        cv2.imwrite(str(tmp_path / f"{index}.png"), np.full((2, 2, 3), index, np.uint8))
+    video = cv2.VideoCapture(str(tmp_path / "%d.png"), cv2.CAP_IMAGES)
+    fetch = ringfeed.overlap(abs)
+
+    def sample(index):
+        video.set(cv2.CAP_PROP_POS_FRAMES, index)
+        fetch(index)
+        return int(video.read()[1][0, 0, 0])
+
+    with pytest.warns(RuntimeWarning, match="uses video on both sides"):
+        assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
+
+
+def test_an_attribute_that_seems_to_be_set_up_but_changes_again_raises(make):
+    def sample(self, index):
+        if self.lazy is None or self.at != index // 2:
+            self.at, self.lazy = index // 2, [index // 2]
+        return self.fetch(index), self.lazy[0]
+
+    with pytest.raises(ringfeed.BadValue, match="replaces dataset.lazy"):
+        run(DataLoader, make(sample, ringfeed.overlap(abs)))
+
+
+def test_an_empty_loop_of_reads_before_a_change_raises(make):
+    def sample(self, index):
+        return [self.fetch(each) for each in range(1 - index % 2)], next(self.counter)
+
+    with pytest.raises(ringfeed.BadValue, match="may have changed dataset.counter before"):
+        run(DataLoader, make(sample, ringfeed.overlap(abs)))
+
+
+def test_a_way_to_the_call_that_the_code_does_not_show_is_not_trusted(make):
+    def hidden(self, index):
+        self.file.seek(index)
+        return self.fetch(index), self.file.read(1)
+
+    def sample(self, index):
+        return self and hidden and inspect.currentframe().f_locals["hidden"](self, index)
+
+    with pytest.warns(RuntimeWarning, match=r"hidden\(\) leads to a marked call"):
+        got = run(DataLoader, make(sample, ringfeed.overlap(abs)))
+    assert got == run(data.DataLoader, make(hidden, abs))
+
+
+def draws_first(fetch, folder, index):
+    early = random.random()
+    if not os.path.exists(f"{folder}/{index}"):
+        fetch(index)
+    return early, random.random()
+
+
+def draws_between(fetch, folder, index):
+    try:
+        open(f"{folder}/{index}").close()
+    except FileNotFoundError:
+        fetch(index)
+    early = random.random()
+    return early, fetch(index), random.random()
+
+
+def reads_what_is_missing(fetch, folder, index):
+    early, missing = random.random(), {str(index)} - set(os.listdir(folder))
+    for each in missing:
+        fetch(int(each))
+    return early, random.random()
+
+
+@pytest.mark.filterwarnings("ignore:reads do not overlap where a sample draws")
+@pytest.mark.parametrize(
+    ("sample", "workers"),
+    [(draws_first, 0), (draws_first, 2), (draws_between, 0), (reads_what_is_missing, 0)],
+)
+def test_draws_before_a_call_that_a_local_copy_may_save_are_torchs(tmp_path, sample, workers):
+    def dataset(fetch):
+        return Samples(COUNT, functools.partial(sample, fetch, str(tmp_path)))
+
+    wanted = run(data.DataLoader, dataset(abs), workers)
+    for copies in ((), (0, 1, 5), range(COUNT)):
+        for index in copies:
+            (tmp_path / str(index)).touch()
+        assert run(DataLoader, dataset(ringfeed.overlap(abs)), workers) == wanted
+
+
+def test_such_a_sample_warns_and_reads_once(tmp_path):
+    asked = queue.SimpleQueue()
+    fetch = ringfeed.overlap(lambda index: asked.put(index))
+    with pytest.warns(RuntimeWarning, match="draws before a marked call that it may skip"):
+        run(DataLoader, Samples(COUNT, functools.partial(draws_first, fetch, str(tmp_path))))
+    assert asked.qsize() == COUNT
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_draws_before_reads_that_no_copy_decides_still_overlap():
+    fetch = meeting(4)
+    dataset = Samples(COUNT, lambda _: [fetch(each) for each in random.sample(range(9), 2)])
+    assert len(set(run(DataLoader, dataset))) == 2
+
+
+@pytest.mark.filterwarnings("ignore:reads do not overlap")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataset_that_seeds_opencv_draws_as_in_torch(workers):
+    cv2 = pytest.importorskip("cv2")
+
+    def sample(fetch, index):
+        cv2.setRNGSeed(index + 1)
+        return fetch(index), cv2.randu(np.zeros(2), 0, 1), random.random()
+
+    ours, stock = (
+        Samples(COUNT, functools.partial(sample, f)) for f in (ringfeed.overlap(abs), abs)
+    )
+    assert_same(run(DataLoader, ours, workers), run(data.DataLoader, stock, workers))
+
+
+@pytest.mark.parametrize("blocks", [False, True])
+def test_unread_responses_work_or_else_raise_if_they_hold_up_a_pool(monkeypatch, blocks):
+    urllib3 = pytest.importorskip("urllib3")
+    monkeypatch.setattr("ringfeed._overlap.turns._POOL_SECONDS", 0.05)
+    others, answered = threading.Event(), itertools.count()
+    with SlowStore() as store, urllib3.PoolManager(maxsize=2, block=blocks) as pool:
+
+        @ringfeed.overlap
+        def fetch(index):
+            if index == 0:
+                others.wait(20)
+            response = pool.request("GET", f"{store.url}/{index}", preload_content=False)
+            if next(answered) == 1:
+                others.set()
+            return response
+
+        batches = iter(DataLoader(Samples(4, lambda index: fetch(index).read()), 4))
+        if blocks:
+            with pytest.raises(ringfeed.BadValue, match=r"fetch\(0\) waits for a connection"):
+                next(batches)
+        else:
+            assert next(batches)[3] == b"the object 3"
