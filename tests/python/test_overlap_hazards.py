@@ -18,6 +18,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from helpers import eventually
 from PIL import Image
 from slow_store import SlowStore
 from torch.utils import data
@@ -560,7 +561,7 @@ def test_a_dataset_that_seeds_opencv_draws_as_in_torch(workers):
 def test_unread_responses_work_or_else_raise_if_they_hold_up_a_pool(monkeypatch, blocks):
     urllib3 = pytest.importorskip("urllib3")
     monkeypatch.setattr("ringfeed._overlap.turns._POOL_SECONDS", 0.05)
-    others, answered = threading.Event(), itertools.count()
+    others, responses = threading.Event(), []
     with SlowStore() as store, urllib3.PoolManager(maxsize=2, block=blocks) as pool:
 
         @ringfeed.overlap
@@ -568,7 +569,8 @@ def test_unread_responses_work_or_else_raise_if_they_hold_up_a_pool(monkeypatch,
             if index == 0:
                 others.wait(20)
             response = pool.request("GET", f"{store.url}/{index}", preload_content=False)
-            if next(answered) == 1:
+            responses.append(response)
+            if len(responses) == 2:
                 others.set()
             return response
 
@@ -576,5 +578,8 @@ def test_unread_responses_work_or_else_raise_if_they_hold_up_a_pool(monkeypatch,
         if blocks:
             with pytest.raises(ringfeed.BadValue, match=r"fetch\(0\) waits for a connection"):
                 next(batches)
+            responses[0].drain_conn()
+            responses[1].drain_conn()
+            eventually(lambda: len(responses) == 4)
         else:
             assert next(batches)[3] == b"the object 3"

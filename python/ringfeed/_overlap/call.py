@@ -1,14 +1,14 @@
 """One call of a marked function."""
 
 import asyncio
-import contextlib
 import contextvars
 import functools
+import gc
+import inspect
 import threading
 import traceback
 import types
 from collections.abc import Callable
-from typing import Any
 
 from .. import _native
 from .._foreign import in_cpython
@@ -116,13 +116,16 @@ class Call:
         return f"{self.request}, which has not begun, as other calls take up the limit.\n"
 
 
-def frames_of(coroutine: Any) -> list[types.FrameType]:
+def frames_of(coroutine: object) -> list[types.FrameType]:
     """Of a suspended coroutine, and of those that it awaits."""
     frames = []
-    with contextlib.suppress(AttributeError):
-        while coroutine.cr_frame is not None:
-            frames.append(coroutine.cr_frame)
-            coroutine = coroutine.cr_await
+    while isinstance(coroutine, types.CoroutineType) and coroutine.cr_frame is not None:
+        frames.append(coroutine.cr_frame)
+        coroutine = coroutine.cr_await
+        if not inspect.iscoroutine(
+            coroutine
+        ):  # What __await__() gives has no way to its coroutine.
+            coroutine = next(filter(inspect.iscoroutine, gc.get_referents(coroutine)), None)
     return frames
 
 

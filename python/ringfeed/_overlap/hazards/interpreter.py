@@ -98,7 +98,8 @@ class Interpreter:
 
     def _pop(self, count: int) -> list[Things]:
         cut = max(len(self._stack) - count, 0)
-        popped, self._stack = self._stack[cut:], self._stack[:cut]
+        popped = self._stack[cut:]
+        del self._stack[cut:]
         return popped
 
     def _push(self, things: Things, has_null: bool = False) -> None:

@@ -77,6 +77,8 @@ _LOOK_OUTSIDE = re.compile(
     r"exists?|is_?(file|dir)|stat|open|load$|read|dir$|glob|getsize|file|memmap"
 )
 
+_IN_C = types.MethodDescriptorType, types.WrapperDescriptorType
+
 LOOK_AT_TYPE = _words("isinstance issubclass id callable hasattr")
 GIVE_VIEWS = _words("""
     asarray asanyarray ascontiguousarray frombuffer from_numpy as_tensor memoryview cast reshape
@@ -88,6 +90,18 @@ HOLD_ARGUMENTS = _words("builtins itertools collections random copy functools co
 GIVE_COPIES = _words("deepcopy repr str print int float bool bytes bytearray range")
 RUN_LATER = _words("map filter zip enumerate iter reversed partial closing")
 RUN_UNSEEN_CODE = _words("eval exec globals locals import_module __import__")
+
+
+def is_users_class(kind: type) -> bool:
+    """A class that is written in C may name a module that has no file, as a notebook's has none."""
+    module: object = kind.__module__
+    if not isinstance(module, str) or not is_users(module):
+        return False
+    return not any(
+        (isinstance(each, _IN_C) and each.__objclass__ is kind)
+        or type(each).__name__ == "instancemethod"  # pybind11's.
+        for each in vars(kind).values()
+    )
 
 
 def package_named(value: object) -> str:
@@ -112,7 +126,7 @@ def package_of_function(function: object) -> str:
 
 def library_base(kind: type) -> type:
     """The first of a class's bases that a library defines and that does something."""
-    bases = (each for each in kind.__mro__ if not is_users(str(each.__module__)))
+    bases = (each for each in kind.__mro__ if not is_users_class(each))
     return next(each for each in bases if package_of(each) not in ("abc", "typing"))
 
 

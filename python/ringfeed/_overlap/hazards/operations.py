@@ -173,7 +173,7 @@ class Operations:
             self.touch(thing, How.READ, name)
         found = world.stored(thing, name, thing.spell(name))
         for each in bases if thing.is_users or is_class else ():
-            if is_users(str(each.__module__)):
+            if libraries.is_users_class(each):
                 found |= self.variable(world.class_of(each), name, is_real=False)
         if definer is not None:
             return found | self._bind(thing, definer, name)
@@ -191,7 +191,7 @@ class Operations:
         world, member = self.world, vars(definer)[name]
         member = member.function if isinstance(member, StandIn) else member
         is_class = isinstance(thing.value, type)
-        is_read = is_users(str(definer.__module__)) or libraries.is_dataset(definer)
+        is_read = libraries.is_users_class(definer) or libraries.is_dataset(definer)
         if isinstance(member, types.MemberDescriptorType) and is_read:
             return NOTHING
         if not is_read and is_class:
@@ -290,7 +290,7 @@ class Operations:
             return _one(self.make(Nature.CONTAINER))
         if _defines(thing, "__getitem__"):
             return self.call_method(_one(thing), "__getitem__", Arguments([key]))
-        if thing.is_users and not hasattr(thing.kind, "__getitem__"):  # It stands for its __dict__.
+        if _is_open(thing) and not hasattr(thing.kind, "__getitem__"):  # As for vars(thing).
             return self.every_attribute(thing)
         if thing.nature not in _DATA:
             is_column = thing.nature is Nature.STATELESS and isinstance(key_in(key), str)
@@ -401,7 +401,7 @@ class Operations:
         """As look_at(), where the user's methods may be called too."""
         for each in _objects(things):
             for name in _CALLED_BY_LIBRARIES if each.is_users else ():
-                if _defines(each, name):
+                if _defines(each, name, in_datasets=False):
                     self.call_method(_one(each), name, Arguments(loose=things))
         return self.look_at(things)
 
@@ -518,7 +518,7 @@ class Operations:
             return _one(world.slice)
         if kind is super:
             return self.make_super(arguments)
-        if not is_users(str(kind.__module__)):
+        if not libraries.is_users_class(kind):
             return self._call_function(package, kind.__name__, arguments, NOTHING, kind)
         made = self.make(libraries.nature_of_class(kind), package, kind)
         if issubclass(kind, libraries.CONTAINERS):
@@ -636,7 +636,7 @@ class Operations:
         """The user's methods, which a library's base class may call."""
         bases = owner.kind.__mro__ if owner.kind and owner.is_users else ()
         members = (
-            pair for each in bases if is_users(each.__module__) for pair in vars(each).items()
+            pair for each in bases if libraries.is_users_class(each) for pair in vars(each).items()
         )
         methods = (m for name, m in members if callable(m) and not name.startswith("__"))
         return frozenset(Bound(self.world.entered(each), owner) for each in methods)
@@ -720,12 +720,12 @@ def _is_open(thing: Object) -> bool:
     return thing.is_users or is_bag or (kind is not None and libraries.is_dataset(kind))
 
 
-def _defines(thing: Object, name: str) -> bool:
+def _defines(thing: Object, name: str, in_datasets: bool = True) -> bool:
     """Whether the object has such a method, in code that is read."""
     definer = next((k for k in (thing.kind.__mro__ if thing.kind else ()) if name in vars(k)), None)
     if definer is None:
         return False
-    return is_users(str(definer.__module__)) or libraries.is_dataset(definer)
+    return libraries.is_users_class(definer) or (in_datasets and libraries.is_dataset(definer))
 
 
 def _is_sequence(thing: Object) -> bool:

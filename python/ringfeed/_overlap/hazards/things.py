@@ -21,7 +21,7 @@ import numpy as np
 
 from ..._duck_typing import attribute
 from ..._fingerprint.generators import is_generator
-from ..._fingerprint.libraries import is_users, is_users_file
+from ..._fingerprint.libraries import is_users_file
 from . import libraries
 from .libraries import CONTAINERS, Nature
 
@@ -75,7 +75,7 @@ class Object:
 
     @property
     def is_users(self) -> bool:
-        return self.kind is not None and is_users(str(self.kind.__module__))
+        return self.kind is not None and libraries.is_users_class(self.kind)
 
     def peek(self, name: str) -> object:
         """The real object's own attribute."""
@@ -345,7 +345,7 @@ def _is_method(kind: type) -> bool:
 
 def is_library_function(value: object) -> bool:
     kind = type(value)
-    if not callable(value) or is_users(str(kind.__module__)):
+    if not callable(value) or libraries.is_users_class(kind):
         return False
     return kind is functools.partial or isinstance(attribute(value, "__name__"), str)
 
@@ -358,7 +358,7 @@ def is_code(value: object) -> bool:
         return is_code(value.__func__)
     inner = own_attributes(value).get("__wrapped__")
     is_ours = libraries.package_named(type(value)) == "ringfeed"
-    if is_ours or is_users(str(type(value).__module__)):
+    if is_ours or libraries.is_users_class(type(value)):
         return True
     return inner is not None and is_code(inner)
 
