@@ -79,6 +79,7 @@ class Interpreter:
             do.step = body.steps[do.at] = Step()
             each, state = instructions[do.at], states[do.at]
             self._stack, self._variables = list(state.stack), state.variables
+            do.variables = state.variables
             self._execute(each)
             for at, effect in each.ways:
                 go_to(at, _fit(self._stack, len(state.stack) + effect), self._variables)

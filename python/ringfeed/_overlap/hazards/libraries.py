@@ -89,7 +89,7 @@ PICK_ITEMS = _words("choice next min max get pop popleft popitem setdefault __ge
 HOLD_ARGUMENTS = _words("builtins itertools collections random copy functools contextlib asyncio")
 GIVE_COPIES = _words("deepcopy repr str print int float bool bytes bytearray range")
 RUN_LATER = _words("map filter zip enumerate iter reversed partial closing")
-RUN_UNSEEN_CODE = _words("eval exec globals locals import_module __import__")
+RUN_UNSEEN_CODE = _words("eval exec globals import_module __import__")
 
 
 def is_users_class(kind: type) -> bool:

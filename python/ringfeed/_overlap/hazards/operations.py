@@ -98,6 +98,7 @@ class Operations:
         self.body, self.at, self.step = roots[0], 0, Step()
         self._roots = roots
         self.is_in_call = False
+        self.variables: dict[str, Things] = {}
         self._bodies: dict[tuple[object, ...], Body] = {}
         self._made: dict[tuple[object, ...], Object] = {}
         self._active: set[tuple[object, ...]] = set()
@@ -541,6 +542,8 @@ class Operations:
         named = key_in(second)
         if name in libraries.LOOK_AT_TYPE:
             return NOTHING
+        if name == "locals" or (name == "vars" and not arguments.positional):
+            return self.container_of(union(self.variables.values()))
         if name == "vars":
             return first
         if name == "len":
