@@ -23,8 +23,9 @@ OBJECTS, S3_OBJECTS, PHOTOS = 1024, 256, 256
 def cases(plan: Plan) -> Iterator[Case]:
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    for client in ("urllib3", "boto3"):  # Imports are not timed.
-        importlib.import_module(client)
+    # Imports are not timed, be they a client's, a peer's or those that ringfeed puts off.
+    for name in ("urllib3", "boto3", "ringfeed._loading.overlapping"):
+        importlib.import_module(name)
     with tempfile.TemporaryDirectory() as folder:
         for row, job in jobs(Path(folder)):
             trials = suite.trials_of(job)

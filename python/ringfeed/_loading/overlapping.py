@@ -30,13 +30,19 @@ class Overlapping:
     may start before the last has drawn, so a worker's seeds form a chain from the epoch's start."""
 
     def __init__(
-        self, job: Job, reach: Reach, meter: Meter, counts: Counts, is_in_worker: bool
+        self,
+        job: Job,
+        collate_fn: object,
+        reach: Reach,
+        meter: Meter,
+        counts: Counts,
+        is_in_worker: bool,
     ) -> None:
         self.turns = Turns()
         self._job, self._reach, self._meter, self._counts = job, reach, meter, counts
         self._is_in_worker = is_in_worker
         self._times_asked: collections.Counter[int] = collections.Counter()
-        self._parts = datasets.Parts()
+        self._parts = datasets.Parts(job.dataset, collate_fn)
         self._next_seeds: Seeds = {ANY: b""}
         self._counted = 0.0, 0.0, 0.0, 0.0
         self._found = Fingerprint()

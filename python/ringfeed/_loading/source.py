@@ -226,7 +226,7 @@ class Source:
             from .overlapping import Overlapping  # It imports greenlet and asyncio.
 
             self.overlapping = Overlapping(
-                job, self.reach, self._meter, self._counts, self._owns_random
+                job, self._collate_fn, self.reach, self._meter, self._counts, self._owns_random
             )
 
     def _load(self, snapshot: bytes) -> None:

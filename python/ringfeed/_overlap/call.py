@@ -34,7 +34,7 @@ class Call:
         self.seconds = 0.0
         self.is_done = self.is_dropped = False
         self.error: BaseException | None = None
-        self._modes = modes.now()
+        self.modes = modes.now()
         self._values: list[object] = []
         self._thread = 0
         self._on_done: Callable[[], object] | None = None
@@ -50,7 +50,7 @@ class Call:
         self._thread = threading.get_ident()
         outer = _native.work_for_sample(self.sample)
         try:
-            with modes.enter(stand_ins.for_torch(self._modes)):
+            with modes.enter(stand_ins.for_torch(self.modes)):
                 value = self.context.run(lambda: event_loop.result_of(self.request.run()))
             self._values.append(value)
         except BaseException as error:

@@ -52,8 +52,13 @@ def runs_coroutines(collate_fn: object) -> bool:
 
 
 class Parts:
-    def __init__(self) -> None:
+    def __init__(self, dataset: object, collate_fn: object) -> None:
+        """The dataset is async, or else it or `collate_fn` marks a call."""
         self._known: dict[int, tuple[object, bool]] = {}
+        first, *others = parts_of(dataset)
+        collating = fingerprint_of({"collate_fn": (collate_fn, CALLED)}, _SCOPE)
+        if not others and not collating.has_marked:  # This saves a second walk of the dataset.
+            self._known[id(first)] = first, True
 
     def may_wait(self, dataset: object) -> bool:
         """Whether a sample of the dataset may be suspended."""

@@ -22,9 +22,11 @@ def now() -> Modes | None:
     return Modes(*flags, in_torch.autocasts(), in_torch.mode_stacks())
 
 
-def enter(wanted: Modes | None) -> contextlib.AbstractContextManager[object]:
-    """Gives this thread those modes, until the result's block ends."""
-    present = wanted and now()
+def enter(
+    wanted: Modes | None, present: Modes | None = None
+) -> contextlib.AbstractContextManager[object]:
+    """Gives this thread those modes, until the result's block ends. `present` saves a now()."""
+    present = present or (wanted and now())
     if wanted is None or present is None or wanted == present:
         return _NOTHING
     torch = sys.modules["torch"]

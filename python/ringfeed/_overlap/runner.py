@@ -71,10 +71,12 @@ class Runner:
         is_current = not self._has_ended and getcurrent() is self._greenlet
         return is_current and _running_loop() is self._loop_outside
 
-    def resume(self, error: BaseException | None = None) -> object:
-        """Returns what the code next gives to suspend(). `error` is raised where it stopped."""
-        self._outside, self._loop_outside = modes.now(), _running_loop()
-        self._redirections_outside = in_cpython.redirections()
+    def resume(self, error: BaseException | None = None, will_end: bool = False) -> object:
+        """Returns what the code next gives to suspend(). `error` is raised where it stopped. If the
+        code `will_end` in this turn, what it would restore in suspend() is not read afresh."""
+        if not will_end:
+            self._outside, self._loop_outside = modes.now(), _running_loop()
+            self._redirections_outside = in_cpython.redirections()
         own = self._greenlet
         own.parent = getcurrent()
         outer = _native.work_for_sample(self._sample)
@@ -89,13 +91,13 @@ class Runner:
             _spare.greenlets.append(own)
         return None
 
-    def suspend(self, value: object = None) -> None:
+    def suspend(self, value: object = None, present: modes.Modes | None = None) -> None:
         parent = self._greenlet.parent
         assert parent is not None
         own = in_cpython.redirections()
         in_cpython.set_redirections(self._redirections_outside)
         try:
-            with modes.enter(self._outside):
+            with modes.enter(self._outside, present):
                 parent.switch(value)
         finally:
             in_cpython.set_redirections(own)

@@ -167,13 +167,13 @@ class Sample(InPlace):
     def has_begun(self) -> bool:
         return self._runner is not None or self.is_done
 
-    def advance(self) -> None:
+    def advance(self, will_end: bool = False) -> None:
         """Runs the sample until it is suspended or done. What it awaits must be over. Its next
         call begins with send()."""
         start, self.has_looked = time.monotonic(), False
         if self._runner is None:
             self._runner = Runner(self.fetch, contextvars.copy_context(), self._number)
-        self._runner.resume()
+        self._runner.resume(None, will_end)
         if self._runner.is_done:
             self.is_done, self.awaited, self._runner, self._steps = True, None, None, None
         self.seconds += time.monotonic() - start
@@ -266,7 +266,7 @@ class Sample(InPlace):
             self.awaited = call
         elif self._is_dropped:
             raise GreenletExit
-        runner.suspend(call)
+        runner.suspend(call, call and call.modes)
 
     def _drive(self, coroutine: Coroutine[object, None, object]) -> object:
         assert self._runner is not None

@@ -125,11 +125,11 @@ class Turns:
         others = (each for batch in self.started for each in batch.samples if each is not sample)
         return any(each.has_begun and not each.is_done for each in others)
 
-    def _advance(self, sample: Sample) -> None:
+    def _advance(self, sample: Sample, will_end: bool = False) -> None:
         """Raises if an attribute that seemed to be set up on first use is replaced again."""
         watched = self._verdict.set_up
         before = [get() for _, get in watched]
-        sample.advance()
+        sample.advance(will_end)
         for at, old in enumerate(before):
             new = watched[at][1]()
             if new is old or (type(new) is type(old) and type(new) in _SCALARS and new == old):
@@ -240,8 +240,9 @@ class Turns:
                 self._advance_early(batch, at)
             else:
                 lender.give_back()
-                marks = lender.marks()
-                self._advance(sample)
+                will_end = has_begun and self._verdict.calls_once
+                marks = None if will_end else lender.marks()
+                self._advance(sample, will_end)
                 sample.send()
                 has_drawn = not sample.is_done and (sample.has_looked or lender.marks() != marks)
             if has_drawn and not has_begun and at in batch.first_tries:

@@ -11,6 +11,7 @@ from array import array
 
 from ..._duck_typing import attribute
 from ..._fingerprint.libraries import is_users, package_of
+from ..._fingerprint.walk import per_class
 
 
 class Nature(enum.Enum):
@@ -92,6 +93,7 @@ RUN_LATER = _words("map filter zip enumerate iter reversed partial closing")
 RUN_UNSEEN_CODE = _words("eval exec globals import_module __import__")
 
 
+@per_class
 def is_users_class(kind: type) -> bool:
     """A class that is written in C may name a module that has no file, as a notebook's has none."""
     module: object = kind.__module__
@@ -130,6 +132,7 @@ def library_base(kind: type) -> type:
     return next(each for each in bases if package_of(each) not in ("abc", "typing"))
 
 
+@per_class
 def nature_of_class(kind: type) -> Nature:
     base = library_base(kind)
     package = package_named(base)
@@ -200,6 +203,7 @@ def may_hold_code(value: object) -> bool:
     return package not in _CLIENTS and package not in ("logging", "pandas", "numpy", "pycocotools")
 
 
+@per_class
 def is_dataset(kind: type) -> bool:
     """A library's dataset calls the user's functions in an order that matters, so it is read."""
     is_named = any("Dataset" in each.__name__ for each in kind.__mro__)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ..._errors import is_interruption
 from ..._fingerprint.libraries import is_users_file
+from ..._fingerprint.walk import forget_classes
 from .instructions import Instruction, instructions_of, names_tested
 from .interpreter import Interpreter
 from .operations import Operations, UnreadableError
@@ -25,6 +26,8 @@ class Verdict:
     """Names something lasting that a sample may change, so that the sample must run just once."""
     changed_late: str | None = None
     """The same for code after a call, which must then run in the samples' order."""
+    calls_once: bool = False
+    """Whether no marked call can follow another."""
     may_skip_call: bool = False
     """Whether something outside the program may decide which call is a sample's first."""
     set_up: list[tuple[str, Callable[[], object]]] = field(default_factory=list)
@@ -82,6 +85,8 @@ def judge(
         if is_interruption(error):
             raise
         return Verdict(f"the samples' code could not be checked ({error!r}); please report that")
+    finally:
+        forget_classes()
 
 
 def _steps_under(steps: Iterable[Step]) -> list[Step]:
@@ -164,6 +169,7 @@ class _Order:
                 f"a sample that makes no marked call may change {name} before its turn; call the "
                 "marked function in every sample, and look for a local copy inside that function"
             )
+        verdict.calls_once = not any(each.marked for each in late)
         verdict.may_skip_call = self._may_skip_call(set(early))
         return verdict
 
