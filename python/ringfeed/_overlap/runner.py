@@ -64,7 +64,8 @@ class Runner:
     @property
     def frame(self) -> types.FrameType | None:
         """Where the code is suspended."""
-        return self._greenlet.gr_frame
+        frame: types.FrameType | None = self._greenlet.gr_frame
+        return frame
 
     def is_running(self) -> bool:
         """False too inside a loop that the code has started, which the next code would inherit."""

@@ -266,7 +266,7 @@ class Sample(InPlace):
             self.awaited = call
         elif self._is_dropped:
             raise GreenletExit
-        runner.suspend(call, call and call.modes)
+        runner.suspend(call, None if call is None else call.modes)
 
     def _drive(self, coroutine: Coroutine[object, None, object]) -> object:
         assert self._runner is not None

@@ -493,8 +493,8 @@ class Operations:
                 others = arguments._replace(positional=rest)
                 return union(self._use(each, name, others) for each in _objects(first_given))
         package = libraries.package_of_function(value)
-        if package == "builtins" and (results := self._call_builtin(name, arguments)) is not None:
-            return results
+        if package == "builtins" and (got := self._call_builtin(name, arguments)) is not None:
+            return got
         return self._call_function(package, name, arguments, world.code_in(thing))
 
     def _wrapped(self, thing: Object) -> Things:

@@ -13,7 +13,7 @@ import pathlib
 import sys
 import threading
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -308,17 +308,14 @@ class World:
         value, name = holder.value, f"{holder.name}[...]"
         if isinstance(value, np.ndarray) and value.dtype == object:
             value = value.flat[:_FEW_ITEMS].tolist()
-        base = next((each for each in CONTAINERS if isinstance(value, each)), None)
-        if base is None or not isinstance(value, Collection):
+        if not isinstance(value, CONTAINERS):
             return NOTHING
-        every = dict.values(value) if isinstance(value, dict) else value
-        items = list(
-            itertools.islice(base.__iter__(every) if every is value else every, _MANY_ITEMS)
-        )
-        if len(value) > _MANY_ITEMS:
+        every = _items_of(value)
+        items = list(itertools.islice(every, _MANY_ITEMS))
+        if len(items) == _MANY_ITEMS:
             kinds = self._kinds_in.get(id(value))
             is_data = kinds is not None and all(map(_is_data, kinds))
-            others = () if is_data else {type(each): each for each in every}.values()
+            others = () if is_data else {type(each): each for each in (*items, *every)}.values()
             items = [*items[:_FEW_ITEMS], *others]
         elif all(type(each) in (tuple, str, int) for each in items) and not _has_objects(items):
             items = items[:_FEW_ITEMS]
@@ -337,6 +334,15 @@ class World:
                 else:
                     pending.append(each)
         return found
+
+
+def _items_of(container: object) -> Iterator[object]:
+    """A subclass's own methods might run the user's code."""
+    if isinstance(container, dict):
+        return iter(dict.values(container))
+    base = next(each for each in CONTAINERS if isinstance(container, each))
+    items: Iterator[object] = vars(base)["__iter__"](container)
+    return items
 
 
 def _is_method(kind: type) -> bool:

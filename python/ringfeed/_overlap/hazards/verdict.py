@@ -91,7 +91,8 @@ def judge(
 
 def _steps_under(steps: Iterable[Step]) -> list[Step]:
     """The steps, and those of all that they call outside marked functions."""
-    found, seen = list(steps), set()
+    found = list(steps)
+    seen: set[Body] = set()
     for step in found:
         for body in step.callees - seen:
             seen.add(body)
