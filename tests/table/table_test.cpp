@@ -50,6 +50,20 @@ TEST_CASE("a table gives back each dataset whole") {
   CHECK(std::tuple(stats.hits, stats.misses, stats.entries) == std::tuple(3U, 1U, 3U));
 }
 
+TEST_CASE("a table that is cleared takes other values in the same room") {
+  Table table("", {.capacity = 200 * kib, .entries = 1});
+  for (std::uint64_t lap = 0; lap < 20; ++lap) {
+    const std::size_t size = 100 + 37 * lap;  // So that headers fall on the last lap's payloads.
+    for (std::uint64_t key = lap; key < lap + 150; ++key)
+      REQUIRE(put_pattern(table, key, size, key + lap) == Put::stored);
+    for (std::uint64_t key = 0; key < 200; ++key)
+      CHECK(has_pattern(table, key, size, key + lap) == (key >= lap && key < lap + 150));
+    detail::TableAccess::clear(table, false);
+  }
+  detail::TableAccess::clear(table, true);
+  CHECK(detail::TableAccess::file(table).status().st_blocks * 512 <= 64 * kib);
+}
+
 TEST_CASE("the first value stays, and a full table takes only what fits") {
   Table table("", {.capacity = 10 * kib});
   CHECK(put_pattern(table, 1, 6 * kib, 1) == Put::stored);
