@@ -1,4 +1,4 @@
-// A tray carries one batch between jobs. It is an unnamed table that its owner empties and fills
+// A tray carries one batch between jobs. It is an unnamed table that is emptied and filled
 // again, since fresh pages and fresh mappings would cost several times as much as the copy.
 //
 // Whoever can see the contents has a lease: a shared flock() on a descriptor of its own. The kernel
@@ -54,7 +54,7 @@ class Tray {
     flock(file().get(), LOCK_UN);  // A tray that is merely open may be emptied.
   }
 
-  /// False while the owner is emptying the tray.
+  /// False while someone is emptying the tray.
   bool lease() {
     Descriptor own = detail::reopen(file());
     if (!detail::become_user(own)) return false;
@@ -64,7 +64,7 @@ class Tray {
 
   void end_lease() { lease_.reset(); }
 
-  /// False if anyone has a lease. After `frees_pages` the tray must not be filled again.
+  /// False if anyone has a lease.
   bool try_to_empty(bool frees_pages) {
     const Descriptor own = detail::reopen(file());
     if (flock(own.get(), LOCK_EX | LOCK_NB) != 0) return false;
@@ -82,7 +82,8 @@ class Tray {
     const Table::Key place = key_from(key);
     std::optional<WithoutGil> others_run;
     if (packer.tensor_bytes() >= detail::mib) others_run.emplace();
-    return own.put(place, packer.view("")) == Table::Put::stored;
+    return TableAccess::put(own, place, packer.view(""), TableAccess::Writing::by_system_calls) ==
+           Table::Put::stored;
   }
 
   nb::object get(const nb::bytes& key, nb::handle restorer, nb::handle missing) {

@@ -24,9 +24,15 @@ struct TableAccess {
   static void count(const Table& table, bool is_hit);
   /// For one that has just been stored, and holds no value of the user's.
   static void uncount_entry(const Table& table);
-  /// Removes every entry. No other thread or process may look at the table or its values meanwhile,
-  /// and after `frees_pages` nothing may be put in it.
+  /// Removes every entry. No other thread or process may look at the table or its values meanwhile.
+  /// After `frees_pages`, it may be written only by system calls.
   static void clear(Table& table, bool frees_pages);
+
+  /// System calls take half as long on pages that this process has not mapped, but a file's writers
+  /// then take turns. They are only for an unnamed table, as its headers are not faulted in first.
+  enum class Writing { through_mapping, by_system_calls };
+  static Table::Put put(Table& table, const Table::Key& key, const DatasetView& value,
+                        Writing writing);
 
   // For the layer itself.
   static EntryKey key_of(const Table::Key& key);

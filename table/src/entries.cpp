@@ -65,7 +65,7 @@ void Entries::clear() {
 }
 
 Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
-                        const std::function<void(std::byte*)>& write) {
+                        const std::function<void(std::byte*)>& write, bool faults_in) {
   assert(key.text.value_or("").size() <= max_key_bytes);
   Search place = search(key);
   if (place.found) return Table::Put::present;
@@ -78,7 +78,7 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
                            .has_text_key = key.text.has_value(),
                            .is_message = is_message};
   assert(fields.value_bytes == size && fields.key_bytes == text.size());
-  const std::optional<std::size_t> entry = take_room(fields);
+  const std::optional<std::size_t> entry = take_room(fields, faults_in);
   if (!entry) return Table::Put::full;
   assert(*entry >= first_entry_offset(preamble_) && *entry % alignof(EntryHeader) == 0);
 
@@ -103,7 +103,7 @@ Table::Put Entries::put(const EntryKey& key, std::size_t size, bool is_message,
   return Table::Put::stored;
 }
 
-std::optional<std::size_t> Entries::take_room(const EntryFields& fields) {
+std::optional<std::size_t> Entries::take_room(const EntryFields& fields, bool faults_in) {
   Atomic64& used = header().used;
   const std::size_t first = first_entry_offset(preamble_);
   for (std::uint64_t before = used.load(std::memory_order_relaxed);;) {
@@ -117,7 +117,7 @@ std::optional<std::size_t> Entries::take_room(const EntryFields& fields) {
     std::uint64_t after = end - first;
     if (!used.compare_exchange_strong(before, after, std::memory_order_relaxed)) continue;
     try {
-      file_.fault_in(first + before, after - before);
+      if (faults_in) file_.fault_in(first + before, after - before);
       return first + before;
     } catch (const Error&) {
       used.compare_exchange_strong(after, before, std::memory_order_relaxed);  // If it is the last.

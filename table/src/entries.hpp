@@ -35,7 +35,7 @@ class Entries {
 
   /// `write` is given room for `size` bytes, unless the key is there or the table is full.
   Table::Put put(const EntryKey& key, std::size_t size, bool is_message,
-                 const std::function<void(std::byte*)>& write);
+                 const std::function<void(std::byte*)>& write, bool faults_in = true);
 
   TableHeader& header() const {
     return *reinterpret_cast<TableHeader*>(file_.at(0, sizeof(TableHeader)));
@@ -48,7 +48,7 @@ class Entries {
   };
 
   Search search(const EntryKey& key) const;
-  std::optional<std::size_t> take_room(const EntryFields& fields);
+  std::optional<std::size_t> take_room(const EntryFields& fields, bool faults_in);
   Tally& tally() const;
   [[noreturn]] void fail_corrupt(const char* what) const;
 

@@ -75,6 +75,15 @@ void GrowingFile::fault_in(std::size_t offset, std::size_t size) {
   if (end % chunk == 0) ready_chunk_.store(last, std::memory_order_relaxed);
 }
 
+void GrowingFile::write(std::size_t offset, Bytes bytes) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t written = pwrite(file_.get(), bytes.data() + done, bytes.size() - done,
+                                   static_cast<off_t>(offset + done));
+    if (written < 0 && errno != EINTR) fail_no_room(offset + bytes.size());
+    done += static_cast<std::size_t>(std::max<ssize_t>(written, 0));
+  }
+}
+
 void GrowingFile::fail_no_room(std::size_t size) const {
   if (directory_.empty()) {
     fail(Errc::out_of_shared_memory, "there is no memory for {} to reach {}; put less in it",

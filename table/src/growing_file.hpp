@@ -34,6 +34,8 @@ class GrowingFile : boost::noncopyable {
   void grow_to(std::size_t size);
   /// Gives a range its pages, so that writing it cannot raise SIGBUS. Throws the same.
   void fault_in(std::size_t offset, std::size_t size);
+  /// Within what grow_to() has given, and with no need of fault_in().
+  void write(std::size_t offset, Bytes bytes);
 
  private:
   void reach(std::size_t offset, std::size_t size) const;

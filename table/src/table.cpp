@@ -17,6 +17,8 @@ namespace ringfeed {
 
 using namespace detail;
 
+constexpr std::size_t least_written = 16 * kib;  // By a system call.
+
 struct Table::State {
   State(const Location& where, Descriptor opened, const TablePreamble& checked)
       : membership{where},
@@ -92,6 +94,13 @@ Table::Table(std::string_view address, const TableOptions& options) {
 }
 
 Table::Put Table::put(const Key& key, const DatasetView& value) {
+  return TableAccess::put(*this, key, value, TableAccess::Writing::through_mapping);
+}
+
+Table::Put TableAccess::put(Table& table, const Table::Key& key, const DatasetView& value,
+                            Writing writing) {
+  Table::State& state = *table.state_;
+  const bool is_mapped = writing == Writing::through_mapping;
   OutgoingItems outgoing;
   outgoing.assign(value);
   const std::span<const OutgoingItem> items = outgoing.all();
@@ -99,10 +108,14 @@ Table::Put Table::put(const Key& key, const DatasetView& value) {
   const bool is_message = items.size() > 1 || items[0].role != Role::structure;
   const std::size_t size =
       is_message ? message_bytes(items, Layout::aligned) : items[0].payload_bytes;
-  return state_->entries.put(TableAccess::key_of(key), size, is_message, [&](std::byte* room) {
-    if (!is_message) return copy_bytes(room, items[0].bytes());
-    write_items(items, Layout::aligned, room, copy_payload);
-  });
+  const auto fill = [&](const OutgoingItem& item, std::byte* place) {
+    if (is_mapped || item.payload_bytes < least_written) return copy_payload(item, place);
+    state.file.write(state.file.offset_of(place), item.bytes());
+  };
+  const auto write = [&](std::byte* room) {
+    is_message ? write_items(items, Layout::aligned, room, fill) : fill(items[0], room);
+  };
+  return state.entries.put(key_of(key), size, is_message, write, is_mapped);
 }
 
 std::optional<Table::Value> Table::find(const Key& key) const {

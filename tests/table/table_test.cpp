@@ -62,6 +62,12 @@ TEST_CASE("a table that is cleared takes other values in the same room") {
   }
   detail::TableAccess::clear(table, true);
   CHECK(detail::TableAccess::file(table).status().st_blocks * 512 <= 64 * kib);
+
+  const Buffer bytes = pattern(150 * kib + 1, 7);
+  const TensorView tensor(DType::uint8, {std::ssize(bytes)}, bytes);
+  constexpr auto writing = detail::TableAccess::Writing::by_system_calls;
+  CHECK(detail::TableAccess::put(table, 1, {.tensors = {&tensor, 1}}, writing) == Put::stored);
+  CHECK(has_pattern(table, 1, bytes.size(), 7));
 }
 
 TEST_CASE("the first value stays, and a full table takes only what fits") {

@@ -11,7 +11,6 @@ from ..options import Options
 from ..resume.sampling import Cursor
 from ..sharing.member import Member
 from ..sharing.membership import Membership
-from ..workers.pool import Elsewhere
 from ..workers.protocol import Role, Task
 from .board import Board
 from .free import Free
@@ -65,10 +64,7 @@ class Shared(Free):
         return board, functools.partial(SharedReader, member.job, files, counts_entropy)
 
     def _await_any(self, unanswered: Sequence[Task]) -> None:
-        board = self._board
-        self._pool.await_any(
-            unanswered, None, Elsewhere(lambda: board.attend(unanswered[:1]), board.pause)
-        )
+        self._pool.await_any(unanswered, None, self._board)
 
     def _fit(self) -> None:
         """Tells the other jobs what this job's workers use, and the governor what they leave."""
@@ -76,7 +72,8 @@ class Shared(Free):
         used = float(ledger.rows["times"][:, WORK, CPU].sum())
         busy = member.status.busy_cpus
         if now - self._fitted_at >= _FITTING_SECONDS:
-            busy = (busy + (used - self._cpu_seconds) / (now - self._fitted_at)) / 2
+            latest = (used - self._cpu_seconds) / (now - self._fitted_at)
+            busy = (min(busy, 2 * governor.workers) + latest) / 2
             self._fitted_at, self._cpu_seconds = now, used
         cpus = member.cpus(ledger.account.setting.ranks, *self._cpus)
         governor.share_machine(cpus, member.helpers(), member.tray_bytes)

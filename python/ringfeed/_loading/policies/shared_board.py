@@ -26,6 +26,7 @@ from .shared_reader import COMPARE, Order
 
 _MAKE_ALONE = -2  # As an order: the worker is not told of the tray.
 _SWEEP_SECONDS = 0.1
+_LONGEST_PAUSE = 0.02
 # A live worker of another job gets max(least, factor * the usual time of a batch), and twice as
 # long with each further claim.
 _LEAST_PATIENCE, _PATIENCE_FACTOR, _FIRST_PATIENCE = 0.5, 3, 2.0
@@ -46,13 +47,16 @@ class _Parcel:
     """The number of the last claim that has been seen."""
     seen_at: float = 0
     """When that claim was first seen."""
+    worker_state: str = "R"
+    """Of the worker that has that claim, as of the last sweep."""
+    is_with_own_worker: bool = False
     label: Label | None = None
     """Once the batch is there, and its files are as they were."""
     was_trusted: bool = False
 
     def latest_claim(self) -> Claim | None:
         while self.lease.tray.claim(self.latest + 1):
-            self.seen_at = time.monotonic()
+            self.seen_at, self.worker_state = time.monotonic(), "R"
             self.latest += 1
         return self.lease.tray.claim(self.latest)
 
@@ -74,10 +78,12 @@ class SharedBoard(Board):
         self._seconds: dict[str, float] = {}  # That a batch takes each job.
         self._sweep_due = 0.0
 
-    @property
-    def pause(self) -> float:
-        """Between looks at a tray. Nothing wakes a trainer for one, so no job has that to do."""
-        return min(max(min(self._seconds.values(), default=0.05) / 16, 0.0002), 0.02)
+    def pause_for(self, task: Task) -> float:
+        """Nothing wakes a trainer for a tray, so it looks a few times in the making of a batch."""
+        parcel = self._parcels.get(task.ticket)
+        if parcel is None or parcel.order < 0 or parcel.is_with_own_worker:
+            return _SWEEP_SECONDS
+        return min(max(min(self._seconds.values(), default=1) / 8, 0.0002), _LONGEST_PAUSE)
 
     def send(self, task: Task) -> None:
         super().send(task)
@@ -93,6 +99,8 @@ class SharedBoard(Board):
             self._sweep_due = now + _SWEEP_SECONDS
             self._membership.note_companions()
             for ticket, parcel in list(self._parcels.items()):
+                if (claim := parcel.latest_claim()) and not parcel.label:
+                    parcel.worker_state = _state_of(claim.pid)
                 self._look_at(ticket, parcel, is_awaited=False)
         are_elsewhere = [self._try_to_take(task, task is due[0]) for task in due]
         self.flush()
@@ -158,7 +166,8 @@ class SharedBoard(Board):
             return False
         claim = parcel.latest_claim()
         is_own = claim is not None and (claim.job, claim.ticket) == (member.job, ticket)
-        if claim is None or (is_own and _state_of(claim.pid) not in _ENDED):
+        parcel.is_with_own_worker = is_own and parcel.worker_state not in _ENDED
+        if claim is None or parcel.is_with_own_worker:
             return False  # A worker of this job's will take it up, or will reply.
         if label := parcel.label or tray.label():
             self._judge(parcel, label)
@@ -170,7 +179,7 @@ class SharedBoard(Board):
                 self._make_alone(parcel, reasons[-1])
             else:
                 self._order(parcel, parcel.latest + 1)
-        elif _state_of(claim.pid) in _ENDED + _STOPPED or (is_awaited and self._is_late(parcel)):
+        elif parcel.worker_state in _ENDED + _STOPPED or (is_awaited and self._is_late(parcel)):
             self._order(parcel, parcel.latest + 1)
         else:
             return True

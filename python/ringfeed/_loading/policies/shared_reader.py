@@ -13,14 +13,13 @@ from ..._fingerprint.effects import Files
 from ..accounts.stages import Row
 from ..resume.position import StateNote
 from ..sharing.identity import FileWatch
-from ..sharing.trays import Claim, Label, Rack, Tray
+from ..sharing.trays import Claim, Label, Tray
 from ..source import Source
 from ..workers.protocol import Request
 from .board import BoardReader
 
 COMPARE = -1
 """In place of a claim's number: make the batch, and see whether it equals the one in the tray."""
-_MOST_IDLE_TRAYS = 64
 
 
 class Order(NamedTuple):
@@ -45,7 +44,6 @@ class SharedReader(BoardReader):
         super().__init__(board, row)
         self._job = job
         self._watch = FileWatch(open_files, counts_entropy)
-        self._rack = Rack(_MOST_IDLE_TRAYS)
         self._works: list[tuple[Request, _Work]] = []
 
     def begin(self, source: Source, request: Request) -> StateNote:
@@ -77,12 +75,11 @@ class SharedReader(BoardReader):
         tray, order = None, fields and Order(*fields)
         if order:
             with contextlib.suppress(Error):  # Then the batch is simply made.
-                leased = self._rack.take(order.handle)
+                leased = Tray(order.handle)
                 if not leased.lease_for(order.key):
                     return None  # The trainer's lease has ended, so it has the batch.
                 claim = Claim(self._job, ticket, os.getpid())
                 if order.claim != COMPARE and not leased.try_to_claim(order.claim, claim):
-                    self._rack.put(leased)
                     return None
                 tray = leased
         request = super()._open(ticket, inner)
@@ -115,5 +112,4 @@ class SharedReader(BoardReader):
         with contextlib.suppress(Error):
             if claim != COMPARE and tray.label() is None:
                 tray.give_up(claim, "making them raised an error")
-        self._rack.put(tray)
-        self._rack.surplus()
+        tray.close()

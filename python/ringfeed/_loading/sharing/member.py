@@ -25,7 +25,7 @@ from .trays import Rack, Tray, handle_at
 _MEMORY_SHARE = 1 / 8  # Of the memory: what all the jobs together keep for those that lag.
 _LEAST_SHARE = 1 / 64  # Of that: what one job may keep, whatever the others have.
 # A job keeps its first batches even when it is alone, since jobs never start quite together.
-_OPENING_BATCHES, _OPENING_BYTES = 64, 128 << 20
+_OPENING_BATCHES, _OPENING_BYTES = 64, 64 << 20
 _MOST_TRAYS = 256
 _MOST_EPOCHS = 1024
 _MOST_IN_CIRCLE = 32
@@ -40,6 +40,7 @@ class Lease(NamedTuple):
     key: bytes
     place: int
     is_own: bool
+    """Whether the directory leads to this job for it. Then the job keeps it for its followers."""
 
 
 class _Kept(NamedTuple):
@@ -74,7 +75,7 @@ class Member:
         # A tray takes up to two descriptors, and a program has other uses for them.
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.most_trays = min(_MOST_TRAYS, descriptors // 16) if descriptors > 0 else _MOST_TRAYS
-        self._own, self._others = Rack(self.most_trays), Rack(self.most_trays)
+        self._rack = Rack()
         self.tray_bytes = 0
         self._room = self._budget = self._spare = 0.0
         self._reading_due = self._memory_due = 0.0
@@ -123,10 +124,9 @@ class Member:
         size = lease.tray.size()
         self.tray_bytes = max(self.tray_bytes, size)
         if lease.is_own:
-            lease.tray.end_lease()
             self._kept.append(_Kept(lease, size))
         else:
-            self._others.put(lease.tray)
+            self._rack.put(lease.tray)
 
     def keep_up(self, is_forced: bool = False) -> None:
         """Posts this job's status and reads the others', if that is due."""
@@ -158,7 +158,7 @@ class Member:
         roster.post(self.status)
 
     def cpus(self, ranks: int, whole: float, of_rank: float) -> float:
-        """What this job's workers may use: an even share, and whatever the others leave idle."""
+        """What this job's workers may use: an even share, or whatever the others leave idle."""
         own, since = set(self.roster.profile.cpus), time.monotonic() - _AWAY_SECONDS
         rivals = [
             each
@@ -183,21 +183,21 @@ class Member:
         self.is_open = False
         self._leave()
         self._kept, self.kin, self._directory = [], [], None
-        self._own, self._others = Rack(0), Rack(0)
+        self._rack = Rack()
 
     def _find(self, directory: Directory, name: bytes) -> Tray | None:
         holder = directory.find(entry_for(name))
         handle = holder and handle_at(holder)
-        tray = self._others.take(handle) if handle else None
+        tray = self._rack.take(handle) if handle else None
         return tray if tray and tray.lease_for(name) else None
 
     def _offer(self, directory: Directory, name: bytes) -> Tray | None:
-        tray, entry = self._own.take_emptied(), entry_for(name)
-        if tray.begin(name) and self._offered.setdefault(entry, tray) is tray:
+        tray, entry = self._rack.take_for(name), entry_for(name)
+        if self._offered.setdefault(entry, tray) is tray:
             if directory.offer(entry, tray.fileno()):
                 return tray
             del self._offered[entry]
-        self._own.put(tray)
+        self._rack.put(tray)
         return None
 
     def _is_wanted(self, place: int) -> bool:
@@ -235,16 +235,14 @@ class Member:
         self._kept, self._room = stay, room
         for lease in go:
             self._withdraw(lease)
-        for tray in self._own.surplus(most=2 * self.window):
-            tray.try_to_empty(frees_pages=True)  # Others may still have it in their racks.
-        self._others.surplus()
+        self._rack.trim(min(3 * self.window, self.most_trays) if self.kin else 0)
         return sum(each.size for each in stay)
 
     def _withdraw(self, lease: Lease) -> None:
         assert self._directory is not None
         self._directory.withdraw(entry_for(lease.key), lease.tray.fileno())
         self._offered.pop(entry_for(lease.key), None)
-        self._own.put(lease.tray)
+        self._rack.put(lease.tray)
 
 
 def _leave(roster: Roster, directory: Directory, offered: dict[int, Tray]) -> None:

@@ -4,6 +4,7 @@ file with a Status that it rewrites, and then a Profile. A card may be old, or c
 
 import contextlib
 import json
+import math
 import os
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ class Status(NamedTuple):
     asked: int = 0
     """How many of the epoch's batches it has looked for."""
     workers: int = 0
-    busy_cpus: float = 0
+    busy_cpus: float = math.inf
+    """That its workers use. Until that is known, the others keep to an even share."""
     kept_bytes: int = 0
     taken: int = 0
     """Batches that it has had from other jobs."""

@@ -5,6 +5,7 @@ never taken back: if its worker dies or stalls, the jobs try for the claim of th
 label comes last, and names the claim whose batch is whole.
 """
 
+import itertools
 import os
 import time
 import weakref
@@ -18,6 +19,7 @@ _POLICY = pickling.Policy(passes_descriptors=False)
 _RESTORER = tagged.Restorer(allow_pickle=True)
 _MISSING = object()
 _MOST_IDLE_SECONDS = 30.0
+_MOST_TRIED = 16
 
 
 class _Reducer(tagged.Reducer):
@@ -57,7 +59,7 @@ class Tray(_native.Tray):
         return f"{Holder(os.getpid(), self.fileno()).path}@{self.inode()}"
 
     def begin(self, key: bytes) -> bool:
-        """For the owner of an empty tray. Takes a lease."""
+        """Takes a lease on an empty tray. False if another job was quicker."""
         return self.lease() and self.put(b"key", key, _REDUCER)
 
     def lease_for(self, key: bytes) -> bool:
@@ -110,39 +112,37 @@ def handle_at(holder: Holder) -> str | None:
 
 
 class Rack:
-    """Idle trays that stay open, and so mapped, as the same ones come round again."""
+    """Idle trays, whoever made them. They stay mapped, as the same ones come round again."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self) -> None:
         self._trays: dict[int, Tray] = {}  # By inode. The longest idle is first.
 
     def take(self, handle: str) -> Tray:
         return self._trays.pop(int(handle.rpartition("@")[2]), None) or Tray(handle)
 
-    def take_emptied(self) -> Tray:
-        """For a rack of one's own trays."""
-        for inode, each in reversed(self._trays.items()):
-            if each.try_to_empty(frees_pages=False):
-                return self._trays.pop(inode)
-        return Tray()
+    def take_for(self, key: bytes) -> Tray:
+        """A leased tray that has only its key."""
+        for inode in list(itertools.islice(self._trays, _MOST_TRIED)):
+            tray = self._trays.pop(inode)
+            if tray.try_to_empty(frees_pages=False) and tray.begin(key):
+                return tray
+            tray.end_lease()
+            self._trays[inode] = tray
+        tray = Tray()
+        tray.begin(key)
+        return tray
 
     def put(self, tray: Tray) -> None:
         tray.end_lease()
         tray.last_used = time.monotonic()
         self._trays[tray.inode()] = tray
 
-    def surplus(self, most: int | None = None) -> list[Tray]:
-        """Takes out those that are too many, or have been idle for too long."""
+    def trim(self, most: int) -> None:
         too_old = time.monotonic() - _MOST_IDLE_SECONDS
-        taken: list[Tray] = []
         for inode, each in list(self._trays.items()):
-            if (
-                len(self._trays) <= (self._most if most is None else most)
-                and each.last_used > too_old
-            ):
-                break
-            taken.append(self._trays.pop(inode))
-        return taken
+            if len(self._trays) > most or each.last_used < too_old:
+                each.try_to_empty(frees_pages=True)  # Other jobs may have it in their racks.
+                del self._trays[inode]
 
 
 _open: weakref.WeakSet[Tray] = weakref.WeakSet()

@@ -6,9 +6,9 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing import util
-from typing import NamedTuple
+from typing import Protocol
 
 from ..._descriptors import descriptor_in, memory_file
 from ..._errors import BadValue, SenderAborted, SenderDied, WorkerFailed
@@ -35,13 +35,14 @@ _BUSY_GRACE = 1.0
 _SHUTDOWN_SECONDS = 1.0  # More for each spawned worker, as they may be many for the CPUs.
 
 
-class Elsewhere(NamedTuple):
+class Elsewhere(Protocol):
     """Where else a task may be answered, other than by the pool's own workers."""
 
-    look: Callable[[], bool]
-    """Answers the first task if it can. Says whether someone else is at work on that task."""
-    pause: float
-    """Seconds between looks."""
+    def attend(self, due: Sequence[Task]) -> bool:
+        """Answers what it can. Says whether someone else is at work on the first task."""
+
+    def pause_for(self, task: Task) -> float:
+        """Seconds until attend() should be called again."""
 
 
 def _close_if_alive(reference: "weakref.ref[Pool]") -> None:
@@ -156,21 +157,20 @@ class Pool:
         start = last_reply = last_check = time.perf_counter()
         timeout, warn_after = self._options.timeout, self._options.warn_after
         poll = min(timeout, _POLL_SECONDS) if timeout else _POLL_SECONDS
-        poll = min(poll, elsewhere.pause) if elsewhere else poll
         while True:
             for task in awaited:
                 if task.outcome is not None:
                     return task
-            came = self._collect(lane, poll)
+            came = self._collect(lane, min(poll, elsewhere.pause_for(first)) if elsewhere else poll)
             # Others' batches are best left in their lanes, but any reply puts off a timeout.
             if not came and (timeout or not all(each.greeted for each in self.processes.values())):
                 came = self._collect(None, 0)
-            came = (elsewhere is not None and elsewhere.look()) or came or first.outcome is not None
             now = time.perf_counter()
-            if came:
+            if (elsewhere and elsewhere.attend(tasks[:1])) or came:
                 last_reply = now
-                if now - last_check < _POLL_SECONDS or first.outcome is not None:
-                    continue
+            is_check_due = now - last_check >= poll or not (came or elsewhere)
+            if first.outcome is not None or not is_check_due:
+                continue
             last_check = now
             self.check_workers()
             if timeout and now - last_reply >= timeout:
