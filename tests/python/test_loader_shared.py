@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import copy
+import functools
 import gc
 import json
 import os
 import pickle
 import random
+import resource
 import signal
 import subprocess
 import time
@@ -258,7 +260,7 @@ def test_batches_are_kept_for_a_job_that_pauses_but_only_so_many(log, monkeypatc
     paused = iter(behind)
     got = [next(paused)]
     assert sums(ahead) == expected
-    assert 20 <= len(trays_open()) <= 50
+    assert 20 <= len(trays_open()) <= 60
     assert sums([*got, *paused]) == expected
     assert 20 <= taken(behind) <= 50
 
@@ -377,6 +379,93 @@ def test_a_batch_whose_file_has_changed_is_made_again(tmp_path, name):
     assert "their files have changed" in second.report()["sharing"]
 
 
+@functools.cache
+def remembered(path):
+    return int(path.read_text())
+
+
+class ReadBeforehand(data.Dataset):
+    """Its samples open no file."""
+
+    def __init__(self, folder, descriptor=None):
+        self.folder, self.descriptor = folder, descriptor
+        remembered.cache_clear()
+        self.total = len([remembered(folder / str(index)) for index in range(12)])
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return remembered(self.folder / str(index)), os.pread(self.descriptor, 1, index)[0]
+
+
+@pytest.mark.parametrize("name", ["9", "all", None])
+def test_what_the_trainer_has_read_or_opened_counts(tmp_path, name):
+    for index in range(12):
+        (tmp_path / str(index)).write_text("1")
+    (tmp_path / "all").write_text("1" * 12)
+    time.sleep(0.02)
+    with (tmp_path / "all").open() as file:
+        first = load(ReadBeforehand(tmp_path, file.fileno()), 1, shuffle=False)
+        list(first)
+        if name:
+            (tmp_path / name).write_text("2" if name == "9" else "1" * 9 + "222")
+            time.sleep(0.02)
+        dataset = ReadBeforehand(tmp_path, file.fileno())
+        second = load(dataset, 1, shuffle=False)
+        assert_same(list(second), alone(dataset, batch_size=1, shuffle=False))
+    assert taken(second) == (0 if name else 11)
+
+
+class Scheduled(data.Dataset):
+    def __init__(self, strength):
+        self.strength = strength
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return index * int(self.strength[0])
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: FORK.Array("i", 1), lambda: torch.zeros(1).share_memory_()], ids=["c", "torch"]
+)
+def test_a_value_in_shared_memory_counts_for_each_batch(make):
+    first, second = (
+        load(Scheduled(make()), 1, shuffle=False, persistent_workers=True) for _ in range(2)
+    )
+    for strengths, more in (((0, 0), 7), ((1, 2), 0), ((3, 3), 8)):
+        before = taken(second)
+        for loader, strength in zip((first, second), strengths, strict=True):
+            loader.dataset.strength[0] = strength
+            assert [int(each) for each in loader] == [index * strength for index in range(8)]
+        assert taken(second) - before == more
+
+
+def seed_worker(_):
+    random.seed(torch.initial_seed())
+
+
+def test_the_trainers_own_seed_does_not_count(log):
+    loaders = [load(Noisy(log, 16), worker_init_fn=seed_worker) for _ in range(2)]
+    got = [(torch.manual_seed(nth), list(each))[1] for nth, each in enumerate(loaders)]
+    assert_same(*got)
+    assert taken(loaders[1]) == 3
+
+
+def test_many_loaders_leave_the_program_its_descriptors(log):
+    def job(_):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))
+        before = len(os.listdir("/proc/self/fd"))
+        loaders = [load(range(20 + nth), 1) for nth in range(8)]
+        assert [len(list(each)) for each in loaders] == list(range(20, 28))
+        return len(os.listdir("/proc/self/fd")) - before
+
+    with jobs(job) as [(_, pipe)]:
+        assert answer(pipe) < 100
+
+
 def with_precision(sample):
     return sample[0], torch.get_float32_matmul_precision()
 
@@ -430,8 +519,8 @@ class Counted(data.IterableDataset):
     [
         (lambda log: load(Noisy(log, 8), num_workers=1), "fixed .give num_workers"),
         (lambda log: load(Counted(), shuffle=False), "fixed .the dataset is iterable"),
-        (lambda log: load(Holding(log, FORK.Value("i", 0))), "dataset.held can be changed"),
-        (lambda log: load(Holding(log, torch.ones(1).share_memory_())), "held can be changed"),
+        (lambda log: load(Holding(log, FORK.Array("i", 20_000))), "dataset.held is in shared"),
+        (lambda log: load(Holding(log, torch.ones(LARGE).share_memory_())), "held is in shared"),
         (lambda log: load(Holding(log, torch.ones(1).untyped_storage())), "cannot be looked into"),
         (lambda log: load(Noisy(log, 8, shape=unseeded)), "generator with no seed"),
     ],
@@ -507,6 +596,37 @@ def test_the_rank_is_the_samplers_and_a_stored_state_keeps_its_own(log, monkeypa
         rest = list(batches)
         assert torch.equal(rest[0][0], expected[1][0]) == was_shared
         assert_same([*new, *new], rest + list(old))
+
+
+def test_ranks_whose_sampler_has_no_rank_draw_alike_only_for_the_same_indices(log, monkeypatch):
+    def draws(process, indices):
+        monkeypatch.setattr(data.dataloader, "_get_distributed_settings", lambda: (4, process))
+        ((images, _),) = load(Noisy(log, 8, 4), 2, sampler=indices)
+        return images.frac()
+
+    assert torch.equal(draws(0, [0, 2]), draws(1, [0, 2]))
+    assert not torch.allclose(draws(0, [0, 2]), draws(2, [1, 3]), atol=0.01)
+
+
+class ImportsLate(data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        import settings_imported_late
+
+        return index * settings_imported_late.SCALE
+
+
+def test_a_module_that_only_the_workers_import_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    loaders = [load(ImportsLate(), 1, shuffle=False) for _ in range(3)]
+    for loader, scale in zip(loaders, (2, 2, 30), strict=True):
+        if loader is not loaders[1]:
+            (tmp_path / "settings_imported_late.py").write_text(f"SCALE = {scale}")
+            time.sleep(0.02)
+        assert [int(each) for each in loader] == [index * scale for index in range(8)]
+    assert taken(loaders[1]) > 0
 
 
 def test_installed_loaders_and_the_numpy_loader_share(log):

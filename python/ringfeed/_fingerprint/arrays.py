@@ -70,8 +70,8 @@ def array(walk: Walk, value: _Array, place: Place, reads: Reads) -> bytes:
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
     is_shared = owner is not None and (not hasattr(owner, "is_shared") or owner.is_shared())
-    if is_shared:
-        _note_if_shared(walk, value, place)
+    if is_shared and _is_in_shared_map(walk, value):
+        _note_shared(walk, place, value.nbytes, contents)
     return _contents(walk, place, layout, value.nbytes, contents, is_shared)
 
 
@@ -89,8 +89,8 @@ def buffer(walk: Walk, value: Any, place: Place, reads: Reads) -> bytes:
     with memoryview(value) as view:
         layout = repr((view.format, view.shape)).encode()
         size, is_dense = view.nbytes, view.contiguous
-        if view.c_contiguous and size:
-            _note_if_shared(walk, np.frombuffer(view, np.uint8), place)
+        if view.c_contiguous and size and _is_in_shared_map(walk, np.frombuffer(view, np.uint8)):
+            _note_shared(walk, place, size, lambda: value)
     return _contents(walk, place, layout, size, lambda: value if is_dense else bytes(value), True)
 
 
@@ -123,15 +123,20 @@ def tensor(walk: Walk, value: "Tensor", place: Place, reads: Reads) -> bytes:
         if not value.is_inference() and Scope.WORKER_STATE not in walk.scope:
             walk.poll(functools.partial(in_torch.write_count, value), 50)
     if value.is_shared():
-        walk.found.shared_memory.append(place)
+        _note_shared(walk, place, size, contents)
     return join(members, _contents(walk, place, layout, size, contents, value.is_shared(), 6000))
 
 
-def _note_if_shared(walk: Walk, value: _Array, place: Place) -> None:
-    if walk.scope is Scope.FULL and not walk.is_of_result:
-        address = value.__array_interface__["data"][0]
-        if any(each.start <= address < each.end for each in walk.writable_shared_maps):
-            walk.found.shared_memory.append(place)
+def _is_in_shared_map(walk: Walk, value: _Array) -> bool:
+    if Scope.WORKER_STATE in walk.scope or walk.is_of_result:  # No one asks, and the maps are slow.
+        return False
+    address = value.__array_interface__["data"][0]
+    return any(each.start <= address < each.end for each in walk.writable_shared_maps)
+
+
+def _note_shared(walk: Walk, place: Place, size: int, contents: Callable[[], object]) -> None:
+    digest = None if size > _MOST_WATCHED else lambda: _native.hash_of(contents())
+    walk.found.shared_memory.append((place, digest))
 
 
 def _contents(

@@ -104,6 +104,7 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
     for (name, level), reads in usage.imports.items():
         name = importlib.util.resolve_name("." * level + name, members.get("__package__"))
         if libraries.is_users(name):
+            walk.found.handles.add((name,))  # The import may be yet to run.
             digests.append(member(walk, sys.modules, name, (), reads))
         else:  # The digest must not depend on whether the import has run yet.
             digests.append(libraries.versioned_name(name))
@@ -267,7 +268,7 @@ def settings(walk: Walk) -> list[bytes]:
     found = [sys.version.encode()]
     for name, get, usual in _settings(walk.found.code.names):
         # A default value counts for nothing, so that importing torch is no change.
-        if (value := walk.poll(get, 200)) != usual:
+        if not walk.is_ignored((name,)) and (value := walk.poll(get, 200)) != usual:
             found.append(walk.visit((name, str(value)), (name,)))
     if "expandvars" in walk.found.code.names:
         found.append(environment(walk, WHOLE))

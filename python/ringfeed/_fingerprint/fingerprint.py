@@ -55,7 +55,8 @@ class Fingerprint:
     unknown: list[Place] = field(default_factory=list)  # These objects count by their identity.
     servers: list[Place] = field(default_factory=list)  # Every client of a server, or socket.
     clients: list[Place] = field(default_factory=list)  # Those with settings that are not seen.
-    shared_memory: list[Place] = field(default_factory=list)  # Other processes can write these.
+    # Other processes can write these. A small value has a function that digests it.
+    shared_memory: list[tuple[Place, Callable[[], bytes] | None]] = field(default_factory=list)
     files: set[bytes] = field(default_factory=set)  # Open or mapped. They count by their stamps.
     watch: Watch = field(default_factory=Watch)
     code: CodeFacts = field(default_factory=CodeFacts)
@@ -65,6 +66,8 @@ class Fingerprint:
     sql_cursors: list[Place] = field(default_factory=list)  # Each query replaces their rows.
     handles: set[Place] = field(default_factory=set)  # Files, connections, lazy attributes.
     memos: list[Callable[[], object]] = field(default_factory=list)  # Each gives a memo's fill.
+    # The user's memos that are too large to count in the digest. Each gives its entries.
+    large_memos: list[tuple[Place, Callable[[], object]]] = field(default_factory=list)
     refilled: set[Place] = field(default_factory=set)  # Memos and saved pids: they change no value.
     lazy: list[tuple[Place, Callable[[], object]]] = field(default_factory=list)  # With its maker.
     caches: list[_passes.Cache] = field(default_factory=list)

@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
+from . import libraries
 from .bytecode import WRITE, Reads
 from .fingerprint import Place
 from .generators import Generator, is_generator
@@ -131,7 +132,7 @@ def opencv_algorithm(walk: Walk, value: object, place: Place, _: Reads) -> bytes
 
 def event(walk: Walk, value: "threading.Event", place: Place, _: Reads) -> bytes:
     walk.found.watch.reaches_outside = True
-    walk.found.shared_memory.append(place)
+    walk.found.shared_memory.append((place, lambda: b"%d" % value.is_set()))
     if Scope.WORKER_STATE in walk.scope:
         return b""
     return walk.visit(walk.poll(value.is_set, 2000), place)
@@ -147,7 +148,7 @@ def synchronized(walk: Walk, value: Any, place: Place, reads: Reads) -> bytes:
 def proxy(walk: Walk, value: Any, place: Place, _: Reads) -> bytes:
     """What a multiprocessing.Manager holds."""
     walk.found.watch.reaches_outside = True
-    walk.found.shared_memory.append(place)
+    walk.found.shared_memory.append((place, None))
     if walk.scope is not Scope.FULL:
         return b""
     walk.cannot_watch()
@@ -166,6 +167,8 @@ def lru_cache(walk: Walk, value: "LruCache", place: Place, _: Reads) -> bytes:
     walk.found.memos.append(lambda: fills(_MOST_FILLS))
     walk.found.refilled.add(inner)
     entries = _entries_of(value) if walk.poll(lambda: fills(_MOST_WALKED), 400) >= 0 else []
+    if fills(_MOST_WALKED) < 0 and libraries.is_users(str(value.__module__)):
+        walk.found.large_memos.append((place, functools.partial(_entries_of, value)))
     if entries:
         walk.found.lazy.append((inner, value.__wrapped__))
     digests = [walk.visit(each, (*inner, str(nth))) for nth, each in enumerate(entries)]

@@ -36,7 +36,7 @@ class Source:
     def __init__(
         self, job: Job, interval: SnapshotInterval, meter: Meter, counts: Counts, owns_random: bool
     ) -> None:
-        self._job = job
+        self.job = job
         self._collate_fn = job.collate_fn  # As the user gave it.
         self._meter = meter
         self._counts = counts
@@ -57,15 +57,15 @@ class Source:
     @functools.cached_property
     def reach(self) -> Reach:
         """Read only once the job has started, as worker_init_fn may swap the dataset."""
-        reach = self._job.reach.aim(self._job.dataset, self._collate_fn, self._job.iterable)
-        if self._owns_random and self._job.worker_init_fn is not None:
+        reach = self.job.reach.aim(self.job.dataset, self._collate_fn, self.job.iterable)
+        if self._owns_random and self.job.worker_init_fn is not None:
             reach.expire()
             reach.current()
         return reach
 
     def begin(self, argument: object) -> StateNote:
         is_new = self._fetcher is None
-        is_as_forked = is_new and self._owns_random and self._job.worker_init_fn is None
+        is_as_forked = is_new and self._owns_random and self.job.worker_init_fn is None
         if self._owns_random:  # The trainer's own passes begin in engine.py.
             _passes.begin(is_as_forked)
         self._open(argument)
@@ -75,25 +75,25 @@ class Source:
             self._mark_at_snapshot = self._generators_mark()
             return pickle.dumps(self._epoch | {"under_way": False})
         # A generator that has yet to start may still show the end of the last epoch.
-        snapshot = self.snapshot() if is_new or not self._job.iterable else None
+        snapshot = self.snapshot() if is_new or not self.job.iterable else None
         return snapshot if isinstance(snapshot, bytes) else REPLAY
 
     def fetch(self, indices: object) -> object:
         """Raises StopIteration, and sets `exhausted`, when an iterable source has ended."""
         assert self._fetcher is not None
         self._fetched += 1
-        if self.reach.pending and not self._job.iterable:
+        if self.reach.pending and not self.job.iterable:
             self._make_generators(indices)
         try:
             if _passes.has_caches:
-                _passes.batch = _passes.Batch(self._job.dataset, indices)
+                _passes.batch = _passes.Batch(self.job.dataset, indices)
             if self.overlapping is not None:
                 return self.overlapping.fetch(self._fetcher, indices, self._argument)
             return self._fetcher.fetch(indices)
         except Exception as error:
             self._meter.lap(SAMPLES)
             if isinstance(error, StopIteration):
-                self.exhausted = self._job.iterable
+                self.exhausted = self.job.iterable
             raise
         finally:
             _passes.batch = None
@@ -117,14 +117,14 @@ class Source:
     def start(self, indices: object) -> None:
         """Sets a batch's marked calls going. Batches are fetched in the order of their starts."""
         assert self.overlapping is not None and isinstance(self._fetcher, IndexFetcher)
-        _passes.batch = _passes.Batch(self._job.dataset, indices)
+        _passes.batch = _passes.Batch(self.job.dataset, indices)
         try:
             self.overlapping.start(self._fetcher, indices)
         finally:
             _passes.batch = None
 
     def seed_batch(self, seed: bytes) -> None:
-        self._job.seed_batch(seed)
+        self.job.seed_batch(seed)
         self.reach.reseed(seed)
         if self.overlapping is not None:
             self.overlapping.seed_batch(seed)
@@ -143,7 +143,7 @@ class Source:
             # With a number of steps, the end is noted too, as torchdata does.
             is_due = self._spacing.is_due() or (self.exhausted and self._interval != "auto")
             return self.snapshot() if is_due else REPLAY
-        if self._job.iterable:
+        if self.job.iterable:
             return self.snapshot() if self.exhausted else self._check(batch)
         if not self._owns_random:
             return None
@@ -153,14 +153,14 @@ class Source:
         return self.snapshot() if self._spacing.is_due() else REPLAY
 
     def snapshot(self) -> bytes | str:
-        dataset, iterator = self._job.dataset, self._iterator()
+        dataset, iterator = self.job.dataset, self._iterator()
         try:
             with self._spacing.paying():
                 state = {"under_way": True, "argument": self._epoch["argument"]}
                 state["ended"] = self.exhausted or getattr(self._fetcher, "ended", False)
                 state["fetched"] = self._fetched
                 state |= self._generators()
-                for key in _RANDOM if self._job.iterable else ():
+                for key in _RANDOM if self.job.iterable else ():
                     state |= {f"{key}_at_iter": self._epoch[key]} if key in self._epoch else {}
                 if iterator is not dataset and is_stateful(dataset):
                     state["dataset"] = dataset.state_dict()
@@ -195,7 +195,7 @@ class Source:
         if self.exhausted and not position.exhausted and not self.is_stateful:
             raise BadValue(_NOT_REPEATED.format("ended before the place where the state was saved"))
         self.exhausted = position.exhausted
-        if not self.is_stateful and not self._job.iterable:
+        if not self.is_stateful and not self.job.iterable:
             self._mark_at_snapshot = self._generators_mark()
 
     def _open(self, argument: object) -> None:
@@ -206,11 +206,11 @@ class Source:
         if self._interval:
             self._epoch = {"argument": argument} | self._generators()
         self._argument = argument
-        self._fetcher = self._job.make_fetcher(argument, self._meter)
+        self._fetcher = self.job.make_fetcher(argument, self._meter)
         if self.overlapping is not None:
             self.overlapping.reseed(argument)
         self.is_stateful = bool(self._interval) and any(
-            map(is_stateful, (self._job.dataset, self._iterator()))
+            map(is_stateful, (self.job.dataset, self._iterator()))
         )
         self.exhausted = False
         self._fetched = 0
@@ -219,7 +219,7 @@ class Source:
         """Before the first epoch. A dataset that marks nothing is not walked for this."""
         if self._fetcher is not None or self.overlapping is not None:
             return
-        job = self._job
+        job = self.job
         is_marked = bool(marked.in_use or self._interval) and self.reach.current().has_marked
         is_async = not job.iterable and datasets.has_async_part(job.dataset)
         if is_marked or (is_async and not datasets.runs_coroutines(self._collate_fn)):
@@ -231,7 +231,7 @@ class Source:
 
     def _load(self, snapshot: bytes) -> None:
         saved = self._apply(snapshot)
-        if not self._job.iterable or "dataset" not in saved:
+        if not self.job.iterable or "dataset" not in saved:
             return
         if self._owns_random:
             self._loaded_end = snapshot if saved.get("ended") else None
@@ -243,7 +243,7 @@ class Source:
 
     def _apply(self, snapshot: bytes) -> State:
         saved: State = pickle.loads(snapshot)
-        dataset = self._job.dataset
+        dataset = self.job.dataset
         if "dataset" in saved:
             dataset.load_state_dict(saved["dataset"])
         self._look_for_marks()
@@ -255,31 +255,31 @@ class Source:
             dataset.load_state_dict(saved["dataset"])
         if saved["under_way"]:
             self._set_generators(saved, "")
-            if self._job.iterable and self.is_stateful and not saved["ended"]:
+            if self.job.iterable and self.is_stateful and not saved["ended"]:
                 self.reach.give_up_pending()  # Its __iter__ will make them afresh.
             vars(self._fetcher)["ended"] = saved["ended"]
         return saved
 
     def _generators(self) -> State:
         own = self.reach.states()
-        state = {"random": self._job.randomness.get()} | ({"random_of_dataset": own} if own else {})
+        state = {"random": self.job.randomness.get()} | ({"random_of_dataset": own} if own else {})
         return state | ({"random_of_turns": self.overlapping.seeds} if self.overlapping else {})
 
     def _set_generators(self, saved: State, when: str) -> None:
-        self._job.randomness.set(saved[f"random{when}"])
+        self.job.randomness.set(saved[f"random{when}"])
         self.reach.restore(saved.get(f"random_of_dataset{when}", {}))
         if self.overlapping is not None and f"random_of_turns{when}" in saved:
             self.overlapping.seeds = saved[f"random_of_turns{when}"]
 
     def _generators_mark(self) -> object:
         seeds = self.overlapping and self.overlapping.seeds
-        return self._job.randomness.state_mark(), self.reach.state_mark(), seeds
+        return self.job.randomness.state_mark(), self.reach.state_mark(), seeds
 
     def _make_generators(self, indices: object) -> None:
         """A dataset may make a generator on first use, so it is used once before the restore."""
         assert self._fetcher is not None
         with (
-            self._job.randomness.preserved(),
+            self.job.randomness.preserved(),
             self.reach.preserved(),
             contextlib.suppress(Exception),
         ):
@@ -292,9 +292,9 @@ class Source:
     def _use_up(self, snapshot: bytes) -> None:
         """Some streams take a state of their end to mean "skip all in the next pass", and need that
         pass made. Others have rewound, and must not lose their first sample."""
-        with self._job.randomness.preserved(), self.reach.preserved():
+        with self.job.randomness.preserved(), self.reach.preserved():
             if next(self._iterator(), _NOTHING) is not _NOTHING:
-                self._job.dataset.load_state_dict(pickle.loads(snapshot)["dataset"])
+                self.job.dataset.load_state_dict(pickle.loads(snapshot)["dataset"])
 
     def _check(self, batch: object) -> Check | bool:
         if batch is None or not self._check_spacing.is_due():

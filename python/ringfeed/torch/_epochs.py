@@ -28,6 +28,7 @@ from .._loading.resume.reach import Reach
 from .._loading.resume.sampling import Order, Sampling, samplers_in
 from .._loading.resume.state import State
 from .._loading.sharing.membership import Membership
+from .._loading.workers.protocol import NO_RANK
 from .._processes import machine
 from . import _devices, _random, _ranks
 from ._job import TorchJob
@@ -252,7 +253,8 @@ class FreeFront(TorchFront):
             forecast = functools.partial(_forecast, sampler, is_private, *following, step)
         rank, length = self._iterator.rank, len(sampler) if is_known else 0
         if auto.seeds_by_samplers_rank(self.options):
-            rank, _ = _ranks.place_of_sampler(loader) or (0, 1)
+            place = _ranks.place_of_sampler(loader)
+            rank = place[0] if place else NO_RANK if self._iterator.world_size > 1 else 0
         outline = Outline(None, seed, number, length, is_private, forecast, rank)
         auto.last_epoch = {
             "base_seed": seed,

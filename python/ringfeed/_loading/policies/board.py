@@ -22,9 +22,10 @@ from ..._descriptors import memory_file
 from ..._messaging.sender import Sender
 from ..accounts.ledger import Ledger
 from ..accounts.stages import Row
+from ..resume import checksums
 from ..resume.position import BEGIN, FETCH, StateNote
 from ..source import Source
-from ..workers.protocol import Key, Request, Task
+from ..workers.protocol import NO_RANK, Key, Request, Task
 from .dependence import Guard
 
 _HEADER = struct.Struct("qqq")  # The ticket, how many batches to have ahead, and how many workers.
@@ -251,7 +252,7 @@ class BoardReader:
             if self._epoch is not None:
                 _passes.begin()
             self._epoch = request.key[:2]
-        source.seed_batch(_seed_of(request.key))
+        source.seed_batch(_seed_of(request.key, request.argument))
 
     def _receive(self, is_for_later: bool) -> Request | None:
         """None once the board is closed. Not by recv_fds(), which ignores its flags."""
@@ -281,8 +282,11 @@ class BoardReader:
         self._board.close()
 
 
-def _seed_of(key: Key) -> bytes:
-    return hashlib.sha256(b"%d %d %d %d" % key).digest()
+def _seed_of(key: Key, indices: object) -> bytes:
+    text = b"%d %d %d %d" % key
+    if key[2] == NO_RANK:
+        text += b" %d" % checksums.of_indices(indices if type(indices) is list else [indices], 0)
+    return hashlib.sha256(text).digest()
 
 
 def _read_whole(descriptor: int) -> bytes:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from ..._processes import machine
 from ..accounts.ledger import Ledger
 from ..accounts.stages import CPU, WORK, Row
+from ..delivery.pipeline import Pipeline
+from ..job import Job
 from ..options import Options
 from ..resume.sampling import Cursor
+from ..sharing.identity import NotShared, SharedValues
 from ..sharing.member import Member
 from ..sharing.membership import Membership
-from ..workers.protocol import Role, Task
+from ..workers.protocol import Role, Task, Workers
 from .board import Board
 from .free import Free
 from .governor import Governor
@@ -26,6 +29,7 @@ class Shared(Free):
     """A batch is the same whoever makes it, so only where batches come from differs from Free."""
 
     _board: SharedBoard
+    _job: Job
 
     def __init__(
         self, options: Options, governor: Governor, membership: Membership, member: Member
@@ -35,6 +39,18 @@ class Shared(Free):
         self._member = member
         self._cpus = 1.0, 1.0
         self._fitted_at, self._cpu_seconds = time.monotonic(), 0.0
+
+    def make_workers(self, job: Job, ledger: Ledger, pipeline: Pipeline) -> Workers:
+        self._job = job
+        return super().make_workers(job, ledger, pipeline)
+
+    def start_workers(self, positions: Positions) -> None:
+        super().start_workers(positions)
+        try:
+            if self._member.identity.inputs.has_shared_memory:
+                self._board.shared_values = SharedValues(self._job)
+        except NotShared as error:
+            self._membership.refuse(str(error))
 
     def plan_resumed(
         self, outline: Outline, cursor: Cursor, positions: Positions, turn: int
@@ -55,13 +71,13 @@ class Shared(Free):
         self._membership.asked += 1
         if len(dealer.state.tasks) == 1:  # The trainer may now be away for long.
             self._member.keep_up(is_forced=True)
+            self._membership.note_companions()
         return task
 
     def _open_board(self, ledger: Ledger) -> tuple[Board, Callable[[int, Row], Role]]:
         member, timeout = self._member, self._options.timeout
         board = SharedBoard(ledger, self._governor.sizes, self._membership, member, timeout)
-        _, _, files, counts_entropy = member.identity
-        return board, functools.partial(SharedReader, member.job, files, counts_entropy)
+        return board, functools.partial(SharedReader, member.job, member.identity.inputs)
 
     def _await_any(self, unanswered: Sequence[Task]) -> None:
         self._pool.await_any(unanswered, None, self._board)

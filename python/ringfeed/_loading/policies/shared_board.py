@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import _native
 from ..._errors import BadValue, is_interruption
 from ..._processes.machine import text_of
 from ..accounts.ledger import Ledger
-from ..sharing.identity import DRAWS_ENTROPY
+from ..sharing.identity import SharedValues
 from ..sharing.member import Lease, Member
 from ..sharing.membership import Membership
+from ..sharing.sources import DRAWS_ENTROPY
 from ..sharing.trays import Claim, Label
 from ..workers.protocol import BATCH, Task
 from .board import Board, pack
@@ -77,6 +77,7 @@ class SharedBoard(Board):
         self._parcels: dict[int, _Parcel] = {}  # By ticket.
         self._seconds: dict[str, float] = {}  # That a batch takes each job.
         self._sweep_due = 0.0
+        self.shared_values = SharedValues()
 
     def pause_for(self, task: Task) -> float:
         """Nothing wakes a trainer for a tray, so it looks a few times in the making of a batch."""
@@ -123,8 +124,7 @@ class SharedBoard(Board):
     def _post(self, task: Task, request: bytes) -> None:
         member = self._member
         self.unanswered[task.ticket] = task
-        has_room = task.ticket not in self._parcels and len(self._parcels) < member.most_trays
-        if has_room and (lease := member.lease(request, task.key)):
+        if task.ticket not in self._parcels and (lease := member.lease(request, task.key)):
             parcel = self._parcels[task.ticket] = _Parcel(lease)
             parcel.latest_claim()
         super()._post(task, self._request_for(task))
@@ -188,8 +188,8 @@ class SharedBoard(Board):
     def _judge(self, parcel: _Parcel, label: Label) -> None:
         """A job takes batches only from those in its circle. A comparison brings one into that."""
         member = self._member
-        if parcel.label is None and _native.key_by_stamps(label.files) != label.stamps:
-            return self._make_alone(parcel, "their files have changed since another job read them")
+        if parcel.label is None and (change := label.sources.what_changed(self.shared_values)):
+            return self._make_alone(parcel, change)
         parcel.label = label
         if label.job in member.strangers:
             self._make_alone(parcel, "they are a job's whose batches differ from this one's")
@@ -228,12 +228,13 @@ class SharedBoard(Board):
         if is_equal and parcel.order == COMPARE:
             member.circle.add(label.job)
             member.keep_up(is_forced=True)
+            self._membership.note_companions()
         elif is_equal is False and parcel.was_trusted:
             self._membership.refuse(_DIFFERS)
             raise BadValue(
                 f"{_DIFFERS}. Earlier batches may have differed too; leave shared=True out"
             )
-        elif is_equal is False and len(member.circle) > 1:
+        elif is_equal is False and (len(member.circle) > 1 or member.has_kin_besides(label.job)):
             member.strangers.add(label.job)
         elif is_equal is False:
             self._membership.refuse(_DIFFERS)

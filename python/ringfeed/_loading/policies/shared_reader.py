@@ -6,13 +6,12 @@ import pickle
 import time
 from typing import NamedTuple
 
-from ... import _native
 from ..._caching.value_table import are_equal
 from ..._errors import Error
-from ..._fingerprint.effects import Files
 from ..accounts.stages import Row
 from ..resume.position import StateNote
-from ..sharing.identity import FileWatch
+from ..sharing.identity import Inputs
+from ..sharing.sources import Sources, SourceWatch, Watching
 from ..sharing.trays import Claim, Label, Tray
 from ..source import Source
 from ..workers.protocol import Request
@@ -31,40 +30,38 @@ class Order(NamedTuple):
 class _Work(NamedTuple):
     tray: Tray | None
     claim: int
-    trace: _native.FileTrace
+    watching: Watching
     start: float
 
 
 class SharedReader(BoardReader):
     """The worker's end."""
 
-    def __init__(
-        self, job: str, open_files: tuple[bytes, ...], counts_entropy: bool, board: int, row: Row
-    ) -> None:
+    def __init__(self, job: str, inputs: Inputs, board: int, row: Row) -> None:
         super().__init__(board, row)
         self._job = job
-        self._watch = FileWatch(open_files, counts_entropy)
+        self._watch = SourceWatch(inputs)
         self._works: list[tuple[Request, _Work]] = []
 
     def begin(self, source: Source, request: Request) -> StateNote:
         try:
             return super().begin(source, request)
         finally:
-            self._watch.end_start()
+            self._watch.end_start(source)
 
     def fetch(self, source: Source, request: Request) -> object:
         while self._works[0][0] is not request:  # Its epoch could not begin, so it failed unseen.
             del self._works[0]
-        tray, claim, trace, start = self._works.pop(0)[1]
+        tray, claim, watching, start = self._works.pop(0)[1]
         try:
             try:
                 batch = super().fetch(source, request)
             finally:
-                files = self._watch.end_batch(trace, source.reach)
+                sources = self._watch.end_batch(watching, source)
             if tray is not None and claim == COMPARE:
                 self._compare(tray, batch)
             elif tray is not None:
-                self._fill(tray, claim, batch, files, time.monotonic() - start)
+                self._fill(tray, claim, batch, sources, time.monotonic() - start)
             return batch
         finally:
             if tray is not None:
@@ -88,13 +85,13 @@ class SharedReader(BoardReader):
         self._works.append((request, work))
         return request
 
-    def _fill(self, tray: Tray, claim: int, batch: object, files: Files | str, took: float) -> None:
+    def _fill(
+        self, tray: Tray, claim: int, batch: object, sources: Sources | str, took: float
+    ) -> None:
         try:
-            if isinstance(files, str):
-                return tray.give_up(claim, files)
-            listing = b"".join(b"\0" + path for path in files)
-            stamps = _native.key_by_stamps(listing, list(files.values()))
-            tray.fill(Label(claim, self._job, took, listing, stamps), batch)
+            if isinstance(sources, str):
+                return tray.give_up(claim, sources)
+            tray.fill(Label(claim, self._job, took, sources), batch)
         except Exception as error:
             with contextlib.suppress(Error):
                 tray.give_up(claim, f"they cannot be stored ({str(error)[:200]})")

@@ -7,7 +7,6 @@ A *follower* is a job with the same identity whose epoch is on this job's course
 import contextlib
 import math
 import os
-import resource
 import secrets
 import time
 import weakref
@@ -20,7 +19,7 @@ from ..workers.protocol import Key
 from .directory import Directory, entry_for, open_directory
 from .identity import Identity
 from .roster import Peer, Profile, Roster, Status
-from .trays import Rack, Tray, handle_at
+from .trays import Rack, Tray, handle_at, room_for_trays
 
 _MEMORY_SHARE = 1 / 8  # Of the memory: what all the jobs together keep for those that lag.
 _LEAST_SHARE = 1 / 64  # Of that: what one job may keep, whatever the others have.
@@ -72,11 +71,9 @@ class Member:
         self._followers: list[int] = []
         self._offered: dict[int, Tray] = {}  # By entry.
         self._kept: list[_Kept] = []
-        # A tray takes up to two descriptors, and a program has other uses for them.
-        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self.most_trays = min(_MOST_TRAYS, descriptors // 16) if descriptors > 0 else _MOST_TRAYS
         self._rack = Rack()
         self.tray_bytes = 0
+        self._most_kept, self._opening_bytes = _MOST_TRAYS, _OPENING_BYTES
         self._room = self._budget = self._spare = 0.0
         self._reading_due = self._memory_due = 0.0
         self._leave = weakref.finalize(self, _leave, self.roster, self._directory, self._offered)
@@ -106,7 +103,7 @@ class Member:
             return None
         place = self._course.get(key[:3], self._end) + key[3]
         is_wanted = self._is_wanted(place)
-        if not (is_wanted or self.kin):
+        if not (is_wanted or self.kin) or room_for_trays() <= 0:
             return None
         name = _native.hash_of(self.identity.digest + request)
         with contextlib.suppress(Error, OSError):  # The tray has gone, or there is no descriptor.
@@ -169,6 +166,9 @@ class Member:
         idle = whole * min(jobs / ranks, 1) - sum(each.status.busy_cpus for each in rivals)
         return max(min(whole / jobs, of_rank), idle)
 
+    def has_kin_besides(self, job: str) -> bool:
+        return any(each.profile.job not in {job, *self.strangers} for each in self.kin)
+
     def helpers(self) -> int:
         """The workers of the jobs that are in step with this one."""
         course, near = self._course, 2 * self.window
@@ -197,45 +197,48 @@ class Member:
             if directory.offer(entry, tray.fileno()):
                 return tray
             del self._offered[entry]
-        self._rack.put(tray)
+        if tray.last_used:  # A new one has no pages, and would only make the rack's turn longer.
+            self._rack.put(tray)
         return None
 
     def _is_wanted(self, place: int) -> bool:
-        if len(self._offered) >= 2 * self.most_trays:
-            return False
         near = 2 * self.window
-        has_room = self._room >= self.tray_bytes and len(self._kept) < self.most_trays
+        has_room = self._room >= self.tray_bytes and len(self._kept) < self._most_kept
         if any(
             each <= place + near and (has_room or place - each <= near) for each in self._followers
         ):
             return True
-        nth = place - self._first
-        return nth < _OPENING_BATCHES and nth * self.tray_bytes < _OPENING_BYTES
+        return self._is_in_opening(place) and room_for_trays() > 1 / 2
+
+    def _is_in_opening(self, place: int) -> bool:
+        count = place - self._first + 1
+        return count <= _OPENING_BATCHES and count * self.tray_bytes <= self._opening_bytes
 
     def _trim(self) -> int:
         """Withdraws the trays that no follower needs, and gives the bytes of the rest. Where there
         is no room for all, the oldest stay: a job that lags gains by reaching those."""
         of_others = sum(each.status.kept_bytes for each in self.roster.peers)
         room = max(min(self._budget - of_others, self._spare), _LEAST_SHARE * self._budget)
-        opening, near = _OPENING_BYTES, 3 * self.window
+        here = (x.status.kept_bytes for x in self.roster.peers if x.profile.pid == self.pid)
+        self._opening_bytes = min(_OPENING_BYTES, 2 * _OPENING_BYTES - sum(here))
+        self._most_kept = _MOST_TRAYS if room_for_trays() > 1 / 4 else len(self._kept)
+        near = 3 * self.window
         last = min(self._followers, default=math.inf)
         stay: list[_Kept] = []
         go: list[Lease] = []
         for each in self._kept:
             place = each.lease.place
             is_next = any(0 <= place - follower <= near for follower in self._followers)
-            if place < self._first + _OPENING_BATCHES and each.size <= opening:
-                opening -= each.size
-            elif last <= place and each.size <= room and len(stay) < self.most_trays:
+            if last <= place and each.size <= room and len(stay) < _MOST_TRAYS:
                 room -= each.size
-            elif not (is_next and place >= self._place - near):
+            elif not (self._is_in_opening(place) or (is_next and place >= self._place - near)):
                 go.append(each.lease)
                 continue
             stay.append(each)
         self._kept, self._room = stay, room
         for lease in go:
             self._withdraw(lease)
-        self._rack.trim(min(3 * self.window, self.most_trays) if self.kin else 0)
+        self._rack.trim(3 * self.window if self.kin and room_for_trays() > 1 / 2 else 0)
         return sum(each.size for each in stay)
 
     def _withdraw(self, lease: Lease) -> None:

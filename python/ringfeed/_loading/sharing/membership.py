@@ -74,22 +74,20 @@ class Membership:
             self._what_differs = subject, min(_compare(member, x) for x in others)[1]
 
     def describe(self) -> str:
-        if self._member is not None and self._member.pid == os.getpid():
-            self._member.keep_up()
-            self.note_companions()
+        """Any thread may ask, so this changes nothing."""
         text = f"Not shared, as {self._refusal}." if self._refusal else self._describe_sharing()
-        for reason, count in self.misses.most_common(1):
+        for reason, count in self.misses.copy().most_common(1):
             text += f" Batches that could not be shared: {count:,}, as {reason}."
         return text
 
     def _describe_sharing(self) -> str:
-        if not self._companions:
+        if not (companions := self._companions.copy()):
             return f"Nothing is shared: {self._what_differs[1] or 'no other job was found'}."
         kept = self._member.status.kept_bytes if self._member else 0
         return (
-            f"Shared with {_some(map(str, self._companions), 'process', 16)}. This loader took "
+            f"Shared with {_some(map(str, companions), 'process', 16)}. This loader took "
             f"{self.taken:,} of its {self.asked:,} batches from other jobs, and they took "
-            f"{sum(self._companions.values()):,} between them. It keeps {kept / 2**20:,.0f} MiB "
+            f"{sum(companions.values()):,} between them. It keeps {kept / 2**20:,.0f} MiB "
             "for those that are behind."
         )
 
@@ -110,7 +108,10 @@ def _compare(member: Member, peer: Peer) -> tuple[int, str]:
     if ours != theirs:
         remedy = "give each loader a generator with the same seed"
         return 1, f"process {pid} has the same dataset, and another seed or epoch; {remedy}"
-    return 0, f"process {pid} has the same dataset and seed, but other indices, or is far off"
+    return (
+        0,
+        f"process {pid} has the same dataset and seed, but other indices or files, or is far off",
+    )
 
 
 def _some(names: Iterable[str], noun: str, most: int) -> str:

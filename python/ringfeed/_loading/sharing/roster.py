@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._descriptors import memory_file
@@ -42,21 +43,22 @@ class Status(NamedTuple):
     """Jobs whose batches are known to equal its own."""
 
 
+@dataclass
 class Peer:
-    def __init__(self, holder: Holder) -> None:
-        self._card = open(holder.path, "rb", buffering=0)  # noqa: SIM115
-        self._card.seek(_STATUS_BYTES)
-        self.profile = Profile(*json.loads(self._card.readall()))
-        self.status = Status()
+    profile: Profile
+    status: Status
 
-    def read(self) -> None:
-        with contextlib.suppress(ValueError, TypeError):
-            status = Status(*json.loads(os.pread(self._card.fileno(), _STATUS_BYTES, 0)))
-            self.status = status._replace(epoch=tuple(status.epoch))
 
-    def __del__(self) -> None:
-        if card := vars(self).get("_card"):
-            card.close()
+def _read_card(holder: Holder, known: Peer | None) -> Peer:
+    with open(
+        holder.path, "rb", 0, opener=lambda path, how: os.open(path, how | os.O_NONBLOCK)
+    ) as card:
+        text = card.read(_STATUS_BYTES) or b""
+        peer = known or Peer(Profile(*json.loads(card.readall())), Status())
+    with contextlib.suppress(ValueError, TypeError):
+        status = Status(*json.loads(text))
+        peer.status = status._replace(epoch=tuple(status.epoch))
+    return peer
 
 
 class Roster:
@@ -85,8 +87,7 @@ class Roster:
             with contextlib.suppress(OSError, ValueError, TypeError):  # The job has just left.
                 inode = os.stat(holder.path).st_ino
                 if inode in self._known or holder.has_memory_file(_CARD):
-                    known[inode] = self._known.get(inode) or Peer(holder)
-                    known[inode].read()
+                    known[inode] = _read_card(holder, self._known.get(inode))
         self._known, self.peers = known, list(known.values())
 
     def close(self) -> None:

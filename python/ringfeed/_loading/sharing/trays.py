@@ -6,7 +6,9 @@ label comes last, and names the claim whose batch is whole.
 """
 
 import itertools
+import math
 import os
+import resource
 import time
 import weakref
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from typing import NamedTuple
 from ... import _native
 from ..._values import exact, pickling, tagged
 from .directory import Holder
+from .sources import Sources
 
 _POLICY = pickling.Policy(passes_descriptors=False)
 _RESTORER = tagged.Restorer(allow_pickle=True)
@@ -42,17 +45,14 @@ class Label(NamedTuple):
     claim: int
     job: str
     seconds: float
-    files: bytes
-    """The paths that the batch was made from, with a null before each."""
-    stamps: bytes
-    """A hash of what those files were like."""
+    sources: Sources
 
 
 class Tray(_native.Tray):
     def __init__(self, handle: str = "") -> None:
         super().__init__(handle)
         self.last_used = 0.0
-        _open.add(self)
+        _open.add(weakref.ref(self, _open.discard))  # A WeakSet's Python would swallow a Ctrl-C.
 
     @property
     def handle(self) -> str:
@@ -85,11 +85,11 @@ class Tray(_native.Tray):
 
     def fill(self, label: Label, batch: object) -> bool:
         is_stored = self.put(b"batch %d" % label.claim, batch, _REDUCER)
-        return is_stored and self.put(b"label", tuple(label), _REDUCER)
+        return is_stored and self.put(b"label", (*label[:-1], *label.sources), _REDUCER)
 
     def label(self) -> Label | None:
         fields = self.get(b"label", _RESTORER, None)
-        return fields and Label(*fields)
+        return fields and Label(fields[0], fields[1], fields[2], Sources(*fields[3:]))
 
     def batch(self, label: Label) -> object:
         batch = self.get(b"batch %d" % label.claim, _RESTORER, _MISSING)
@@ -103,6 +103,13 @@ class Tray(_native.Tray):
     def comparison(self, job: str) -> bool | None:
         is_equal: bool | None = self.get(f"compared by {job}".encode(), _RESTORER, None)
         return is_equal
+
+
+def room_for_trays() -> float:
+    """The part of this process's allowance that is free. A tray takes up to two descriptors, and
+    the program has other uses for those."""
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 1 - len(_open) / (descriptors / 6 if descriptors > 0 else math.inf)
 
 
 def handle_at(holder: Holder) -> str | None:
@@ -145,13 +152,15 @@ class Rack:
                 del self._trays[inode]
 
 
-_open: weakref.WeakSet[Tray] = weakref.WeakSet()
+_open: set[weakref.ref[Tray]] = set()
 
 
 def _close_in_child() -> None:
     """Or a worker would hold its trainer's trays for all its life."""
     for each in list(_open):
-        each.close()
+        if tray := each():
+            tray.close()
+    _open.clear()
 
 
 os.register_at_fork(after_in_child=_close_in_child)

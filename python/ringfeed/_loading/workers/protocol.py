@@ -28,6 +28,9 @@ AWAITED_CALL: Final = "\0"  # In a worker's log, it comes before the marked call
 
 Key = tuple[int, int, int, int]
 """Which batch a task is for: the loader's seed, the epoch, the rank and the batch's number."""
+NO_RANK: Final = -1
+"""For a process among several, whose sampler does not say which of them get the same batches. The
+batch's indices then go into its seed."""
 
 tickets = itertools.count(1)
 
