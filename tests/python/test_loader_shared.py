@@ -333,7 +333,7 @@ def nothing(_):
         ({}, {"worker_init_fn": nothing}, "differs in worker_init_fn"),
         ({}, {"batch_size": 3}, "differs in batch_size"),
         ({}, {"seed": 1}, "another seed"),
-        ({}, {"shuffle": False}, "other indices"),
+        ({}, {"shuffle": False}, "not the same indices"),
     ],
 )
 def test_jobs_that_differ_share_nothing_and_say_what_differs(log, dataset, options, named):
@@ -620,6 +620,7 @@ class ImportsLate(data.Dataset):
 
 def test_a_module_that_only_the_workers_import_counts(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     loaders = [load(ImportsLate(), 1, shuffle=False) for _ in range(3)]
     for loader, scale in zip(loaders, (2, 2, 30), strict=True):
         if loader is not loaders[1]:

@@ -40,7 +40,7 @@ def member(walk: Walk, members: Members, name: str, place: Place, reads: Reads) 
     if walk.is_ignored(place):
         return b""
     if (WRITE,) in reads and not walk.in_library:
-        walk.note_assignment(place, members, name)
+        walk.found.code.writes.add(place)
     return join(name.encode(), walk.visit(walk.watched_member(members, name), place, reads))
 
 

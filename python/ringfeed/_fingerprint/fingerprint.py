@@ -43,7 +43,6 @@ class CodeFacts:
     read: list[types.CodeType] = field(default_factory=list)  # All the user's that was reached.
     names: set[str] = field(default_factory=set)  # A library's function is also "package:name".
     writes: set[Place] = field(default_factory=set)  # What the code assigns to or mutates.
-    assigned: dict[Place, Callable[[], object]] = field(default_factory=dict)  # With a getter.
     may_write: bool = False  # Whether the code mutates a possible alias of a lasting value.
     may_change: bool = False  # Weaker signs of a change, such as a write to an argument.
 
@@ -63,7 +62,6 @@ class Fingerprint:
 
     generators: list[tuple[Place, Generator]] = field(default_factory=list)  # No state is digested.
     cursors: list[Place] = field(default_factory=list)  # Iterators and files that a read advances.
-    sql_cursors: list[Place] = field(default_factory=list)  # Each query replaces their rows.
     handles: set[Place] = field(default_factory=set)  # Files, connections, lazy attributes.
     memos: list[Callable[[], object]] = field(default_factory=list)  # Each gives a memo's fill.
     # The user's memos that are too large to count in the digest. Each gives its entries.

@@ -108,8 +108,6 @@ def lmdb(walk: Walk, value: Any, place: Place, _: Reads) -> bytes:
 
 def sqlite(walk: Walk, value: "sqlite3.Connection", place: Place, _: Reads) -> bytes:
     connection = getattr(value, "connection", value)  # The value may be a cursor.
-    if connection is not value and not walk.in_library:
-        walk.found.sql_cursors.append(place)
     paths = [row[2] for row in connection.execute("PRAGMA database_list")]
     changes = walk.poll(functools.partial(getattr, connection, "total_changes"), 50)
     files = [each + end for each in paths if each for end in ("", "-wal")]

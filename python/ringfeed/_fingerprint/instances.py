@@ -200,7 +200,7 @@ def _note_writes(walk: Walk, value: object, place: Place) -> None:
             walk.found.code.may_write = True
         if rest == [WRITE] and not walk.is_ignored((*place, name)):
             holder = Attributes(value) if name in _slots_of(kind) else _dict_of(value)
-            walk.note_assignment((*place, name), holder, name)
+            walk.found.code.writes.add((*place, name))
         found = code.definitions(kind, name.removeprefix(SUPER))
         for each in found if name.startswith(SUPER) else found[:1]:
             if type(each) is types.FunctionType and libraries.is_users(str(each.__module__)):

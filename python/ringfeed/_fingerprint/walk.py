@@ -136,10 +136,6 @@ class Walk:
         if is_mutated(reads) and not self.in_library:
             self.found.code.writes.add(place)
 
-    def note_assignment(self, place: Place, members: Members, name: str) -> None:
-        self.found.code.writes.add(place)
-        self.found.code.assigned[place] = functools.partial(members.get, name, ABSENT)
-
     def watched_member(self, members: Members, name: str) -> object:
         """Gets a member of a dict or a class, and adds that member to the watch."""
         value = members.get(name, ABSENT)

@@ -163,7 +163,7 @@ class Walker(Walk):
         for key, reads in keys.items():
             inner = (*place, f"[{key!r}]")
             if (WRITE,) in reads and not self.in_library:
-                self.note_assignment(inner, value, key)
+                self.found.code.writes.add(inner)
             digests += repr(key).encode(), self.visit(self.watched_member(value, key), inner, reads)
         return join(*digests)
 

@@ -106,11 +106,16 @@ def _open_files() -> dict[int, bytes]:
     for number in sorted(map(int, os.listdir("/proc/self/fd"))):
         with contextlib.suppress(OSError):
             path = os.readlink(link := os.fsencode(path_of(number)))
-            is_read = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
-            is_ours = path.startswith(b"/memfd:") or b"/ringfeed-table." in path
-            if is_read and number > 2 and not is_ours and os.path.isfile(link):
+            access = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
+            # A file that can be written, and has no name, is some library's scratch.
+            is_data = os.path.isfile(link if access == os.O_RDONLY else path)
+            if is_data and access != os.O_WRONLY and number > 2 and not _is_ours(path):
                 paths[number] = path
     return paths
+
+
+def _is_ours(path: bytes) -> bool:
+    return os.path.basename(path).startswith((b"memfd:", b"ringfeed.", b"ringfeed-"))
 
 
 class SharedValues:

@@ -68,7 +68,8 @@ class Membership:
         for each in member.kin:
             if each.profile.job in member.circle:
                 self._companions[each.profile.pid] = each.status.taken
-        others = [x for x in member.roster.peers if x.profile.pid != member.pid] or member.kin
+        peers = member.roster.peers
+        others = [each for each in peers if each.profile.pid != member.pid] or member.kin
         subject = [(x.profile.job, x.status.epoch) for x in others], member.status.epoch
         if others and not self._companions and subject != self._what_differs[0]:
             self._what_differs = subject, min(_compare(member, x) for x in others)[1]
@@ -110,7 +111,7 @@ def _compare(member: Member, peer: Peer) -> tuple[int, str]:
         return 1, f"process {pid} has the same dataset, and another seed or epoch; {remedy}"
     return (
         0,
-        f"process {pid} has the same dataset and seed, but other indices or files, or is far off",
+        f"process {pid} has the same dataset and seed, but not the same indices, files or pace",
     )
 
 
