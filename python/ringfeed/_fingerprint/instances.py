@@ -199,7 +199,6 @@ def _note_writes(walk: Walk, value: object, place: Place) -> None:
         if WRITE in rest or is_mutated({tuple(rest)}):
             walk.found.code.may_write = True
         if rest == [WRITE] and not walk.is_ignored((*place, name)):
-            holder = Attributes(value) if name in _slots_of(kind) else _dict_of(value)
             walk.found.code.writes.add((*place, name))
         found = code.definitions(kind, name.removeprefix(SUPER))
         for each in found if name.startswith(SUPER) else found[:1]:
