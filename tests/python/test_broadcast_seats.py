@@ -16,7 +16,7 @@ def batch(number):
     return np.full(100_000, number)
 
 
-@pytest.mark.parametrize("name", [NAME, None])
+@pytest.mark.parametrize("name", [NAME, None], ids=["named", "unnamed"])
 def test_each_trial_of_a_sweep_gets_the_last_ones_seat(name):
     options = {"senders": 1, "receivers": 2, "capacity": "4MiB"}
     with ringfeed.Receiver(name, **options) as staying, ringfeed.Sender(staying.handle) as tx:
