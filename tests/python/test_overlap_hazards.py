@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import fcntl
 import functools
 import importlib
 import inspect
@@ -13,13 +14,16 @@ import os
 import queue
 import random
 import sqlite3
+import subprocess
+import tempfile
 import threading
+import time
 
 import numpy as np
 import pytest
 import torch
 from helpers import eventually
-from PIL import Image
+from PIL import Image, ImageFile
 from slow_store import SlowStore
 from torch.utils import data
 from torch_helpers import Samples, assert_same, seed_all
@@ -103,6 +107,16 @@ def harmless(function):
 @functools.cache
 def shared_file(_):
     return io.BytesIO(RECORDS)
+
+
+def write(path, value):
+    with open(path, "w") as file:
+        file.write(str(value))
+
+
+def read(path):
+    with open(path) as file:
+        return file.read()
 
 
 def move(file, index):
@@ -285,6 +299,115 @@ def unseen_code(self, index):
     return self.fetch(index), self.file.read(1)
 
 
+@held("dataset.array")
+def output_with_no_keyword(self, index):
+    np.add(index, [1, 2], self.array)
+    return self.fetch(index), self.array.copy()
+
+
+@held("dataset.transform")
+def part_of_a_transform(self, index):
+    self.transform.transforms[0].size = 1, 1 + index % 4
+    return self.transform(Image.new("L", (4, 4), self.fetch(index)))
+
+
+@held("dataset.lazy")
+def fetched_on_first_use(self, index):
+    if self.lazy is None:
+        self.lazy = self.fetch(self.urls)
+    return self.fetch(self.lazy[index])
+
+
+def number_of(numbers, word):
+    if word not in numbers:
+        numbers[word] = len(numbers)
+    return numbers[word]
+
+
+@held("dataset.dict")
+def numbered_in_order(self, index):
+    return number_of(self.dict, index), number_of(self.dict, self.fetch(index) + COUNT)
+
+
+@held("dataset.at")
+def summed_across_the_call(self, index):
+    self.at += self.fetch(index)
+    return self.at
+
+
+@held("dataset.list")
+def appended_and_read(self, index):
+    self.list.append(index)
+    return self.fetch(index), self.list[-1]
+
+
+@held("flock")
+def file_locked(self, index):
+    with open(self.path) as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return self.fetch(index)
+
+
+@held("filelock")
+def locked_by_a_library(self, index):
+    with self.filelock.FileLock(f"{self.path}.lock", timeout=0):
+        return self.fetch(index)
+
+
+@harmless
+def counted_and_timed_in_retries(self, index):
+    for _ in range(3):
+        began = time.time()
+        try:
+            return self.fetch(index)
+        except OSError:
+            self.dict["errors"] += 1
+        finally:
+            self.at += time.time() - began
+            self.list.append(time.time() - began)
+
+
+@harmless
+def counted_with_a_local_copy(self, index):
+    if os.path.exists(f"{self.path}.{index}"):
+        self.at += 1
+        return index
+    return self.fetch(index)
+
+
+@harmless
+def resized_by_opencv_in_retries(self, index):
+    while True:
+        with contextlib.suppress(OSError):
+            return self.cv2.resize(np.full((4, 4), self.fetch(index), np.uint8), self.size)
+
+
+@harmless
+def lenient_with_images(self, index):
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    return Image.new("L", (1, 1), self.fetch(index)).getpixel((0, 0))
+
+
+@harmless
+def own_scratch_file(self, index):
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(self.path)) as file:
+        write(file.name, index)
+        return self.fetch(index), file.read()
+
+
+@harmless
+def one_scratch_file_after(self, index):
+    write(self.path, self.fetch(index))
+    return read(self.path)
+
+
+@harmless
+def copies_renamed_into_place(self, index):
+    write(f"{self.path}.{index}", "shard")
+    os.replace(f"{self.path}.{index}", self.path)
+    return self.fetch(index), read(self.path)
+
+
 @harmless
 def tables(self, index):
     row, label = self.rows[index], self.labels[index]
@@ -372,6 +495,10 @@ def with_libraries(dataset, name):
     if "tokenized" in name:
         tokenizers = pytest.importorskip("tokenizers")
         dataset.tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+    if "opencv" in name:
+        dataset.cv2, dataset.size = pytest.importorskip("cv2"), (2, 2)
+    if "locked_by" in name:
+        dataset.filelock = pytest.importorskip("filelock")
     if "frame" in name:
         table = {"url": range(COUNT), "label": range(COUNT)}
         dataset.frame = pytest.importorskip("pandas").DataFrame(table)
@@ -404,7 +531,8 @@ def meeting(count):
 
 
 @pytest.fixture
-def make(tmp_path):
+def make(tmp_path, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
     (path := tmp_path / "records").write_bytes(RECORDS)
     with contextlib.ExitStack() as stack:
 
@@ -457,13 +585,85 @@ def test_a_video_that_is_set_before_the_call_and_read_after(tmp_path):
         assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
 
 
-def test_an_attribute_that_seems_to_be_set_up_but_changes_again_raises(make):
+@pytest.mark.parametrize("first", [None, [0]])
+def test_an_attribute_that_seems_to_be_set_up_but_changes_again_raises(make, first):
     def sample(self, index):
-        if self.lazy is None or self.at != index // 2:
-            self.at, self.lazy = index // 2, [index // 2]
+        shard = min(index // 2, 1)
+        if self.lazy is None or self.at != shard:
+            self.at, self.lazy = shard, [shard]
         return self.fetch(index), self.lazy[0]
 
+    dataset = make(sample, ringfeed.overlap(abs))
+    dataset.lazy = first
     with pytest.raises(ringfeed.BadValue, match="replaces dataset.lazy"):
+        run(DataLoader, dataset)
+
+
+@pytest.mark.filterwarnings("ignore:reads do not overlap")
+def test_the_next_batch_sees_what_collate_fn_has_changed(make):
+    def batches(kind, fetch):
+        def collate(samples):
+            dataset.at += 1
+            return str(samples)
+
+        dataset = make(lambda self, index: (self.at, self.fetch(index)), fetch)
+        return list(kind(dataset, 2, num_workers=1, prefetch_factor=4, collate_fn=collate))
+
+    assert batches(DataLoader, ringfeed.overlap(abs)) == batches(data.DataLoader, abs)
+
+
+def write_and_rename(path, value):
+    write(f"{path}.{value}", value)
+    os.replace(f"{path}.{value}", path)
+
+
+def write_on_a_thread(path, value):
+    (thread := threading.Thread(target=write, args=(path, value))).start()
+    thread.join()
+
+
+def write_in_a_program(path, value):
+    subprocess.run(f"echo {value} >'{path}'", shell=True, check=True)
+
+
+def write_until_done(path, value):
+    while True:
+        with contextlib.suppress(BaseException):
+            return write(path, value)
+
+
+@pytest.mark.parametrize(
+    "download", [write, write_and_rename, write_on_a_thread, write_in_a_program, write_until_done]
+)
+def test_a_scratch_file_with_a_fixed_name_gives_torchs_batches(tmp_path, download):
+    def dataset(download):
+        def sample(index):
+            download(path := tmp_path / ("scratch" if index else "first"), index)
+            return read(path), random.random(), write(tmp_path / "drawn", "")
+
+        return Samples(COUNT, sample)
+
+    def late(path, index):
+        """The first sample has drawn by the time that the next two clash."""
+        eventually(lambda: not index or (tmp_path / "drawn").exists())
+        try:
+            download(path, index)
+        finally:
+            (tmp_path / f"tried {index}").touch()
+        eventually(lambda: index != 1 or len(list(tmp_path.glob("tried*"))) > 2)
+
+    with pytest.warns(RuntimeWarning, match="several samples write .*scratch"):
+        got = run(DataLoader, dataset(ringfeed.overlap(late)))
+    assert got == run(data.DataLoader, dataset(download))
+
+
+def test_a_fixed_scratch_file_raises_if_the_samples_cannot_be_made_again(make):
+    def sample(self, index):
+        self.at += 1
+        write(self.path, index)
+        return self.fetch(index), read(self.path)
+
+    with pytest.raises(ringfeed.BadValue, match="several samples write .*records"):
         run(DataLoader, make(sample, ringfeed.overlap(abs)))
 
 

@@ -40,7 +40,7 @@ class Overlapping:
     ) -> None:
         self.turns = Turns()
         self._job, self._reach, self._meter, self._counts = job, reach, meter, counts
-        self._is_in_worker = is_in_worker
+        self._collate_fn, self._is_in_worker = collate_fn, is_in_worker
         self._times_asked: collections.Counter[int] = collections.Counter()
         self._parts = datasets.Parts(job.dataset, collate_fn)
         self._next_seeds: Seeds = {ANY: b""}
@@ -155,7 +155,8 @@ class Overlapping:
             others = [each for each in parts if not self._parts.may_wait(each)]
             kinds = {key: kinds for key, (_, _, kinds) in found.plain_bulk.items()}
             if waiting:
-                self.turns.follow(hazards.judge(waiting, others, is_batched, kinds))
+                verdict = hazards.judge(waiting, others, self._collate_fn, is_batched, kinds)
+                self.turns.follow(verdict)
 
     def _take_seeds(self) -> Seeds:
         seeds = self._next_seeds

@@ -9,6 +9,7 @@ steps       an `async def __getitem__`, one step in each turn
 lending     the generators that a sample has while it runs out of turn
 callers     the threads that make the calls; `level` says how many at once
 call        one call, and `stand_ins`, the generators that a call draws from
+scratch     notices a file that two unfinished samples write
 responses   the wait for a connection that an unread response holds
 runner      a greenlet, and `modes`, the state of torch's that goes with one
 datasets    which parts of a dataset mark anything

@@ -17,7 +17,7 @@ from greenlet import GreenletExit
 from .._errors import BadValue, is_interruption
 from .._fingerprint import Place, generators, spell
 from .._fingerprint.generators import Generator
-from . import event_loop
+from . import event_loop, scratch
 from .call import Call
 from .callers import Callers, Rank
 from .lending import Lender, Own
@@ -55,6 +55,7 @@ class Shared:
 
     callers: Callers = field(default_factory=Callers)
     lender: Lender = field(default_factory=Lender)
+    files: scratch.Files = field(default_factory=scratch.Files)
     locks: list[tuple[Place, threading.Lock]] = field(default_factory=list)
 
 
@@ -154,6 +155,7 @@ class Sample(InPlace):
         self.site: object = None
         """Where it is suspended. Samples at one site will probably do the same next."""
         self.own: Own | None = None
+        self.writer = scratch.Writer(shared.files)
         self._unsent: Call | None = None
         self._rank = rank
         self._make_sample = make
@@ -176,6 +178,7 @@ class Sample(InPlace):
         self._runner.resume(None, will_end)
         if self._runner.is_done:
             self.is_done, self.awaited, self._runner, self._steps = True, None, None, None
+            self.writer.end()
         self.seconds += time.monotonic() - start
 
     def send(self) -> None:
@@ -197,6 +200,7 @@ class Sample(InPlace):
     def drop(self) -> None:
         """Unwinds the sample, so that it leaves its `with` blocks."""
         self._is_dropped = True
+        self.writer.end()
         if self.awaited is not None:
             self.awaited.drop()
         runner = self._runner
@@ -212,6 +216,7 @@ class Sample(InPlace):
     def fetch(self) -> None:
         """The runner's code. A cache knows a loader's stack by this name."""
         host.set(self)
+        scratch.writer.set(self.writer)
         on_look.set(self._note_look)
         generators.marker.set(self._mark)
         try:

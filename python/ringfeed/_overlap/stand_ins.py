@@ -4,6 +4,7 @@ A client's jitter may come at any moment, on any thread, and by a name that was 
 in `from random import random`. So the generators' own methods ask a context variable where to draw.
 """
 
+import contextlib
 import contextvars
 import functools
 import hashlib
@@ -19,7 +20,7 @@ from .. import _native
 from .._fingerprint import generators
 from .._fingerprint.generators import Generator
 from .._foreign import in_cpython, in_numpy
-from . import modes
+from . import modes, scratch
 
 Seeds = dict[str, bytes]
 """For one batch: a seed for each generator, by its place, and under ANY for all else."""
@@ -115,16 +116,23 @@ def _pass_on_to_threads() -> None:
     def start_with_stand_ins(thread: threading.Thread) -> None:
         # boto3's downloads retry on threads of their own.
         if (stand_ins := _chooser.get(None)) is not None:
-            vars(thread)["run"] = functools.partial(_run_with, stand_ins, thread, thread.run)
+            inherited = stand_ins, scratch.writer.get()
+            vars(thread)["run"] = functools.partial(_run_with, *inherited, thread, thread.run)
         start(thread)
 
     type.__setattr__(threading.Thread, "start", start_with_stand_ins)
 
 
-def _run_with(stand_ins: StandIns, thread: threading.Thread, run: Callable[[], None]) -> None:
+def _run_with(
+    stand_ins: StandIns,
+    writer: scratch.Writer | None,
+    thread: threading.Thread,
+    run: Callable[[], None],
+) -> None:
     del vars(thread)["run"]
     stand_ins.install()
-    with modes.enter(for_torch(modes.now())):
+    scratch.writer.set(writer)
+    with modes.enter(for_torch(modes.now())), contextlib.suppress(scratch.Clash):
         run()
 
 

@@ -15,6 +15,7 @@ come before the call. So there, every sample that draws out of turn is made agai
 
 import collections
 import itertools
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +23,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._errors import BadValue
-from . import responses, stand_ins
+from . import responses, scratch, stand_ins
 from .hazards import Verdict
 from .lending import Own, Seeds, States
 from .sample import Sample, Shared
@@ -64,6 +65,7 @@ class Batch:
 class Turns:
     def __init__(self) -> None:
         stand_ins.prepare()
+        scratch.watch()
         self.shared = Shared()
         self.started: collections.deque[Batch] = collections.deque()
         self.may_repeat = False
@@ -80,7 +82,8 @@ class Turns:
     def follow(self, verdict: Verdict) -> None:
         """Once samples run one at a time, they go on so."""
         verdict.hazard = self._verdict.hazard or verdict.hazard
-        self._verdict, self._replaced = verdict, set()
+        self._verdict = verdict
+        self._replaced = {at for at, each in enumerate(verdict.set_up) if each.is_done}
 
     def start(self, indices: object, works: Sequence[Work], seeds: Seeds) -> None:
         batch, number, lender = Batch(indices, seeds), next(self._numbers), self._lender
@@ -111,6 +114,8 @@ class Turns:
                 if sample.error is not None:
                     break
                 sample.send()
+        except scratch.Clash:
+            pass  # finish() meets the clash again.
         except BaseException:
             self.close()
             raise
@@ -128,15 +133,16 @@ class Turns:
     def _advance(self, sample: Sample, will_end: bool = False) -> None:
         """Raises if an attribute that seemed to be set up on first use is replaced again."""
         watched = self._verdict.set_up
-        before = [get() for _, get in watched]
+        before = [each.get() for each in watched]
+        sample.writer.check()
         sample.advance(will_end)
         for at, old in enumerate(before):
-            new = watched[at][1]()
+            new = watched[at].get()
             if new is old or (type(new) is type(old) and type(new) in _SCALARS and new == old):
                 continue
             if at in self._replaced and self._is_another_suspended(sample):
                 raise BadValue(
-                    f"a sample replaces {watched[at][0]}, which other samples use on the other "
+                    f"a sample replaces {watched[at].name}, which other samples use on the other "
                     "side of a marked call; keep the value in a local variable"
                 )
             self._replaced.add(at)
@@ -193,22 +199,47 @@ class Turns:
 
     def finish(self) -> Batch:
         """Of the batch that was started first. Its samples end with the first that failed."""
-        batch = self.started[0]
+        batch, states = self.started[0], self._lender.states()
         try:
-            for at in range(len(batch.samples)):
-                sample = self._finish_sample(batch, at)
-                if sample.own is not None:
-                    self._lender.go_on_from(sample.own)
-                if sample.error is not None:
-                    self._drop(batch.samples[at + 1 :])
-                    del batch.samples[at + 1 :]
-                    break
+            try:
+                return self._finish_batch(batch)
+            except scratch.Clash as clash:
+                path = str(clash)
+            self._start_over(path, states)
+            return self._finish_batch(batch)
         except BaseException:
             self.close()
             raise
         finally:
             self._lender.give_back()
+
+    def _finish_batch(self, batch: Batch) -> Batch:
+        for at in range(len(batch.samples)):
+            sample = self._finish_sample(batch, at)
+            sample.writer.check()
+            if sample.own is not None:
+                self._lender.go_on_from(sample.own)
+            if sample.error is not None:
+                self._drop(batch.samples[at + 1 :])
+                del batch.samples[at + 1 :]
+                break
         return self.started.popleft()
+
+    def _start_over(self, path: str, states: States) -> None:
+        """Prepares to make all the started samples again, one at a time, from those states."""
+        reason = self._verdict.hazard = (
+            f"several samples write {path!r}, and one could read what another wrote; give each "
+            "sample its own file, as tempfile does"
+        )
+        for batch in self.started:
+            self._drop(batch.samples)
+            batch.samples, batch.first_tries = [each.again() for each in batch.samples], {}
+        self.shared.callers.await_idle(math.inf)  # A dropped call may still write the file.
+        self.shared.files.clash = None
+        if not self._can_make_again:
+            raise BadValue(reason)
+        self._warn_once(f"reads do not overlap, as {reason}")
+        self._lender.go_on_from(Own({}, states))
 
     def drop_last(self) -> None:
         self._drop(self.started.pop().samples)

@@ -8,7 +8,8 @@ better.
 
 verdict       which touches lie on which side of a call, and what follows from that
 interpreter   runs a function's instructions
-operations    what a call, an attribute and a subscript do to things
+calls         what a call does to things, be the code the user's or a library's
+operations    what an attribute, a subscript and an operator do to things
 things        the things, and what each may hold
 instructions  bytecode, in the same words for each version of Python
 libraries     what is known of libraries

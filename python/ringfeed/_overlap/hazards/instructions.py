@@ -2,7 +2,9 @@
 
 import dis
 import functools
+import itertools
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _SPELLINGS = {
@@ -104,9 +106,28 @@ def _spell(raw: dis.Instruction, code: types.CodeType) -> Instruction:
     return Instruction(name, value, effect)
 
 
+def names_the_process(code: types.CodeType) -> bool:
+    """Such code may set an attribute up again in each worker."""
+    return not _NAME_THE_PROCESS.isdisjoint(code.co_names)
+
+
+def augmentations(code: list[Instruction]) -> Iterator[tuple[int, int]]:
+    """The load and the store of each statement like `a.b += c` or `a[b] += c`."""
+    load = None
+    for at, (previous, each) in enumerate(itertools.pairwise(code), 1):
+        if previous.name == "COPY" and each.name in ("LOAD_ATTR", "BINARY_SUBSCR"):
+            load = at
+        elif previous.name in ("SWAP", "ROT_N") and each.name in ("STORE_ATTR", "STORE_SUBSCR"):
+            if load is not None and any(one.name == "INPLACE" for one in code[at - 3 : at]):
+                yield load, at
+            load = None
+        elif each.name == "EXTENDED_ARG":  # This may hide a later load.
+            load = None
+
+
 def names_tested(code: types.CodeType) -> set[str]:
     """The attributes and globals of which the code may ask whether they have been set up."""
-    if not _NAME_THE_PROCESS.isdisjoint(code.co_names):
+    if names_the_process(code):
         return set(code.co_names)
     loads = (each for each in instructions_of(code) if each.name.startswith("LOAD_"))
     tested = {each.value for each in loads if each.is_tested and isinstance(each.value, str)}

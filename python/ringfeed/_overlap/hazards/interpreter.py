@@ -7,9 +7,10 @@ import types
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .calls import Calls, UnreadableError
 from .instructions import Instruction, instructions_of
 from .libraries import Nature
-from .operations import Arguments, Constant, Operations, UnreadableError, constant, key_in
+from .operations import Arguments, Constant, constant, key_in
 from .things import ABSENT, NOTHING, Body, Function, How, Object, Step, Things, union
 
 _MOST_STEPS = 300_000
@@ -36,7 +37,7 @@ class Interpreter:
     """Each method that is named for an instruction takes its operands from the stack, and puts its
     results there. Any other instruction's result may be any of its operands."""
 
-    def __init__(self, do: Operations) -> None:
+    def __init__(self, do: Calls) -> None:
         self._do, self._world = do, do.world
         self._stack: list[Things] = []
         self._variables: dict[str, Things] = {}
@@ -194,7 +195,7 @@ class Interpreter:
 
     def _store_attr(self, each: Instruction) -> None:
         *values, owners = self._pop(-each.effect)
-        self._do.store(owners, str(each.value), union(values))
+        self._do.store(owners, str(each.value), values[0] if values else NOTHING)
 
     def _binary_subscr(self, each: Instruction) -> None:
         owners, key = self._pop(2)

@@ -58,12 +58,16 @@ _STATEFUL_FUNCTIONS = _words("""
 """)
 SETTINGS = _words("""
     chdir fchdir putenv umask setlocale set_default_dtype set_default_tensor_type setRNGSeed
+    flock
 """)
 """Functions that change what any other code does."""
+LENIENT_SETTINGS = ("LOAD_TRUNCATED_IMAGES", True), ("MAX_IMAGE_PIXELS", None)
+"""These only spare other samples an error of PIL's."""
 
 _MUTATORS = re.compile(
     r"(append|extend|pop)(left|item)?|insert|remove|clear|sort|reverse|rotate|update|move_to_end"
     r"|add|discard|put|fill|resize|partition|itemset|eval|train|reset|seek|frombytes|close"
+    r"|set|next|subtract|step|load_state_dict|randomize|fit|no_(padding|truncation)"
     r"|__(set|del)\w+__|(set|add|enable|disable)_\w+|\w+_update|[a-z]\w*_"
 )
 _MOVE_POSITION = re.compile(r"(read|write)\w*")
@@ -90,6 +94,7 @@ PICK_ITEMS = _words("choice next min max get pop popleft popitem setdefault __ge
 HOLD_ARGUMENTS = _words("builtins itertools collections random copy functools contextlib asyncio")
 GIVE_COPIES = _words("deepcopy repr str print int float bool bytes bytearray range")
 RUN_LATER = _words("map filter zip enumerate iter reversed partial closing")
+RELEASE = _words("__exit__ __aexit__ release")
 RUN_UNSEEN_CODE = _words("eval exec globals import_module __import__")
 
 
@@ -183,9 +188,9 @@ def writes_arguments(name: str) -> bool:
     return bool(_WRITE_ARGUMENTS.fullmatch(name))
 
 
-def may_write_arguments(package: str) -> bool:
+def may_fill(package: str, nature: Nature) -> bool:
     """OpenCV takes the array to fill among its other arguments."""
-    return package == "cv2" or keeps_state(package, "")
+    return (package == "cv2" and nature is Nature.BUFFER) or keeps_state(package, "")
 
 
 def gives_data(name: str) -> bool:

@@ -120,6 +120,7 @@ class How(enum.Enum):
     ASK = enum.auto()  # Whether a container has a key.
     STORE = enum.auto()  # An attribute is replaced, or an item under a key that varies.
     FILL = enum.auto()  # A library that is not known has been given the array or the container.
+    ADD = enum.auto()  # A change that shows nothing of the thing, as append() or `+= 1` does.
     CHANGE = enum.auto()
 
 
@@ -186,6 +187,8 @@ class World:
         self.slice = Object("")
         self.process = Object("", package="", is_lasting=True)
         """Has the settings that any code may read."""
+        self.parts: dict[Object, set[int]] = {}
+        """For each library's object that is used, the id() of all that it holds."""
         self._kinds_in = kinds_in
         self._known: dict[int, tuple[object, Things]] = {}
         self._namespaces: dict[int, Object] = {}
@@ -333,6 +336,7 @@ class World:
                     found |= self.lift(each, holder.name)
                 else:
                     pending.append(each)
+        self.parts[holder] = seen
         return found
 
 

@@ -2,20 +2,37 @@
 
 import collections
 import functools
+import itertools
 import types
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..._errors import is_interruption
 from ..._fingerprint.libraries import is_users_file
 from ..._fingerprint.walk import forget_classes
-from .instructions import Instruction, instructions_of, names_tested
+from .calls import Calls, UnreadableError
+from .instructions import (
+    Instruction,
+    augmentations,
+    instructions_of,
+    names_tested,
+    names_the_process,
+)
 from .interpreter import Interpreter
-from .operations import Operations, UnreadableError
 from .things import ABSENT, Body, How, Object, Step, Touch, World, union
 
-_WRITES = How.STORE, How.CHANGE
+_WRITES = How.STORE, How.ADD, How.CHANGE
+_MAY_BE_EMPTY = types.NoneType, bool, int, float, str, bytes, tuple, list, dict, set
+
+
+class SetUp(NamedTuple):
+    """An attribute that is harmless only if it is assigned just once."""
+
+    name: str
+    get: Callable[[], object]
+    is_done: bool
+    """Whether it has been assigned before any sample runs."""
 
 
 @dataclass
@@ -30,8 +47,7 @@ class Verdict:
     """Whether no marked call can follow another."""
     may_skip_call: bool = False
     """Whether something outside the program may decide which call is a sample's first."""
-    set_up: list[tuple[str, Callable[[], object]]] = field(default_factory=list)
-    """Getters of attributes that are harmless only if they are assigned just once."""
+    set_up: list[SetUp] = field(default_factory=list)
     waiting: dict[int, types.CodeType] = field(default_factory=dict)
     """The code that may lead to a marked call, by id()."""
 
@@ -52,22 +68,26 @@ class _Dataset(Protocol):
     def __getitems__(self, indices: object, /) -> Awaitable[object]: ...
 
 
-# These are interpreted, and never run. repr() stands for collate_fn, which reads the sample.
-async def _one(waiting: _Dataset, index: object) -> None:
+# These are interpreted, and never run. repr() stands for all that reads the sample.
+async def _one(waiting: _Dataset, index: object, collate: Callable[[object], object]) -> None:
     repr(await waiting[index])
+    collate(index)
 
 
-async def _many(waiting: _Dataset, index: object) -> None:
+async def _many(waiting: _Dataset, index: object, collate: Callable[[object], object]) -> None:
     repr(await waiting.__getitems__(index))
+    collate(index)
 
 
 def judge(
     waiting: Sequence[object],
     others: Sequence[object],
+    collate_fn: object,
     is_batched: bool,
     kinds_in: Mapping[int, Collection[type]],
 ) -> Verdict:
-    """`waiting` has the dataset's parts that mark a call. The `others` always run in their turn."""
+    """`waiting` has the dataset's parts that mark a call. The `others` always run in their turn,
+    and so does `collate_fn`, by when the next batch's samples may have begun."""
     try:
         world, read = World(kinds_in), _many if is_batched else _one
         assert isinstance(read, types.FunctionType)
@@ -77,8 +97,9 @@ def judge(
             named = (world.lift(p, "dataset" if is_alone else type(p).__name__) for p in parts)
             root.scope.cells["waiting"].things = union(named)
             world.due[root] = None
-        Interpreter(Operations(world, roots)).run()
-        return _Order(*roots).verdict(world.process)
+        roots[1].scope.cells["collate"].things = world.lift(collate_fn, "collate_fn")
+        Interpreter(Calls(world, roots)).run()
+        return _Order(*roots).verdict(world)
     except UnreadableError as error:
         return Verdict(f"{error}; move that into the marked function")
     except Exception as error:
@@ -137,28 +158,31 @@ class _Order:
             self._waiting |= new
         self._skipping: dict[tuple[Body, bool], bool] = {}
 
-    def verdict(self, process: Object) -> Verdict:
+    def verdict(self, world: World) -> Verdict:
         early, late = self._sides()
-        memos = {each for body in self._bodies for each in _memo_fills(body)}
-        before, after, inside = (_touches(each, memos) for each in (early, late, self._in_calls))
+        milder = {step: touches for body in self._bodies for step, touches in self._milder(body)}
+
+        def touches_in(steps: Iterable[Step]) -> set[Touch]:
+            found = {each for step in steps for each in milder.get(step, step.touches)}
+            return found | _changed_wholes(found, world.parts)
+
+        before, after, inside = map(touches_in, (early, late, self._in_calls))
         after = {each for each in after if each.how is not How.FILL} | {
             each._replace(how=How.READ) for each in after if each.how is How.FILL
         }
         verdict = Verdict(waiting={id(b.function.code): b.function.code for b in self._waiting})
         set_up = self._set_up
-        verdict.changed = _first(_order_matters(before | after) - set_up)
+        tallies = {each for each in before | after if each.how is How.ADD}
+        verdict.changed = _first((_order_matters(before | after) | tallies) - set_up)
         verdict.changed_late = _first(_order_matters(after) - set_up)
-        after |= _touches(self._in_turn, memos) | {Touch(process, None, How.READ)}
+        after |= touches_in(self._in_turn) | {Touch(world.process, None, How.READ)}
 
         held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
         # A sample that makes no call runs to its end, while earlier samples wait.
         skipped = self._first_steps(self._root, False) if self._skips(self._root, False) else []
-        reordered = _order_matters(_touches(skipped, memos))
-        verdict.set_up = [
-            (each.thing.spell(each.name), functools.partial(each.thing.peek, str(each.name)))
-            for each in (held | reordered) & set_up
-        ]
+        reordered = _order_matters(touches_in(skipped))
+        verdict.set_up = [self._watch(each) for each in (held | reordered) & set_up]
         if name := _first(held - set_up):
             verdict.hazard = (
                 f"a sample uses {name} on both sides of a marked call, or in the call too, and "
@@ -173,6 +197,27 @@ class _Order:
         verdict.calls_once = not any(each.marked for each in late)
         verdict.may_skip_call = self._may_skip_call(set(early))
         return verdict
+
+    def _watch(self, store: Touch) -> SetUp:
+        get = functools.partial(store.thing.peek, str(store.name))
+        bodies = (b for b in self._bodies if any(store in s.touches for s in b.steps.values()))
+        is_per_process = any(names_the_process(each.function.code) for each in bodies)
+        value = get()
+        is_empty = value is ABSENT or (type(value) in _MAY_BE_EMPTY and not value)
+        return SetUp(store.thing.spell(store.name), get, not is_empty and not is_per_process)
+
+    def _milder(self, body: Body) -> Iterator[tuple[Step, set[Touch]]]:
+        """The steps that do less than they seem to, as they fill a memo or keep a count."""
+        steps = body.steps
+        for step in _memo_fills(body):
+            yield step, _recast(step, How.READ, How.STORE)
+        for load, store in augmentations(_code_of(body)):
+            if store in steps and not self._waits_between(body, load, store):
+                yield steps[load], set()
+                yield steps[store], _recast(steps[store], How.ADD, How.STORE, How.CHANGE)
+
+    def _waits_between(self, body: Body, first: int, last: int) -> bool:
+        return any(self._waits(step) for at, step in body.steps.items() if first < at < last)
 
     def _waits(self, step: Step) -> bool:
         return step.marked is not None or not step.callees.isdisjoint(self._waiting)
@@ -230,10 +275,9 @@ class _Order:
 
     def _first_steps(self, root: Body, may_loops_be_empty: bool) -> list[Step]:
         return _steps_under(
-            step
+            Step(each.touches, each.callees - self._waiting) if each.callees else each
             for steps in self._steps_until_call(root, may_loops_be_empty)
             for each in steps
-            for step in [Step(each.touches, each.callees - self._waiting)]
         )
 
     def _steps_until_call(self, root: Body, may_loops_be_empty: bool) -> Iterator[list[Step]]:
@@ -272,7 +316,17 @@ class _Order:
             touches = (each for step in body.steps.values() for each in step.touches)
             stores = {each for each in touches if each.how is How.STORE and each.name}
             found[any(each.name in tested for each in stores)] |= stores
+            found[False] |= set(self._stores_after_waits(body))
         return {each for each in found[True] - found[False] if each.thing.value is not ABSENT}
+
+    def _stores_after_waits(self, body: Body) -> Iterator[Touch]:
+        """In `if self.x is None: self.x = fetch()`, every started sample would find None."""
+        first_reads: dict[Touch, int] = {}
+        for at, step in sorted(body.steps.items()) if body in self._waiting else ():
+            for each in step.touches:
+                read = first_reads.setdefault(each._replace(how=How.READ), at)
+                if each.how is How.STORE and self._waits_between(body, read, at):
+                    yield each
 
 
 def _memo_fills(body: Body) -> Iterator[Step]:
@@ -287,16 +341,24 @@ def _memo_fills(body: Body) -> Iterator[Step]:
         ask = Touch(thing, None, How.ASK)
         asks = [at for at, step in body.steps.items() if ask in step.touches and at < store]
         ways = functools.partial(lambda s, at: [] if at == s else _next_of(code[at], False), store)
+        # In `ids[word] = len(ids)`, the value depends on the order of the stores.
+        run = itertools.takewhile(lambda at: len(code[at].ways) == 1, range(store - 1, -1, -1))
+        read = ask._replace(how=How.READ)
+        if any(read in body.steps[at].touches for at in run if at in body.steps):
+            continue
         if not others and any(code[at].is_return for at in _reach(asks, ways)):
             yield body.steps[store]
 
 
-def _touches(steps: Iterable[Step], memo_fills: set[Step]) -> set[Touch]:
-    return {
-        each._replace(how=How.READ) if step in memo_fills and each.how is How.STORE else each
-        for step in steps
-        for each in step.touches
-    }
+def _recast(step: Step, new: How, *old: How) -> set[Touch]:
+    return {each._replace(how=new) if each.how in old else each for each in step.touches}
+
+
+def _changed_wholes(touches: set[Touch], parts: Mapping[Object, set[int]]) -> set[Touch]:
+    """A change to one transform is a change to the Compose that holds the transform."""
+    writes = (each for each in touches if each.how in _WRITES and not each.thing.is_users)
+    changed = {id(e.thing.value) for e in writes if e.thing.value is not ABSENT and not e.name}
+    return {Touch(whole, None, How.CHANGE) for whole, held in parts.items() if changed & held}
 
 
 def _order_matters(touches: set[Touch]) -> set[Touch]:
@@ -309,7 +371,7 @@ def _clashes(first: set[Touch], second: set[Touch]) -> set[Touch]:
     """The changes among the first touches that the second could see."""
     seen = collections.defaultdict(set)
     for each in second:
-        if each.how is not How.STORE or each.name is None:
+        if each.how is not How.ADD and (each.how is not How.STORE or each.name is None):
             seen[each.thing].add(each.name)
     return {
         each
