@@ -367,12 +367,22 @@ def counted_and_timed_in_retries(self, index):
             self.list.append(time.time() - began)
 
 
-@harmless
+@held("dataset.at")
 def counted_with_a_local_copy(self, index):
     if os.path.exists(f"{self.path}.{index}"):
         self.at += 1
-        return index
+        return random.random()
     return self.fetch(index)
+
+
+@held("dataset.at")
+def counted_in_retries_after_a_draw(self, index):
+    early, began = random.random(), time.time()
+    for _ in range(3):
+        try:
+            return early, self.fetch(index)
+        except OSError:
+            self.at += time.time() - began
 
 
 @harmless

@@ -176,7 +176,9 @@ class Turns:
         remedy = "call the marked function in every sample, and look for a local copy inside that"
         if what is not None:
             self._drop([sample])
-        if not self._can_make_again:
+        if name := self._verdict.counted:  # So that no other sample is counted twice.
+            self._verdict.hazard = f"a sample that adds to {name} draws before its turn; {remedy}"
+        elif not self._can_make_again:
             sample.is_done, sample.error = (
                 True,
                 BadValue(
@@ -187,9 +189,11 @@ class Turns:
             )
             return
         batch.samples[at] = sample.again()
-        if what is not None:
+        if self._verdict.hazard is not None:
+            self._warn_once(f"reads do not overlap, as {self._verdict.hazard}")
+        elif what is not None:
             self._warn_once(f"reads do not overlap where a sample draws {what}; {remedy}")
-        elif not self._verdict.may_skip_call:
+        if what is None and not self._verdict.may_skip_call:
             batch.first_tries[at] = sample
 
     def _warn_once(self, text: str) -> None:

@@ -41,6 +41,8 @@ class Verdict:
     """Why the samples must run one at a time, and the remedy."""
     changed: str | None = None
     """Names something lasting that a sample may change, so that the sample must run just once."""
+    counted: str | None = None
+    """Names a count on both sides of a call, if a sample changes only what no sample reads."""
     changed_late: str | None = None
     """The same for code after a call, which must then run in the samples' order."""
     calls_once: bool = False
@@ -172,8 +174,9 @@ class _Order:
         }
         verdict = Verdict(waiting={id(b.function.code): b.function.code for b in self._waiting})
         set_up = self._set_up
-        tallies = {each for each in before | after if each.how is How.ADD}
-        verdict.changed = _first((_order_matters(before | after) | tallies) - set_up)
+        changed = _order_matters(before | after) - set_up
+        verdict.changed = _first(changed | _counts(before | after))
+        verdict.counted = None if changed else _first(_counts(before) & _counts(after))
         verdict.changed_late = _first(_order_matters(after) - set_up)
         after |= touches_in(self._in_turn) | {Touch(world.process, None, How.READ)}
 
@@ -181,7 +184,8 @@ class _Order:
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
         # A sample that makes no call runs to its end, while earlier samples wait.
         skipped = self._first_steps(self._root, False) if self._skips(self._root, False) else []
-        reordered = _order_matters(touches_in(skipped))
+        # If such a sample draws, it is made again, and would be counted twice.
+        reordered = _order_matters(touches_in(skipped)) | _counts(touches_in(skipped))
         verdict.set_up = [self._watch(each) for each in (held | reordered) & set_up]
         if name := _first(held - set_up):
             verdict.hazard = (
@@ -359,6 +363,10 @@ def _changed_wholes(touches: set[Touch], parts: Mapping[Object, set[int]]) -> se
     writes = (each for each in touches if each.how in _WRITES and not each.thing.is_users)
     changed = {id(e.thing.value) for e in writes if e.thing.value is not ABSENT and not e.name}
     return {Touch(whole, None, How.CHANGE) for whole, held in parts.items() if changed & held}
+
+
+def _counts(touches: set[Touch]) -> set[Touch]:
+    return {each for each in touches if each.how is How.ADD}
 
 
 def _order_matters(touches: set[Touch]) -> set[Touch]:
