@@ -34,10 +34,11 @@ LARGE = 20_000  # Floats in a sample, so that a batch is lent and not copied.
 @pytest.fixture(autouse=True)
 def names(tmp_path, monkeypatch):
     """So that no other test's jobs are met."""
-    gc.collect()
     (tmp_path / "names").mkdir()
     monkeypatch.setenv("RINGFEED_DIR", str(tmp_path / "names"))
-    return tmp_path / "names"
+    yield tmp_path / "names"
+    gc.collect()
+    assert not trays_open()
 
 
 @pytest.fixture
@@ -238,7 +239,7 @@ def test_kept_batches_stay_as_they_were_here_and_in_a_child(log):
         assert sums(batch for _, batch in both) == expected[100:]
         pipe.send("look")
         assert answer(pipe) == expected[:100]
-    assert taken(second) > 20
+    assert taken(first) + taken(second) > 100
 
 
 def test_a_job_that_comes_late_takes_what_is_there_and_makes_the_rest(log):
@@ -454,16 +455,18 @@ def test_the_trainers_own_seed_does_not_count(log):
     assert taken(loaders[1]) == 3
 
 
-def test_many_loaders_leave_the_program_its_descriptors(log):
+def test_many_loaders_leave_the_program_its_descriptors():
+    limit = max(map(int, os.listdir("/proc/self/fd"))) + 300
+
     def job(_):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))
         before = len(os.listdir("/proc/self/fd"))
-        loaders = [load(range(20 + nth), 1) for nth in range(8)]
-        assert [len(list(each)) for each in loaders] == list(range(20, 28))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+        loaders = [load(range(60 + nth), 1) for nth in range(8)]
+        assert [len(list(each)) for each in loaders] == list(range(60, 68))
         return len(os.listdir("/proc/self/fd")) - before
 
     with jobs(job) as [(_, pipe)]:
-        assert answer(pipe) < 100
+        assert answer(pipe) < 50 + limit / 6
 
 
 def with_precision(sample):

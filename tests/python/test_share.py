@@ -468,7 +468,7 @@ def test_a_table_goes_with_its_containers():
     assert shared[0]["rows"][5] == 5
     del shared
     gc.collect()
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert len(os.listdir("/proc/self/fd")) <= before  # An earlier test's thread may close one.
 
 
 def thousand(make):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ... import _native
 from ..._descriptors import path_of
-from ..._errors import Error
 from ..._fingerprint import BY_INDEX, CALLED, WHOLE, Fingerprint, Scope, fingerprint_of, spell
 from ..._fingerprint.effects import reads_entropy
 from ..job import Job
@@ -21,7 +20,7 @@ _MOST_PARTS = 2000
 _MOST_SHARED_VALUES = 64
 
 
-class NotShared(Error):
+class NotShared(Exception):
     """The text is the reason, and follows "as"."""
 
 

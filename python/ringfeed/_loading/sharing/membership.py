@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ..._errors import Error
 from ..job import Job
 from ..options import Options
-from .identity import identity_of
+from .identity import NotShared, identity_of
 from .member import Member
 from .roster import Peer, differences
 
@@ -37,7 +37,7 @@ class Membership:
             member = self._member
             if member is None or member.pid != os.getpid() or member.identity != identity:
                 self._member, self._refusal = Member(identity), None
-        except (Error, OSError) as error:
+        except (NotShared, Error, OSError) as error:
             self._member = None
             self.refuse(str(error))
         return None if self._refusal or self._member is None else (self, self._member)

@@ -12,6 +12,7 @@ from array import array
 from ..._duck_typing import attribute
 from ..._fingerprint.libraries import is_users, package_of
 from ..._fingerprint.walk import per_class
+from ..._foreign.names import C_MODULES
 
 
 class Nature(enum.Enum):
@@ -114,7 +115,7 @@ def is_users_class(kind: type) -> bool:
 def package_named(value: object) -> str:
     """Of a class or a function, without the underscore of a module that is written in C."""
     package = package_of(value)
-    return package[1:] if package in ("_thread", "_sqlite3", "_io") else package
+    return package[1:] if package in C_MODULES else package
 
 
 def package_of_function(function: object) -> str:

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 import types
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -433,7 +434,7 @@ def is_cache(thing: Object) -> bool:
 def is_open(thing: Object) -> bool:
     """Whether all the code that uses the object's attributes is read."""
     kind = thing.kind
-    is_bag = kind is not None and kind.__name__.endswith(("Namespace", "_local"))
+    is_bag = kind is not None and (kind.__name__.endswith("Namespace") or kind is threading.local)
     return thing.is_users or is_bag or (kind is not None and libraries.is_dataset(kind))
 
 
