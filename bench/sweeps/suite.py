@@ -1,6 +1,5 @@
 """The JPEG training job, several times at once: with `shared=True`, stock loaders, TensorSocket."""
 
-import dataclasses
 import sys
 import tempfile
 import warnings
@@ -16,7 +15,6 @@ from bench.sweeps import loaders, tensor_socket
 from bench.sweeps.measure import Sweep, time_sweep
 
 PACKAGES = ("torch", "torchvision", "pillow", "tensorsocket")
-EPOCHS = 6
 OURS = {
     "one job": Sweep(loaders.unshared, 1),
     "one job, shared": Sweep(loaders.shared, 1),
@@ -35,7 +33,7 @@ def cases(plan: Plan) -> Iterator[Case]:
     warnings.filterwarnings("ignore", "This DataLoader will create")
     with tempfile.TemporaryDirectory() as folder:
         write_photos(Path(folder), images.IMAGES)
-        job = dataclasses.replace(images.job(Path(folder), "training, PIL"), epochs=EPOCHS)
+        job = images.job(Path(folder), "training, PIL")
         yield Case("shared", "JPEG training", trials_of(job), most_rounds=5)
 
 

@@ -62,6 +62,15 @@ def pause(_=None):
 
 
 @program()
+def two_loaders_share_their_batches():
+    seeded = (torch.Generator().manual_seed(0) for _ in range(2))
+    loaders = [numbered([8] * 100, num_workers="auto", shared=True, generator=g) for g in seeded]
+    for number, batches in enumerate(zip(*loaders, strict=True)):
+        assert list(map(number_in, batches)) == [number, number]
+    assert sum(each.stats()["shared_batches"] for each in loaders) > 50
+
+
+@program()
 def pauses_between_epochs():
     loader = numbered([48] * 15 + [1] * 15, persistent_workers=True, prefetch_factor=4)
     assert_counts_to(30, loader)

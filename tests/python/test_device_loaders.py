@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -71,6 +72,20 @@ def test_torchs_memory_is_filled_by_dma_from_the_workers_pages():
     assert tally("private_registrations") == tally("registered_bytes") == 0
     assert stats["copied_bytes"] == stats["worker_copied_bytes"] == stats["refused_pins"] == 0
     assert stats["device_bytes"] == 280 * BYTES
+
+
+@in_its_own_process
+def test_jobs_that_share_each_copy_to_their_device(tmp_path):
+    os.environ["RINGFEED_DIR"] = str(tmp_path)
+    gpu = Gpu()
+    loaders = [
+        numbered(100, num_workers="auto", shared=True, generator=torch.Generator().manual_seed(0))
+        for _ in range(2)
+    ]
+    for number, batches in enumerate(zip(*loaders, strict=True)):
+        assert all(gpu.holds(each) and number_in(each) == number for each in batches)
+    assert sum(each.stats()["shared_batches"] for each in loaders) > 50
+    assert gpu.driver.tally("private_registrations") == 0
 
 
 frees_at_once = pytest.mark.xfail(

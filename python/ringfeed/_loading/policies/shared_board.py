@@ -26,7 +26,7 @@ from .shared_reader import COMPARE, Order
 
 _MAKE_ALONE = -2  # As an order: the worker is not told of the tray.
 _SWEEP_SECONDS = 0.1
-_LONGEST_PAUSE = 0.02
+_SHORTEST_PAUSE = 0.0002
 # A live worker of another job gets max(least, factor * the usual time of a batch), and twice as
 # long with each further claim.
 _LEAST_PATIENCE, _PATIENCE_FACTOR, _FIRST_PATIENCE = 0.5, 3, 2.0
@@ -80,11 +80,13 @@ class SharedBoard(Board):
         self.shared_values = SharedValues()
 
     def pause_for(self, task: Task) -> float:
-        """Nothing wakes a trainer for a tray, so it looks a few times in the making of a batch."""
+        """Nothing wakes a trainer for a tray, so it looks a few times in the making of a batch.
+        To be late costs nothing while the workers have other tasks."""
         parcel = self._parcels.get(task.ticket)
         if parcel is None or parcel.order < 0 or parcel.is_with_own_worker:
             return _SWEEP_SECONDS
-        return min(max(min(self._seconds.values(), default=1) / 8, 0.0002), _LONGEST_PAUSE)
+        looks = 4 if len(self.unanswered) > 3 else 16
+        return max(min(self._seconds.values(), default=_SWEEP_SECONDS) / looks, _SHORTEST_PAUSE)
 
     def send(self, task: Task) -> None:
         super().send(task)
