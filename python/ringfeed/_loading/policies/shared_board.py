@@ -30,6 +30,7 @@ _SHORTEST_PAUSE = 0.0002
 # A live worker of another job gets max(least, factor * the usual time of a batch), and twice as
 # long with each further claim.
 _LEAST_PATIENCE, _PATIENCE_FACTOR, _FIRST_PATIENCE = 0.5, 3, 2.0
+_ENDED, _STOPPED = ("", "Z", "X"), ("T", "t")  # States of a process.
 _MOST_GIVEN_UP = 2
 _BETWEEN_COMPARISONS = 256
 _DIFFERS = (
@@ -140,10 +141,10 @@ class SharedBoard(Board):
         if label is None or parcel.order < 0 or label.job not in member.circle:
             return is_elsewhere
         is_others = label.job != member.job
-        if is_others and member.status.taken % _BETWEEN_COMPARISONS == _BETWEEN_COMPARISONS - 1:
+        if is_others and member.status.taken >= member.compared_at + _BETWEEN_COMPARISONS - 1:
             parcel.was_trusted = True
             self._order(parcel, COMPARE)
-            member.status = member.status._replace(taken=member.status.taken + 1)
+            member.compared_at = member.status.taken
             return False
         try:
             task.answer(BATCH, None, parcel.lease.tray.batch(label))
@@ -240,9 +241,6 @@ class SharedBoard(Board):
             member.strangers.add(label.job)
         elif is_equal is False:
             self._membership.refuse(_DIFFERS)
-
-
-_ENDED, _STOPPED = ("", "Z", "X"), ("T", "t")
 
 
 def _state_of(pid: int) -> str:

@@ -59,7 +59,7 @@ class SharedReader(BoardReader):
             finally:
                 sources = self._watch.end_batch(watching, source)
             if tray is not None and claim == COMPARE:
-                self._compare(tray, batch)
+                self._compare(tray, batch, watching)
             elif tray is not None:
                 self._fill(tray, claim, batch, sources, time.monotonic() - start)
             return batch
@@ -96,12 +96,18 @@ class SharedReader(BoardReader):
             with contextlib.suppress(Error):
                 tray.give_up(claim, f"they cannot be stored ({str(error)[:200]})")
 
-    def _compare(self, tray: Tray, batch: object) -> None:
+    def _compare(self, tray: Tray, batch: object, watching: Watching) -> None:
         """Batches that cannot be compared count as different."""
         is_equal = False
         with contextlib.suppress(Exception):
             label = tray.label()
-            is_equal = bool(label and are_equal(tray.batch(label), batch))
+            assert label is not None
+            sources = label.sources
+            if watching.shared_values != sources.shared_values or sources.what_changed(
+                self._watch.values
+            ):
+                return  # Since the trainer looked, so the two batches may rightly differ.
+            is_equal = bool(are_equal(tray.batch(label), batch))
         with contextlib.suppress(Error):
             tray.note_comparison(self._job, is_equal)
 

@@ -56,6 +56,8 @@ class Member:
         self.strangers: set[str] = set()
         """Those whose batches are known not to."""
         self.status = Status()
+        self.compared_at = 0
+        """How many batches the job had taken when it last compared one."""
         self.window = 1
         """How many batches the job asks for ahead."""
         self.is_open = True

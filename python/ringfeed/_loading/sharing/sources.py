@@ -43,14 +43,14 @@ class SourceWatch:
         self._start = _native.FileTrace()
         self._inputs = inputs
         self._common: Files | None = {}
-        self._values = SharedValues()
+        self.values = SharedValues()
         self._remembered: object = None
 
     def end_start(self, source: Source) -> None:
         self._add_common(files_read(self._start.finish_with_gaps(), {}))
         try:
             if self._inputs.has_shared_memory:
-                self._values = SharedValues(source.job, Scope.NO_BULK)
+                self.values = SharedValues(source.job, Scope.NO_BULK)
         except NotShared:  # The trainer will find the same, and say so.
             self._common = None
 
@@ -58,7 +58,7 @@ class SourceWatch:
         trace = _native.FileTrace()
         for each in self._inputs.open_files:
             _native.stamp_of(each)
-        return Watching(trace, self._values.digest())
+        return Watching(trace, self.values.digest())
 
     def end_batch(self, watching: Watching, source: Source) -> Sources | str:
         """Or the reason why no other job may have the batch."""
@@ -77,7 +77,7 @@ class SourceWatch:
             return f"their files were being written, or number over {_MOST_FILES:,}"
         if any(self._common.get(path, stamp) != stamp for path, stamp in files.items()):
             return "a file has changed since the worker first read it"
-        if watching.shared_values != self._values.digest():
+        if watching.shared_values != self.values.digest():
             return "a value in the dataset's shared memory changed as they were made"
         files |= self._common
         listing = b"".join(b"\0" + path for path in files)
