@@ -158,7 +158,9 @@ def tables_in_use():
     return sum("table" in each for each in links)
 
 
-def test_changes_that_keep_emptying_it_are_named_and_the_memory_is_freed():
+def test_changes_that_keep_emptying_it_are_named_and_the_memory_is_freed(monkeypatch):
+    # On a slow machine the cache would be bypassed, to spare the walks.
+    monkeypatch.setattr("ringfeed._caching.checker.Checker.can_afford_walk", lambda _: True)
     source = Labelled()
     cached = ringfeed.cache(source)
     cached[0]

@@ -87,7 +87,9 @@ def as_of_another_boot(folder, boot):
         each.rename(each.with_stem(boot))
 
 
-def test_values_come_back_with_their_types_and_are_the_callers_own(folder):
+def test_values_come_back_with_their_types_and_are_the_callers_own(folder, monkeypatch):
+    monkeypatch.setattr("ringfeed._caching.disk.payoff._MOST_LOSS", 1e9)  # These hits do not pay.
+
     def make(number):
         large = np.full((300, 200), number, np.float32).T
         return {"large": large, "small": np.arange(3), "text": ["a", None], "set": {number}}

@@ -39,7 +39,7 @@ from ringfeed._foreign import (
 )
 from ringfeed.torch import _torchdata
 
-PACKAGE = Path(ringfeed.__file__).parent
+PACKAGE = Path(ringfeed.__file__).resolve().parent  # The sanitized package is made of links.
 UNKNOWN = "ringfeed does not know this version of"
 GONE = object()
 
