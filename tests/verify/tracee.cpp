@@ -41,7 +41,8 @@ Tracee::Tracee(const std::function<void()>& body)
   await_stop(child_.pid());
 }
 
-void Tracee::cue() { ::kill(getpid(), cue_signal); }
+// To the traced thread, as another thread could take a signal for the process, and ignore it.
+void Tracee::cue() { syscall(SYS_tgkill, getpid(), getpid(), cue_signal); }
 
 bool Tracee::proceed(int request) {
   trace(request, child_.pid());
