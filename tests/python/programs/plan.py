@@ -240,7 +240,8 @@ def _choose_events(plan, rng):
         change, job = rng.choice(part.changes), rng.randrange(plan.jobs)
         if change.writes_shared and plan.share and plan.topic != ("share", part):
             continue  # Its error would hide the topic.
-        is_a_race = change.reaches_workers and plan.workers != 0
+        is_in_shared_memory = plan.start_method != "fork" and "torch" in part.code
+        is_a_race = (change.reaches_workers or is_in_shared_memory) and plan.workers != 0
         if not is_a_race and rng.random() < 0.4:
             epoch, step = rng.randrange(2), rng.randrange(STEPS // 2)
         else:

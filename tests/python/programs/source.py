@@ -70,9 +70,13 @@ def files_of(plan, variant):
     """By name. `prepare.py`, if there is one, is to be run first, and then `train.py`."""
     writer = _Writer(plan, variant)
     helpers, dataset, script = writer.helpers(), writer.dataset(), writer.script()
+    importing = ["import lib  # Its settings must hold whether or not a variant uses it."]
     files = {
         "script": {"train.py": _own(helpers + dataset + script)},
-        "helpers": {"lib.py": _own(helpers), "train.py": _own(dataset + script, writer.classes)},
+        "helpers": {
+            "lib.py": _own(helpers),
+            "train.py": _own(importing + dataset + script, writer.classes),
+        },
         "dataset": {"lib.py": _own(helpers + dataset), "train.py": script},
     }[plan.layout]
     if preparations := [each.prepare for each in plan.parts if each.prepare]:
