@@ -22,8 +22,8 @@ demo-torch: python
 
 announce-test:
 	@echo "The first run downloads a compiler, headers and gVisor with apt-get (up to 1 GB installed),"
-	@echo "and torch and the test tools with pip (6 GB in $(VENV)). On two cores it takes about ten"
-	@echo "minutes, and later runs about six."
+	@echo "and torch and the test tools with pip (6 GB in $(VENV)). On two cores it takes over ten"
+	@echo "minutes, and later runs about seven."
 
 test: announce-test python
 	@scripts/install-packages test
