@@ -195,10 +195,19 @@ class _Rebinder(StandIn):
             raise AttributeError(self._name)
         del vars(instance)[self._name]
 
+    def cache_in(self, instance: object) -> Cache | None:
+        value = self.__get__(instance)
+        is_own = isinstance(value, CachedFunction) and self._owner_of(value) is instance
+        return vars(value)["_ringfeed"] if is_own else None
+
     def _is_anothers(self, value: object, instance: object) -> bool:
+        return (owner := self._owner_of(value)) is not None and owner is not instance
+
+    def _owner_of(self, value: object) -> object:
+        """What `function` is bound to, if `value` is a cache of that method."""
         method = vars(value).get("__wrapped__") if type(value) is CachedFunction else None
         is_ours = isinstance(method, types.MethodType) and method.__func__ is self.function
-        return is_ours and attribute(method, "__self__") is not instance
+        return attribute(method, "__self__") if is_ours else None
 
 
 def _rebind_in_copies(method: types.MethodType) -> None:

@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from .. import _passes
 from .._foreign import in_cpython, in_torch
 from .._foreign.names import ABC_MEMBERS
 from . import bytecode, generators, libraries
@@ -32,6 +33,10 @@ class StandIn:
     """A member that ringfeed has put in a class, in place of `function`."""
 
     function: Any
+
+    def cache_in(self, instance: object) -> _passes.Cache | None:
+        """The cache, if the instance's attribute of this name is only `function` behind a cache."""
+        raise NotImplementedError
 
 
 def member(walk: Walk, members: Members, name: str, place: Place, reads: Reads) -> bytes:
@@ -221,12 +226,23 @@ def inherited(walk: Walk, kind: type, name: str, place: Place, reads: Reads = WH
     return join(*digests)
 
 
-def is_hidden(kind: type, name: str, members: dict[str, object]) -> bool:
+def is_hidden(instance: object, name: str, members: dict[str, object]) -> bool:
     """Whether an instance's own attribute hides the class's member of that name."""
-    found = definitions(kind, name)
-    first = found[0] if found else None
-    is_its_own = hasattr(type(first), "__set__") or isinstance(first, functools.cached_property)
-    return name in members and not is_its_own
+    found = definitions(type(instance), name) if name in members else None
+    if not found:
+        return found is not None
+    if hasattr(type(found[0]), "__set__") or isinstance(found[0], functools.cached_property):
+        return False
+    return cache_of_method(instance, name) is None
+
+
+def cache_of_method(instance: object, name: str) -> _passes.Cache | None:
+    """After `self.load = cache(self.load)`, a walk goes through the class's `load`, as it would
+    with no cache. So each generator keeps its place, and with that its seeds."""
+    for each in type(instance).__mro__:
+        if (found := vars(each).get(name)) is not None:
+            return found.cache_in(instance) if isinstance(found, StandIn) else None
+    return None
 
 
 def _usable(members: Mapping[str, object]) -> Iterator[str]:

@@ -48,12 +48,19 @@ def lock(walk: Walk, value: "threading.Lock", place: Place, reads: Reads) -> byt
     return by_type(walk, value, place, reads)
 
 
-def file_at(walk: Walk, path: str | bytes, place: Place, opened_as: str | None = None) -> bytes:
+def file_at(
+    walk: Walk,
+    path: str | bytes,
+    place: Place,
+    opened_as: str | None = None,
+    is_writable: bool = True,
+) -> bytes:
     """`opened_as` is a path that leads to the open file even if `path` has been replaced."""
-    walk.found.watch.reaches_outside = True
     name = os.fsencode(path)
-    if Scope.WORKER_STATE in walk.scope:
+    if Scope.WORKER_STATE in walk.scope:  # There, only what a worker could change counts.
+        walk.found.watch.reaches_outside |= is_writable
         return walk.handle(place, name)
+    walk.found.watch.reaches_outside = True
     walk.found.files.add(name)
     get = functools.partial(_native.stamp_of, os.fsencode(opened_as or path))
     if get() == _native.TOO_FRESH:
@@ -82,7 +89,8 @@ def file(walk: Walk, value: io.IOBase, place: Place, reads: Reads) -> bytes:
         link = f"/proc/self/fd/{value.fileno()}"
         if not os.path.isfile(link):
             return walk.opaque(value, place)
-        digest = join(type(value).__name__.encode(), file_at(walk, os.readlink(link), place, link))
+        opened = file_at(walk, os.readlink(link), place, link, value.writable())
+        digest = join(type(value).__name__.encode(), opened)
     called = {path[0] for path in reads if path}
     if called & {"read", "readline", "readinto", "readlines"} and "seek" not in called:
         walk.found.cursors.append(place)

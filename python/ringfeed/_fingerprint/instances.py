@@ -93,7 +93,7 @@ def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads]
     if named is None:
         digests = [used_class(walk, kind, place)]
     else:
-        shown = {name: named[name] for name in named if not code.is_hidden(kind, name, members)}
+        shown = {name: named[name] for name in named if not code.is_hidden(value, name, members)}
         digests = [code.kind_of(walk, kind, place, shown)]
         named = {name: each for name, each in named.items() if not name.startswith(SUPER)}
     if walk.bulk is not None:
@@ -112,6 +112,13 @@ def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads]
             if name in members:
                 walk.found.lazy.append(((*place, name), functools.partial(found[0].func, value)))
             walk.found.code.may_change |= not walk.in_library
+        if found and name in members and (cache := code.cache_of_method(value, name)):
+            walk.watched_member(members, name)
+            walk.found.caches.append(cache)
+            walk.found.cached_methods.add((*place, name))
+            if (WRITE,) in reads:
+                walk.found.code.writes.add((*place, name))
+            continue
         holder = Attributes(value) if name in _slots_of(kind) else members
         digests.append(code.member(walk, holder, name, place, reads))
     return join(*digests)
@@ -168,7 +175,7 @@ def _names_reached(walk: Walk, value: object, reads: Reads) -> dict[str, Reads] 
         if not found and name not in _dict_of(value) and not name.endswith("__"):
             pending.append(("__getattr__",))
         if path[0] == name:
-            found = [] if code.is_hidden(kind, name, _dict_of(value)) else found[:1]
+            found = [] if code.is_hidden(value, name, _dict_of(value)) else found[:1]
         for each in found:
             if walk.stops_at_marks and hasattr(type(each), "_ringfeed_is_marked"):
                 walk.find_generators_behind_mark(value)

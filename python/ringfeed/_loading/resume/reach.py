@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._errors import BadValue
-from ..._fingerprint import Fingerprint, Reads, Scope, fingerprint_of, generators, spell
+from ..._fingerprint import Fingerprint, Place, Reads, Scope, fingerprint_of, generators, spell
 from ..._fingerprint.bytecode import BY_INDEX, CALLED
 from ..._fingerprint.effects import OPENCV_DRAWS, OPENCV_SEED
 
@@ -76,9 +76,10 @@ class Reach:
         self.pending = {}
         if _REMIX in states:
             return self._remix(states[_REMIX])
+        known = _by_former_places(self._found) | self.generators
         for place, state in states.items():
             try:
-                generators.set_state(self.generators[place], state)
+                generators.set_state(known[place], state)
             except (LookupError, TypeError, ValueError, RuntimeError):  # Absent, or not alike.
                 self.pending[place] = state
 
@@ -138,8 +139,22 @@ def _seed_from(seed: bytes, text: bytes) -> int:
 def _by_place(found: Fingerprint) -> dict[str, Any]:
     first_places: dict[int, tuple[str, Any]] = {}
     for place, each in found.generators:
-        first_places.setdefault(id(each), (ascii(spell(place))[1:-1], each))
+        first_places.setdefault(id(each), (_name(place), each))
     named: dict[str, Any] = {}
     for name, each in first_places.values():
         named[f"{name} #{len(named)}" if name in named else name] = each
     return named
+
+
+def _by_former_places(found: Fingerprint) -> dict[str, Any]:
+    """Stored states may reach a generator through a cached method, as in `dataset.load.rng`."""
+    return {
+        _name((*method, *place[len(method) - 1 :])): each
+        for method in found.cached_methods
+        for place, each in found.generators
+        if place[: len(method) - 1] == method[:-1]
+    }
+
+
+def _name(place: Place) -> str:
+    return ascii(spell(place))[1:-1]
