@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import itertools
 import json
@@ -256,6 +257,53 @@ def test_what_only_looks_like_dependence_leaves_it_free(tmp_path, init):
     loader = DataLoader(Opens(tmp_path / "bytes"), 4, worker_init_fn=init, **AUTO)
     assert next(iter(loader)).tolist() == [0, 1, 2, 3]
     assert loader.state_dict()["num_workers"] == "auto"
+
+
+def test_a_file_that_is_open_for_reading_does_not_fix_the_number(tmp_path):
+    class Labelled(Opens):
+        def __getitem__(self, index):
+            sample = self.base[index]
+            sample["label"] = self.load(index) + os.pread(self.labels.fileno(), 1, index)[0]
+            return sample
+
+    (tmp_path / "bytes").write_bytes(bytes(range(4)))
+    dataset = Labelled(tmp_path / "bytes")
+    dataset.base = Samples(4, lambda _: {})
+    with open(dataset.path, "rb") as dataset.labels:
+        loader = DataLoader(dataset, 4, **AUTO)
+        assert next(iter(loader))["label"].tolist() == [0, 2, 4, 6]
+    assert loader.state_dict()["num_workers"] == "auto"
+
+
+class SeldomDraws(data.Dataset):
+    def __init__(self, wrap):
+        self.rng = np.random.default_rng(0)
+        self.noise = functools.partial(np.random.Generator.random, self.rng)
+        self.dice = random.Random(0)
+        if wrap is not None:
+            self.load = wrap(self.load)
+
+    def __len__(self):
+        return 8
+
+    def load(self, index):
+        return self.dice.random() + self.noise() if index == 5 else 0.0
+
+    def __getitem__(self, index):
+        return self.load(index) + self.rng.random()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_cached_method_changes_no_draw_and_fixes_no_number(steer, is_copied):
+    def run(wrap):
+        steer(1)
+        seed_all(0)
+        dataset = copy.copy(SeldomDraws(wrap)) if is_copied else SeldomDraws(wrap)
+        return epochs_of(DataLoader(dataset, 2, persistent_workers=True, **AUTO))
+
+    assert run(ringfeed.cache) == run(None)
+    assert is_copied or run(lambda method: method) == run(None)
 
 
 class Unseeded(data.Dataset):

@@ -56,6 +56,21 @@ class StatefulStream(torch.utils.data.IterableDataset):
         self.place = state["place"]
 
 
+class CachesItsMethod(torch.utils.data.Dataset):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+        self.load = ringfeed.cache(self.load)
+
+    def __len__(self):
+        return 20
+
+    def load(self, index):
+        return self.rng.integers(2**30) if index % 4 == 0 else index
+
+    def __getitem__(self, index):
+        return self.load(index)
+
+
 CASES = {
     "torch, shuffled": lambda: DataLoader(Samples(20, torch_draws), 2, True, num_workers=2),
     "torch, no workers": lambda: DataLoader(Samples(20, torch_draws), 2, True),
@@ -75,6 +90,10 @@ AUTO_CASES = {
     "numpy": lambda: ringfeed.Loader(Samples(20, draws), 2, shuffle=True, num_workers="auto"),
 }
 FILES = {"1": CASES, "2": CASES, "2-auto": AUTO_CASES, "3": CASES, "3-auto": AUTO_CASES}
+FILES["3-cached"] = {
+    "no workers": lambda: DataLoader(CachesItsMethod(), 2),
+    "one worker": lambda: DataLoader(CachesItsMethod(), 2, num_workers=1),
+}
 
 
 def of_rank(rank, ranks):

@@ -228,17 +228,22 @@ def inherited(walk: Walk, kind: type, name: str, place: Place, reads: Reads = WH
 
 def is_hidden(instance: object, name: str, members: dict[str, object]) -> bool:
     """Whether an instance's own attribute hides the class's member of that name."""
-    found = definitions(type(instance), name) if name in members else None
-    if not found:
-        return found is not None
-    if hasattr(type(found[0]), "__set__") or isinstance(found[0], functools.cached_property):
-        return False
-    return cache_of_method(instance, name) is None
+    found = definitions(type(instance), name)
+    first = found[0] if found else None
+    is_its_own = hasattr(type(first), "__set__") or isinstance(first, functools.cached_property)
+    return name in members and not is_its_own and not is_own_method(instance, name, members)
+
+
+def is_own_method(instance: object, name: str, members: dict[str, object]) -> bool:
+    """After `self.load = cache(self.load)`, or `self.load = self.load`, a walk goes through the
+    class's `load` as before. So each generator keeps its place, and with that its seeds."""
+    own = members.get(name)
+    if type(own) is types.MethodType:
+        return own.__self__ is instance and definitions(type(instance), name)[:1] == [own.__func__]
+    return own is not None and cache_of_method(instance, name) is not None
 
 
 def cache_of_method(instance: object, name: str) -> _passes.Cache | None:
-    """After `self.load = cache(self.load)`, a walk goes through the class's `load`, as it would
-    with no cache. So each generator keeps its place, and with that its seeds."""
     for each in type(instance).__mro__:
         if (found := vars(each).get(name)) is not None:
             return found.cache_in(instance) if isinstance(found, StandIn) else None

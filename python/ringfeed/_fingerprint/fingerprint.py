@@ -69,7 +69,7 @@ class Fingerprint:
     refilled: set[Place] = field(default_factory=set)  # Memos and saved pids: they change no value.
     lazy: list[tuple[Place, Callable[[], object]]] = field(default_factory=list)  # With its maker.
     caches: list[_passes.Cache] = field(default_factory=list)
-    cached_methods: set[Place] = field(default_factory=set)
+    own_methods: set[Place] = field(default_factory=set)  # See code.is_own_method().
     locks: list[tuple[Place, threading.Lock]] = field(default_factory=list)
     has_marked: bool = False  # Whether the code leads to a function that `overlap` has marked.
     classes: list[type] = field(default_factory=list)  # The user's classes that have instances.

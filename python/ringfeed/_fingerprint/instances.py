@@ -112,10 +112,10 @@ def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads]
             if name in members:
                 walk.found.lazy.append(((*place, name), functools.partial(found[0].func, value)))
             walk.found.code.may_change |= not walk.in_library
-        if found and name in members and (cache := code.cache_of_method(value, name)):
+        if found and code.is_own_method(value, name, members):
             walk.watched_member(members, name)
-            walk.found.caches.append(cache)
-            walk.found.cached_methods.add((*place, name))
+            walk.found.caches += filter(None, [code.cache_of_method(value, name)])
+            walk.found.own_methods.add((*place, name))
             if (WRITE,) in reads:
                 walk.found.code.writes.add((*place, name))
             continue

@@ -150,7 +150,7 @@ def _by_former_places(found: Fingerprint) -> dict[str, Any]:
     """Stored states may reach a generator through a cached method, as in `dataset.load.rng`."""
     return {
         _name((*method, *place[len(method) - 1 :])): each
-        for method in found.cached_methods
+        for method in found.own_methods
         for place, each in found.generators
         if place[: len(method) - 1] == method[:-1]
     }
