@@ -1,6 +1,8 @@
 """Generated programs give the same batches with cache, share and "auto": see programs/."""
 
 import os
+import runpy
+from pathlib import Path
 
 import pytest
 from programs.checks import check, missing_module
@@ -30,3 +32,13 @@ def test_a_program_gives_the_same_batches_or_a_clear_error(plan, tmp_path):
     if module := missing_module(plan):
         pytest.skip(f"{module} is not installed")
     check(plan, tmp_path)
+
+
+def test_each_planted_fault_has_its_one_place_in_the_source():
+    """`make verify` would tell only after an hour."""
+    planted = runpy.run_path(str(Path(__file__).parents[1] / "verify/planted_faults.py"))
+    counts = {
+        each.what: (planted["ROOT"] / each.file).read_text().count(each.right)
+        for each in planted["FAULTS"]
+    }
+    assert set(counts.values()) == {1}, counts

@@ -150,7 +150,7 @@ FAULTS = [
     in_programs(
         "a resume leaves the dataset's own generators as they start",
         "python/ringfeed/_loading/resume/reach.py",
-        "generators.set_state(self.generators[place], state)",
+        "generators.set_state(known[place], state)",
         "pass",
         "resume-own_numpy",
     ),
