@@ -28,7 +28,6 @@ from .._loading.resume.reach import Reach
 from .._loading.resume.sampling import Order, Sampling, samplers_in
 from .._loading.resume.state import State
 from .._loading.sharing.membership import Membership
-from .._loading.workers.protocol import NO_RANK
 from .._processes import machine
 from . import _devices, _random, _ranks
 from ._job import TorchJob
@@ -253,8 +252,7 @@ class FreeFront(TorchFront):
             forecast = functools.partial(_forecast, sampler, is_private, *following, step)
         rank, length = self._iterator.rank, len(sampler) if is_known else 0
         if auto.seeds_by_samplers_rank(self.options):
-            place = _ranks.place_of_sampler(loader)
-            rank = place[0] if place else NO_RANK if self._iterator.world_size > 1 else 0
+            rank = _ranks.rank_among_sharers(loader, self._iterator.world_size)
         outline = Outline(None, seed, number, length, is_private, forecast, rank)
         auto.last_epoch = {
             "base_seed": seed,

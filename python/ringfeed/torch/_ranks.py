@@ -15,12 +15,13 @@ from .._errors import BadValue
 from .._fingerprint.generators import state_of
 from .._foreign.in_torch_loader import TorchLoader, index_sampler, is_batched
 from .._loading.auto import AutoNumber
-from .._loading.resume import plain, shares
+from .._loading.resume import checksums, plain, shares
 from .._loading.resume.handover import Heir, place_of_process
 from .._loading.resume.randomness import GlobalRandomness
 from .._loading.resume.sampling import Order, in_batches, samplers_in
 from .._loading.resume.shares import Numbers, Share
 from .._loading.resume.state import State
+from .._loading.workers.protocol import NO_RANK
 from ._random import draw_seeds
 
 KIND = "ringfeed.torch.DataLoader"
@@ -71,6 +72,17 @@ def place_of_sampler(loader: TorchLoader) -> list[int] | None:
         if all(isinstance(each, numbers.Integral) for each in place):
             return list(map(int, place))
     return None
+
+
+def rank_among_sharers(loader: TorchLoader, processes: int) -> int:
+    """For the batches' seeds with `shared=True`. Processes that read the same samples agree on it.
+    Shards that are Subsets have the same indices, so a shard's first sample tells them apart."""
+    if place := place_of_sampler(loader):
+        return place[0]
+    dataset, index = loader.dataset, 0
+    while isinstance(dataset, data.Subset) and index < len(dataset.indices):
+        index, dataset = dataset.indices[index], dataset.dataset
+    return NO_RANK - checksums.of_indices([index], 0) if processes > 1 else 0
 
 
 def share_of(loader: TorchLoader, seed: int | None = None) -> Share | None:

@@ -284,7 +284,7 @@ class BoardReader:
 
 def _seed_of(key: Key, indices: object) -> bytes:
     text = b"%d %d %d %d" % key
-    if key[2] == NO_RANK:
+    if key[2] <= NO_RANK:
         text += b" %d" % checksums.of_indices(indices if type(indices) is list else [indices], 0)
     return hashlib.sha256(text).digest()
 

@@ -30,7 +30,7 @@ Key = tuple[int, int, int, int]
 """Which batch a task is for: the loader's seed, the epoch, the rank and the batch's number."""
 NO_RANK: Final = -1
 """For a process among several, whose sampler does not say which of them get the same batches. The
-batch's indices then go into its seed."""
+batch's indices then go into its seed, as they do with any lower rank."""
 
 tickets = itertools.count(1)
 
