@@ -12,6 +12,8 @@ import random
 import resource
 import signal
 import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -418,6 +420,105 @@ def test_what_the_trainer_has_read_or_opened_counts(tmp_path, name):
     assert taken(second) == (0 if name else 11)
 
 
+class OpenedLate(data.Dataset):
+    """Only code that runs as a worker starts reads `last`."""
+
+    def __init__(self, last):
+        self.last, self.labels = last, None
+
+    def open(self):
+        self.labels = [*range(7), self.last]
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.labels[index]
+
+
+def open_dataset(_):
+    data.get_worker_info().dataset.dataset.open()
+
+
+class Unpickled(OpenedLate):
+    def __setstate__(self, state):
+        vars(self).update(state)
+        self.open()
+
+
+class PastItsSubset(OpenedLate):
+    def __init__(self, last):
+        self.part = data.Subset(OpenedLate(last), range(8))
+
+    def __getitem__(self, index):
+        return index if index < 7 else self.part.dataset.last
+
+
+class PastAnAlias(PastItsSubset):
+    def __getitem__(self, index):
+        part = self.part
+        return index if index < 7 else part.dataset.last
+
+
+class Packed(OpenedLate):
+    def __init__(self, last, file):
+        os.pwrite(file.fileno(), bytes([*range(7), last]), 0)
+        time.sleep(0.02)
+        self.descriptor = file.fileno()
+
+    def __getitem__(self, index):
+        return os.pread(self.descriptor, 1, index)[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda last, _: data.Subset(OpenedLate(last), range(8)), {"worker_init_fn": open_dataset}),
+        (lambda last, _: PastItsSubset(last), {}),
+        (lambda last, _: PastAnAlias(last), {}),
+        (Packed, {}),
+        pytest.param(
+            lambda last, _: Unpickled(last),
+            {"multiprocessing_context": "spawn"},
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["worker_init_fn", "subset", "alias", "nameless file", "setstate"],
+)
+def test_what_is_read_by_a_roundabout_way_counts(make, options):
+    loaders = []
+    with tempfile.TemporaryFile() as file:
+        datasets = (make(last, file) for last in (7, 70))
+        for dataset, last in zip(datasets, (7, 70), strict=True):
+            for _ in range(2):
+                loaders.append(load(dataset, 1, shuffle=False, **options))
+                assert [int(each) for each in loaders[-1]] == [*range(7), last]
+    assert list(map(taken, loaders)) == [0, 7, 0, 7]
+
+
+HASHES_RARE_WORDS = """
+import sys, ringfeed
+class Words:
+    def __len__(self): return 8
+    def __getitem__(self, index): return index if index < 7 else hash("rare")
+loader = ringfeed.Loader(Words(), 1, num_workers="auto", shared=True)
+print(list(loader)[-1][0] == hash("rare"), loader.stats()["shared_batches"], flush=True)
+sys.stdin.read()
+"""
+
+
+def test_jobs_that_hash_text_share_only_with_the_same_secret():
+    with contextlib.ExitStack() as stack:
+        for secret, count in (("1", 0), ("2", 0), ("1", 7)):
+            job = subprocess.Popen(
+                [sys.executable, "-c", HASHES_RARE_WORDS],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=os.environ | {"PYTHONHASHSEED": secret},
+            )
+            assert stack.enter_context(job).stdout.readline() == b"True %d\n" % count
+
+
 class Scheduled(data.Dataset):
     def __init__(self, strength):
         self.strength = strength
@@ -484,6 +585,22 @@ def test_a_difference_that_no_fingerprint_shows_stops_the_sharing(log):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert taken(second) == 0
+
+
+@pytest.mark.parametrize("changes", [0, 1], ids=["maker", "taker"])
+def test_new_workers_are_not_trusted_for_the_old_ones(log, changes):
+    dataset = Noisy(log, 24, shape=with_precision)
+    loaders = [load(dataset), load(dataset, persistent_workers=not changes)]
+    assert_same(*map(list, loaders))
+    assert taken(loaders[1]) == 5
+    warnings.filterwarnings("ignore", ".*differs from this job.s own")
+    for nth, loader in enumerate(loaders):
+        precision = "medium" if nth == changes else "highest"
+        torch.set_float32_matmul_precision(precision)
+        try:
+            assert {each for _, seen in loader for each in seen} == {precision}
+        finally:
+            torch.set_float32_matmul_precision("highest")
 
 
 def test_a_difference_that_shows_only_later_is_an_error(log, monkeypatch):
@@ -609,6 +726,17 @@ def test_ranks_whose_sampler_has_no_rank_draw_alike_only_for_the_same_indices(lo
 
     assert torch.equal(draws(0, [0, 2]), draws(1, [0, 2]))
     assert not torch.allclose(draws(0, [0, 2]), draws(2, [1, 3]), atol=0.01)
+
+
+def test_ranks_whose_shards_are_subsets_draw_alike_only_for_the_same_shard(log, monkeypatch):
+    def draws(process):
+        monkeypatch.setattr(data.dataloader, "_get_distributed_settings", lambda: (4, process))
+        train = data.Subset(Noisy(log, 8, 4), torch.arange(4))
+        ((images, _),) = load(data.Subset(train, range(process // 2, 4, 2)), 2)
+        return images.frac()
+
+    assert torch.equal(draws(2), draws(3))
+    assert not torch.allclose(draws(0), draws(2), atol=0.01)
 
 
 class ImportsLate(data.Dataset):

@@ -65,6 +65,8 @@ def instance(walk: Walk, value: object, place: Place, reads: Reads) -> bytes:
     named = None if walk.bulk is not None else _names_reached(walk, value, reads)
     if named is None and is_users and walk.bulk is None:
         _note_writes(walk, value, place)
+    elif named is not None and is_users and code.definitions(kind, "__setstate__"):
+        walk.found.code.names.add("__setstate__")
     return _attributes(walk, value, place, named)
 
 
@@ -156,8 +158,9 @@ def _names_reached(walk: Walk, value: object, reads: Reads) -> dict[str, Reads] 
     kind, pending = type(value), list(reads)
     if code.definitions(kind, "__getattribute__") and kind is not types.SimpleNamespace:
         return None
-    if libraries.package_of(kind) == "torch" and kind.__name__ in _KNOWN_READS:
-        return code.by_name(_KNOWN_READS[kind.__name__])
+    known = libraries.package_of(kind) == "torch" and _KNOWN_READS.get(kind.__name__)
+    if known and not bytecode.is_whole(reads):
+        return code.by_name(known | {path for path in reads if path[0] in _dict_of(value)})
     paths: set[Path] = set()
     names = {PRESENCE}
     while pending:

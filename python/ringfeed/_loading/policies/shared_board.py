@@ -74,6 +74,7 @@ class SharedBoard(Board):
         super().__init__(ledger, sizes)
         self._membership = membership
         self._member = member
+        self._job = member.job
         self._most_patience = timeout / 2 if timeout else float("inf")
         self._parcels: dict[int, _Parcel] = {}  # By ticket.
         self._seconds: dict[str, float] = {}  # That a batch takes each job.
@@ -164,7 +165,7 @@ class SharedBoard(Board):
         tray, member = parcel.lease.tray, self._member
         if parcel.order < 0:
             return False
-        if not member.is_open:
+        if not member.is_open or member.job != self._job:  # The loader has newer workers.
             self._order(parcel, _MAKE_ALONE)
             return False
         claim = parcel.latest_claim()

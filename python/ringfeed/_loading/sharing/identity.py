@@ -3,12 +3,23 @@
 import contextlib
 import fcntl
 import multiprocessing
+import operator
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from ... import _native
 from ..._descriptors import path_of
-from ..._fingerprint import BY_INDEX, CALLED, WHOLE, Fingerprint, Scope, fingerprint_of, spell
+from ..._fingerprint import (
+    BY_INDEX,
+    CALLED,
+    WHOLE,
+    Fingerprint,
+    Reads,
+    Scope,
+    fingerprint_of,
+    spell,
+)
 from ..._fingerprint.effects import reads_entropy
 from ..job import Job
 from ..options import Options
@@ -16,6 +27,7 @@ from ..resume.handover import place_of_process
 
 _TELL_RANKS_APART = "get_rank", "get_local_rank", "get_world_size", "get_node_local_rank"
 _READ_DESCRIPTORS = {"pread", "preadv", "lseek", "fdopen", "sendfile", "posix:read", "os:read"}
+_VERSION_OF_FILE = operator.attrgetter("st_dev", "st_ino", "st_size", "st_ctime_ns")
 _MOST_PARTS = 2000
 _MOST_SHARED_VALUES = 64
 
@@ -42,8 +54,15 @@ class Identity(NamedTuple):
 
 def identity_of(job: Job, options: Options, batching: object) -> Identity:
     """Of the job as its workers are about to get it. Raises NotShared."""
+    method = (options.context or multiprocessing).get_start_method()
+    is_forked = method == "fork"
     found = _walk(job, Scope.FULL)
-    memos = {spell(place): (entries(), WHOLE) for place, entries in found.large_memos}
+    if not is_forked and "__setstate__" in found.code.names:  # It may read any attribute.
+        found = _walk(job, Scope.FULL, WHOLE)
+    memos = {
+        f"{spell(place)} (memo {nth})": (entries(), WHOLE)
+        for nth, (place, entries) in enumerate(found.large_memos)
+    }
     of_memos = fingerprint_of(memos, Scope.NO_SETTINGS)
     for places, what in (
         (found.unknown + of_memos.unknown, "cannot be looked into"),
@@ -52,20 +71,19 @@ def identity_of(job: Job, options: Options, batching: object) -> Identity:
         if places:
             raise NotShared(f"{spell(min(places))[:200]} {what}")
     _require_small(found)
-    descriptors = _open_files() if found.code.names & _READ_DESCRIPTORS else {}
+    descriptors = _open_files() if is_forked and found.code.names & _READ_DESCRIPTORS else {}
     if job.has_own_array_reducer():
         raise NotShared("the program has its own way to pickle arrays between processes")
     asks_rank = not found.code.names.isdisjoint(_TELL_RANKS_APART)
     traits = {
         "the kind of loader": (options.title, _native.version),
         "batch_size": batching,
-        "the start method": (options.context or multiprocessing).get_start_method(),
+        "the start method": method,
         # Files in two containers' images can have the same path, size and times.
         "the mounted file systems": os.readlink("/proc/self/ns/mnt"),
         "the results in an lru_cache": of_memos.digest,
-        "its open files": [
-            (each, _native.stamp_of(os.fsencode(path_of(each)))) for each in descriptors
-        ],
+        "its open files": [(each, _VERSION_OF_FILE(os.fstat(each))) for each in descriptors],
+        "PYTHONHASHSEED": hash("any text") if "hash" in found.code.names else None,
         "the process's rank": place_of_process() if asks_rank else None,
     }
     parts = {name: repr(each).encode() for name, each in traits.items()}
@@ -76,18 +94,20 @@ def identity_of(job: Job, options: Options, batching: object) -> Identity:
     short = {name: _native.hash_of(each)[:6].hex() for name, each in parts.items()}
     _native.FileTrace().finish()  # Hooks the libraries, which each worker would do otherwise.
     files = *found.files, *descriptors.values()
-    is_forked = traits["the start method"] == "fork"
     inputs = Inputs(files, reads_entropy(found), bool(found.shared_memory) or not is_forked)
     return Identity(digest, short, inputs)
 
 
-def _walk(job: Job, scope: Scope) -> Fingerprint:
+def _walk(job: Job, scope: Scope, reads: Reads = BY_INDEX) -> Fingerprint:
     roots = {
-        "dataset": (job.dataset, BY_INDEX),
+        "dataset": (job.dataset, reads),
         "collate_fn": (job.collate_fn, CALLED),
         "worker_init_fn": (job.worker_init_fn, CALLED),
     }
-    return fingerprint_of(roots, scope, ("torch.initial_seed()",))  # A worker has another.
+    found = fingerprint_of(roots, scope, ("torch.initial_seed()",))  # A worker has another.
+    # Code that gets the dataset from its worker, as a worker_init_fn does, may read any attribute.
+    is_partial = reads != WHOLE and found.code.names >= {"get_worker_info", "dataset"}
+    return _walk(job, scope, WHOLE) if is_partial else found
 
 
 def _require_small(found: Fingerprint) -> None:
@@ -101,13 +121,13 @@ def _require_small(found: Fingerprint) -> None:
 
 def _open_files() -> dict[int, bytes]:
     """Those that can be read, by descriptor. A fingerprint sees only the number of such a file."""
-    paths = {}
+    paths, maps = {}, Path("/proc/self/maps").read_bytes()
     for number in sorted(map(int, os.listdir("/proc/self/fd"))):
         with contextlib.suppress(OSError):
             path = os.readlink(link := os.fsencode(path_of(number)))
             access = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
-            # A file that can be written, and has no name, is some library's scratch.
-            is_data = os.path.isfile(link if access == os.O_RDONLY else path)
+            # A file that is mapped, and has no name, is some library's shared memory.
+            is_data = os.path.isfile(path if access == os.O_RDWR and path in maps else link)
             if is_data and access != os.O_WRONLY and number > 2 and not _is_ours(path):
                 paths[number] = path
     return paths

@@ -50,9 +50,7 @@ class _Kept(NamedTuple):
 class Member:
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
-        self.job = secrets.token_hex(8)
-        self.circle = {self.job}
-        """The jobs whose batches are known to equal this job's: directly, or through others."""
+        self.rename()
         self.strangers: set[str] = set()
         """Those whose batches are known not to."""
         self.status = Status()
@@ -64,7 +62,7 @@ class Member:
         self.pid = os.getpid()
         self._directory: Directory | None = open_directory()
         cpus = sorted(os.sched_getaffinity(0))
-        profile = Profile(self.job, self.pid, identity.digest.hex(), identity.parts, cpus)
+        profile = Profile(self.pid, identity.digest.hex(), identity.parts, cpus)
         self.roster = Roster(self._directory, profile)
         self.kin: list[Peer] = []
         """The other jobs with this identity."""
@@ -79,6 +77,13 @@ class Member:
         self._room = self._budget = self._spare = 0.0
         self._reading_due = self._memory_due = 0.0
         self._leave = weakref.finalize(self, _leave, self.roster, self._directory, self._offered)
+
+    def rename(self) -> None:
+        """For new workers. They inherit settings that no fingerprint shows, and those may have
+        changed. Under a new name the job trusts no one, and no one trusts the job."""
+        self.job = secrets.token_hex(8)
+        self.circle = {self.job}
+        """The jobs whose batches are known to equal this job's: directly, or through others."""
 
     def begin_epoch(self, epoch: tuple[int, int, int], first: int, batches: int) -> None:
         """`first` is the number of the batch that the job starts or resumes with."""
@@ -138,8 +143,7 @@ class Member:
         self.kin = [
             each
             for each in roster.peers
-            if each.profile.digest == roster.profile.digest
-            and each.profile.job not in self.strangers
+            if each.profile.digest == roster.profile.digest and each.job not in self.strangers
         ]
         statuses = [each.status for each in self.kin]
         for each in statuses:
@@ -169,7 +173,7 @@ class Member:
         return max(min(whole / jobs, of_rank), idle)
 
     def has_kin_besides(self, job: str) -> bool:
-        return any(each.profile.job not in {job, *self.strangers} for each in self.kin)
+        return any(each.job not in {job, *self.strangers} for each in self.kin)
 
     def helpers(self) -> int:
         """The workers of the jobs that are in step with this one."""

@@ -37,6 +37,8 @@ class Membership:
             member = self._member
             if member is None or member.pid != os.getpid() or member.identity != identity:
                 self._member, self._refusal = Member(identity), None
+            else:
+                member.rename()
         except (NotShared, Error, OSError) as error:
             self._member = None
             self.refuse(str(error))
@@ -66,11 +68,11 @@ class Membership:
         if (member := self._member) is None or not member.roster.peers:
             return
         for each in member.kin:
-            if each.profile.job in member.circle:
+            if each.job in member.circle or each.profile.pid in self._companions:
                 self._companions[each.profile.pid] = each.status.taken
         peers = member.roster.peers
         others = [each for each in peers if each.profile.pid != member.pid] or member.kin
-        subject = [(x.profile.job, x.status.epoch) for x in others], member.status.epoch
+        subject = [(x.job, x.status.epoch) for x in others], member.status.epoch
         if others and not self._companions and subject != self._what_differs[0]:
             self._what_differs = subject, min(_compare(member, x) for x in others)[1]
 

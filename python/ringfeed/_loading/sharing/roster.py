@@ -18,8 +18,6 @@ _STATUS_BYTES = 2048
 
 
 class Profile(NamedTuple):
-    job: str
-    """A random name."""
     pid: int
     digest: str
     parts: dict[str, str]
@@ -40,13 +38,17 @@ class Status(NamedTuple):
     taken: int = 0
     """Batches that it has had from other jobs."""
     circle: tuple[str, ...] = ()
-    """Jobs whose batches are known to equal its own."""
+    """Its own name, and those of the jobs whose batches are known to equal its own."""
 
 
 @dataclass
 class Peer:
     profile: Profile
     status: Status
+
+    @property
+    def job(self) -> str:
+        return self.status.circle[0] if self.status.circle else ""
 
 
 def _read_card(holder: Holder, known: Peer | None) -> Peer:
