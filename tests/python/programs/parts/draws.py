@@ -29,6 +29,7 @@ DRAWS = [
         "own_torch",
         TORCH_DRAW.format(", generator=self.generator"),
         init="self.generator = torch.Generator().manual_seed(3)",
+        needs_fork=True,  # torch's own loader hangs if it has to pickle a Generator.
     ),
     always(
         "generator_of_a_transform",
