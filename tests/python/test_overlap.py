@@ -294,6 +294,43 @@ def test_a_generator_that_only_the_marked_function_has_repeats_too():
     assert_same(*(epochs(DataLoader, DrawsInside(), 0, batch_size=6) for _ in range(2)))
 
 
+class Retries:
+    """The client would take its jitter from the dataset's generator, but no read fails."""
+
+    def __init__(self):
+        self.rng = random.Random(0)
+        self.client = {"jitter": self.rng}
+
+    def __len__(self):
+        return 4
+
+    def download(self, index):
+        return index if index >= 0 else self.client["jitter"].random()
+
+    def __getitem__(self, index):
+        return self.download(index) + self.rng.random()
+
+
+@pytest.mark.parametrize("way", ["in place", "in the class"])
+def test_a_mark_changes_no_seed_of_the_datasets_own_generator_under_auto(way):
+    def run(wrap):
+        if way == "in the class":
+            dataset = type("Marked", (Retries,), {"download": wrap(Retries.download)})()
+        else:
+            dataset = type("Marked", (Retries,), {"download": Retries.download})()
+            dataset.download = wrap(dataset.download)
+        seed_all(0)
+        return next(iter(ringfeed.Loader(dataset, 4, num_workers="auto"))).tolist()
+
+    cache = functools.partial(ringfeed.cache, ignore="client")
+    seed_all(0)
+    wanted = next(iter(ringfeed.Loader(Retries(), 4, num_workers="auto"))).tolist()
+    wraps = [marked]
+    if way == "in place":
+        wraps += lambda f: cache(marked(f)), lambda f: marked(cache(f))
+    assert [run(each) for each in wraps] == [wanted] * len(wraps)
+
+
 def test_an_attribute_may_be_set_once_or_to_the_same_value_or_after_the_read():
     class Sets(Samples):
         table = None

@@ -119,7 +119,7 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
 
 
 def method(walk: Walk, value: types.MethodType, place: Place, _: Reads) -> bytes:
-    inner = value.__func__
+    inner = walk.unwrapped(value.__func__)
     reads = bytecode.reads_of_self(inner) if type(inner) is types.FunctionType else WHOLE
     name = str(getattr(inner, "__name__", ""))
     return join(walk.visit(inner, (*place, name)), walk.visit(value.__self__, place, reads))

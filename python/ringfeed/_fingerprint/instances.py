@@ -91,7 +91,7 @@ def _is_mutable(kind: type) -> bool:
 
 def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads] | None) -> bytes:
     kind = type(value)
-    members = _dict_of(value)
+    members = _members_of(walk, value)
     if named is None:
         digests = [used_class(walk, kind, place)]
     else:
@@ -126,6 +126,13 @@ def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads]
     return join(*digests)
 
 
+def _members_of(walk: Walk, value: object) -> dict[str, object]:
+    members = _dict_of(value)
+    if Scope.NO_WRAPPERS not in walk.scope:
+        return members
+    return {name: walk.unwrapped(each) for name, each in members.items()}
+
+
 def in_bulk(walk: Walk, value: object, kind_digest: bytes) -> bytes:
     kind = type(value)
     state: object = _dict_of(value)
@@ -155,7 +162,7 @@ def kind_of(walk: Walk, value: KindOf, place: Place, _: Reads) -> bytes:
 
 def _names_reached(walk: Walk, value: object, reads: Reads) -> dict[str, Reads] | None:
     """The attributes that `reads` reach, through methods too. None if any may be reached."""
-    kind, pending = type(value), list(reads)
+    kind, pending, members = type(value), list(reads), _members_of(walk, value)
     if code.definitions(kind, "__getattribute__") and kind is not types.SimpleNamespace:
         return None
     known = libraries.package_of(kind) == "torch" and _KNOWN_READS.get(kind.__name__)
@@ -175,15 +182,15 @@ def _names_reached(walk: Walk, value: object, reads: Reads) -> dict[str, Reads] 
         names.add(path[0])
         name = path[0].removeprefix(SUPER)
         found = code.definitions(kind, name)
-        if not found and name not in _dict_of(value) and not name.endswith("__"):
+        if not found and name not in members and not name.endswith("__"):
             pending.append(("__getattr__",))
         if path[0] == name:
-            found = [] if code.is_hidden(value, name, _dict_of(value)) else found[:1]
+            found = [] if code.is_hidden(value, name, members) else found[:1]
         for each in found:
             if walk.stops_at_marks and hasattr(type(each), "_ringfeed_is_marked"):
                 walk.find_generators_behind_mark(value)
             else:
-                pending += _reads_of_member(walk, each)
+                pending += _reads_of_member(walk, walk.unwrapped(each))
     return code.by_name(paths)
 
 
@@ -191,7 +198,7 @@ def _reads_of_member(walk: Walk, member: object) -> Reads:
     has_no_self = isinstance(member, staticmethod | types.MemberDescriptorType)
     if has_no_self or not hasattr(type(member), "__get__"):
         return frozenset()
-    behind = code.functions_in(member)
+    behind = list(map(walk.unwrapped, code.functions_in(member)))
     functions = [each for each in behind if type(each) is types.FunctionType]
     if len(functions) != len(behind):
         return WHOLE

@@ -29,6 +29,7 @@ class Scope(enum.Flag):
     WORKER_STATE = enum.auto()
     """What a worker cannot carry from batch to batch: shared memory, files' times, and what a
     library's transforms keep of their last call."""
+    NO_WRAPPERS = enum.auto()  # `overlap` and `cache`: the walk is that of a program with neither.
 
 
 class Members(Protocol):
@@ -64,7 +65,7 @@ class Walk:
         self.earlier = earlier or Fingerprint()
         self.native = _native.Walker(self.found.watch.entries)
         self.bulk: Place | None = None  # The container whose items the native walk is digesting.
-        self.stops_at_marks = Scope.WORKER_STATE in scope
+        self.stops_at_marks = Scope.WORKER_STATE in scope and Scope.NO_WRAPPERS not in scope
         self.behind_marks: list[tuple[Place, generators.Generator]] = []
         self.in_library = False  # Whether a library's object holds the value being walked.
         self.is_of_result = False  # Whether a call's result is walked, and not the code that ran.
@@ -180,6 +181,13 @@ class Walk:
             return self.visit(function, place, reads)
         self.find_generators_behind_mark(function)
         return self.handle(place, b"marked")
+
+    def unwrapped(self, value: object) -> object:
+        while Scope.NO_WRAPPERS in self.scope and hasattr(type(value), "_ringfeed_digest"):
+            if (inner := getattr(value, "__dict__", {}).get("__wrapped__")) is None:
+                break
+            value = inner
+        return value
 
     def find_generators_behind_mark(self, value: object) -> None:
         """They too need stand-ins, or the calls would race for their draws."""

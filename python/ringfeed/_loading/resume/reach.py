@@ -33,6 +33,7 @@ class Reach:
         self.generators: dict[str, Any] = {}
         """By their places, as current() last found them."""
         self._is_walked = False
+        self._plain_places: tuple[dict[str, object], dict[int, str]] = {}, {}
 
     def aim(self, dataset: object, collate_fn: object, is_iterable: bool) -> "Reach":
         known = [root for root, _ in self._roots.values()]
@@ -59,6 +60,7 @@ class Reach:
     def release(self) -> None:
         """Between epochs, the trainer must hold nothing that the dataset may drop."""
         self._found, self.generators, self._is_walked = Fingerprint(), {}, False
+        self._plain_places = {}, {}
 
     def state_mark(self) -> object:
         """A value that changes whenever the generators may have changed. It takes no walk."""
@@ -118,10 +120,20 @@ class Reach:
 
     def reseed(self, seed: bytes) -> None:
         """Seeds each generator with hash(seed, its place), so that no two draw alike, and cv2."""
+        plain = self._places_with_no_wrappers()
         for place, each in self.generators.items():
-            generators.reseed(each, _seed_from(seed, place.encode()))
+            generators.reseed(each, _seed_from(seed, plain.get(id(each), place).encode()))
         if set_seed := getattr(sys.modules.get("cv2"), "setRNGSeed", None):
             set_seed(int.from_bytes(seed[24:28], "little") >> 1)
+
+    def _places_with_no_wrappers(self) -> dict[int, str]:
+        """By id(). A walk stops at a mark, and so may first meet a generator by another way."""
+        if not self._found.has_marked:
+            return {}
+        if self._plain_places[0] != self.generators:
+            plain = _by_place(self.walk(_SHALLOW | Scope.NO_WRAPPERS, self._found))
+            self._plain_places = self.generators, {id(each): at for at, each in plain.items()}
+        return self._plain_places[1]
 
     def __reduce__(self) -> tuple[object, ...]:
         return Reach, (self.is_guarded,)
