@@ -1,6 +1,7 @@
 """What samples hold across a marked call: they get a serial run's data, or an error."""
 
 import argparse
+import collections
 import contextlib
 import dataclasses
 import fcntl
@@ -22,7 +23,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import eventually
+from helpers import eventually, run_python
 from PIL import Image, ImageFile
 from slow_store import SlowStore
 from torch.utils import data
@@ -52,6 +53,12 @@ class Reader:
         yield self
 
 
+class Numbers(dict):
+    def __missing__(self, word):
+        self[word] = len(self)
+        return self[word]
+
+
 @dataclasses.dataclass
 class Row:
     url: int
@@ -71,6 +78,9 @@ class Base(data.Dataset):
         self.reader, self.args = Reader(path), argparse.Namespace(at=0)
         self.database = sqlite3.connect(":memory:")
         self.cursor, self.counter = self.database.cursor(), itertools.count()
+        self.database.execute("create temp table scratch as select 0 as at")
+        self.numbers, self.ids = Numbers(), collections.defaultdict(lambda: len(self.ids))
+        self.locks = collections.defaultdict(threading.Lock)
         self.local, self.semaphore = threading.local(), threading.Semaphore(2)
         self.urls, self.labels, self.at = list(range(1000)), np.arange(COUNT), 0
         self.rows = [{"url": each, "boxes": [each]} for each in range(1000)]
@@ -329,6 +339,88 @@ def numbered_in_order(self, index):
     return number_of(self.dict, index), number_of(self.dict, self.fetch(index) + COUNT)
 
 
+@held("dataset.dict")
+def numbered_by_setdefault(self, index):
+    ids = self.dict
+    return ids.setdefault(index, len(ids)), ids.setdefault(self.fetch(index) + COUNT, len(ids))
+
+
+@held("dataset.ids")
+def numbered_by_a_factory(self, index):
+    return self.ids[index], self.ids[self.fetch(index) + COUNT]
+
+
+@held("dataset.lazy")
+def numbered_by_a_factory_on_first_use(self, index):
+    if self.lazy is None:
+        self.lazy = collections.defaultdict(itertools.count().__next__)
+    return self.lazy[index], self.lazy[self.fetch(index) + COUNT]
+
+
+@held("dataset.numbers")
+def numbered_if_missing(self, index):
+    return self.numbers[index], self.numbers[self.fetch(index) + COUNT]
+
+
+@held("dataset.dict")
+def first_to_come(self, index):
+    return [self.dict.setdefault(self.fetch(each) // 2, index) for each in (index, index + 3)]
+
+
+@held("dataset.dict")
+def first_to_fetch(self, index):
+    group = index // 2
+    if group not in self.dict:
+        self.dict[group] = self.fetch(index)
+    return self.dict[group]
+
+
+@held("dataset.dict")
+def filled_and_measured(self, index):
+    if index not in self.dict:
+        self.dict[index] = index
+    return self.fetch(index), len(self.dict)
+
+
+@held("dataset.dict")
+def filled_and_asked(self, index):
+    self.dict.setdefault(index, index)
+    return self.fetch(index), index + 1 in self.dict
+
+
+@held("SQLite")
+def temporary_table(self, index):
+    self.database.execute("update scratch set at = ?", (index,))
+    return self.fetch(index), self.database.execute("select at from scratch").fetchall()
+
+
+@held("SQLite")
+def temporary_table_through_own_cursors(self, index):
+    self.database.cursor().executescript(f"update scratch set at = {index}")
+    cursor = self.database.cursor()
+    return self.fetch(index), cursor.execute("select at from scratch").fetchall()
+
+
+@held("SQLite")
+def temporary_table_of_a_frame(self, index):
+    self.frame[index : index + 1].to_sql("own", self.database, if_exists="replace")
+    return self.fetch(index), self.database.execute("select url from own").fetchall()
+
+
+@held("dataset.lazy")
+def lock_made_on_first_use(self, index):
+    self.lazy = self.lazy or threading.Lock()
+    with self.lazy:
+        return self.fetch(index)
+
+
+@held(r"dataset.locks\[")
+def lock_for_each_shard(self, index):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(self.locks[index // 2])
+        return self.fetch(index)
+
+
 @held("dataset.at")
 def summed_across_the_call(self, index):
     self.at += self.fetch(index)
@@ -470,6 +562,38 @@ def set_up_on_first_use(self, index):
     if index % 2 not in self.dict:
         self.dict[index % 2] = np.arange(COUNT)
     return self.fetch(self.lazy[index]), self.lazy[index], self.dict[index % 2][index]
+
+
+@harmless
+def memos_in_retries(self, index):
+    shard = index // 2
+    url, _ = self.urls[shard], self.labels[shard]
+    for _ in range(3):
+        with contextlib.suppress(OSError):
+            if shard not in self.dict:
+                self.dict[shard] = np.arange(url + 1)
+            own = self.rows[0].setdefault(shard, np.ones(shard))
+            return self.fetch(index), self.dict[shard], own
+
+
+@harmless
+def memo_of_reads(self, index):
+    url = self.urls[index]
+    if index not in self.dict:
+        self.dict[index] = self.fetch(url)
+    return self.dict[index]
+
+
+@harmless
+def numbered_on_one_side(self, index):
+    self.dict.setdefault(index % 3, len(self.dict))
+    return self.fetch(index), self.dict[index % 3]
+
+
+@harmless
+def queries_on_both_sides(self, index):
+    (url,) = self.database.execute("SELECT at + ? FROM scratch", (index,)).fetchone()
+    return self.fetch(url), self.database.execute("select ?", (index,)).fetchall()
 
 
 @harmless
@@ -665,6 +789,115 @@ def test_a_scratch_file_with_a_fixed_name_gives_torchs_batches(tmp_path, downloa
     with pytest.warns(RuntimeWarning, match="several samples write .*scratch"):
         got = run(DataLoader, dataset(ringfeed.overlap(late)))
     assert got == run(data.DataLoader, dataset(download))
+
+
+def write_picture(path, value):
+    import cv2
+
+    cv2.imwrite(path, np.full((1, 1), value, np.uint8))
+
+
+def read_picture(path):
+    return Image.open(path).getpixel((0, 0))
+
+
+def write_tensor(path, value):
+    torch.save(torch.tensor(value), path)
+
+
+def write_in_place(path, value):
+    with open(path, "r+") as file:
+        file.write(str(value))
+
+
+@pytest.mark.parametrize("is_in_call", [False, True])
+@pytest.mark.parametrize(
+    ("put", "get"),
+    [(write_picture, read_picture), (write_tensor, torch.load), (write_in_place, read)],
+)
+def test_a_fixed_file_that_a_library_writes_gives_torchs_batches(tmp_path, put, get, is_in_call):
+    pytest.importorskip("cv2")
+    write(path := str(tmp_path / "scratch.png"), "")
+
+    def download(index):
+        put(path, index)
+        time.sleep(0.05 * (index == 0))  # The next samples write meanwhile.
+
+    def before(fetch, index):
+        put(path, index)
+        return fetch(index), get(path)
+
+    def inside(fetch, index):
+        return fetch(index), get(path)
+
+    def dataset(mark):
+        sample, fetch = (inside, download) if is_in_call else (before, abs)
+        return Samples(COUNT, functools.partial(sample, mark(fetch)))
+
+    with pytest.warns(RuntimeWarning, match="reads do not overlap.*scratch.png"):
+        got = run(DataLoader, dataset(ringfeed.overlap))
+    assert got == run(data.DataLoader, dataset(lambda function: function))
+
+
+def test_so_does_a_library_that_the_marked_function_imports(tmp_path):
+    pytest.importorskip("cv2")
+    run_python(f"""
+        import warnings, numpy, ringfeed
+
+        @ringfeed.overlap
+        def download(index):
+            import cv2
+            cv2.imwrite("{tmp_path}/scratch.png", numpy.full((1, 1), index, "uint8"))
+            return cv2
+
+        class Pictures(list):
+            def __getitem__(self, index):
+                return download(index).imread("{tmp_path}/scratch.png").max()
+
+        with warnings.catch_warnings(record=True) as caught:
+            (batch,) = ringfeed.Loader(Pictures(range(4)), 4, num_workers=0)
+        assert batch.tolist() == [0, 1, 2, 3] and "scratch.png" in str(caught[0].message)
+    """)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_librarys_files_of_each_samples_own_and_the_trainers_overlap(tmp_path):
+    fetch, folder, got = meeting(4), str(tmp_path), []
+
+    def sample(index):
+        with tempfile.NamedTemporaryFile(dir=folder) as file, open(f"{folder}/log", "a"):
+            write_tensor(file.name, index)
+            write_tensor(f"{folder}/{index}", index)
+            return fetch(index) + torch.load(file.name) + torch.load(f"{folder}/{index}")
+
+    for batch in DataLoader(Samples(COUNT, sample), 4):
+        got += batch.tolist()
+        for _ in range(2):
+            write_tensor(f"{folder}/checkpoint", 0)
+    assert got == [3 * index for index in range(COUNT)]
+
+
+@pytest.mark.parametrize("number", [lambda d, w: d.setdefault(w, len(d)), lambda d, w: d[w]])
+def test_words_that_the_marked_function_numbers_are_in_order(number):
+    ids = collections.defaultdict(lambda: len(ids))
+    fetch = ringfeed.overlap(lambda word: number(ids, word))
+    with pytest.warns(RuntimeWarning, match="reads do not overlap.* ids"):
+        assert torch.cat(list(DataLoader(Samples(COUNT, fetch), 4))).tolist() == [*range(COUNT)]
+
+
+def test_the_marked_function_may_take_again_a_lock_that_the_samples_made():
+    locks = {}
+
+    @ringfeed.overlap
+    def fetch(index):
+        return locks[0].acquire(timeout=5) and locks[0].release() is None
+
+    def sample(index):
+        with locks.setdefault(0, threading.RLock()):
+            return fetch(index)
+
+    with pytest.warns(RuntimeWarning, match="reads do not overlap.* locks"):
+        assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).all()
 
 
 def test_a_fixed_scratch_file_raises_if_the_samples_cannot_be_made_again(make):

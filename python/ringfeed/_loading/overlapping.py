@@ -153,9 +153,8 @@ class Overlapping:
             parts = {id(each): each for each in datasets.parts_of(self._job.dataset)}.values()
             waiting = [each for each in parts if self._parts.may_wait(each)]
             others = [each for each in parts if not self._parts.may_wait(each)]
-            kinds = {key: kinds for key, (_, _, kinds) in found.plain_bulk.items()}
             if waiting:
-                verdict = hazards.judge(waiting, others, self._collate_fn, is_batched, kinds)
+                verdict = hazards.judge(waiting, others, self._collate_fn, is_batched, found)
                 self.turns.follow(verdict)
 
     def _take_seeds(self) -> Seeds:

@@ -151,6 +151,8 @@ class Sample(InPlace):
         self.seconds = 0.0
         """Of its own code and its calls."""
         self.is_done = False
+        self.is_alone = False
+        """Whether no other sample runs meanwhile. Its calls are then plain, and share its locks."""
         self.awaited: Wait | None = None
         self.site: object = None
         """Where it is suspended. Samples at one site will probably do the same next."""
@@ -238,7 +240,8 @@ class Sample(InPlace):
 
     def can_suspend(self) -> bool:
         runner = self._current_runner()
-        return runner is not None and runner.is_running()
+        is_plain = self.is_alone and self._steps is None
+        return not is_plain and runner is not None and runner.is_running()
 
     def _note_look(self, generator: Generator) -> Generator:
         self.has_looked |= id(generator) in self._shared.lender.places
@@ -251,7 +254,7 @@ class Sample(InPlace):
         self._hidden |= {id(each): (self._real_mark(each), seen) for each, seen in before}
 
     def _make(self, call: Call) -> None:
-        if not self.can_suspend():  # The sample has given this work to a thread or a task.
+        if not self.can_suspend():  # As when the sample has given this work to a thread or a task.
             return call.fetch()
         self._check_locks()
         self._unsent = call

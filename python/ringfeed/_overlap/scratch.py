@@ -2,29 +2,70 @@
 
 No reading of the code can tell which paths a sample will use. Python's audit events tell as the
 sample runs, before the file is touched. A program that a sample starts raises no events, so the
-files that its command names are watched instead.
+files that its command names are watched instead. Nor does a library's C code, so where the samples
+call such code, the C library's calls are traced.
 """
 
+import collections
 import contextlib
 import contextvars
 import filecmp
 import functools
+import importlib
 import os
 import re
 import stat
 import sys
 from dataclasses import dataclass, field
 
-_EVENTS = frozenset({"open", "os.rename", "subprocess.Popen", "os.system"})
-_LOCK_OR_DEVICE = re.compile(r"/dev/(?!shm/).*|.*\.lock")
+from .. import _native
+
+_EVENTS = frozenset({"open", "import", "os.rename", "subprocess.Popen", "os.system"})
+_LOCK_OR_DEVICE = re.compile(r"/(dev/(?!shm/)|proc/|sys/).*|.*\.lock")
 _WORDS = re.compile(r"[^\s=>;'\"]+")
 _PATHS = str, bytes, os.PathLike
+_MOST_AUDITED = 4096
 
 writer: contextvars.ContextVar["Writer | None"] = contextvars.ContextVar("writer", default=None)
 
 
 class Clash(BaseException):
-    """Its text is the path. A sample's retries do not catch a BaseException."""
+    """Its text is the reason. A sample's retries do not catch a BaseException."""
+
+
+def _shared(path: str) -> str:
+    return (
+        f"several samples write {path!r}, and one could read what another wrote; give each "
+        "sample its own file, as tempfile does"
+    )
+
+
+class Trace:
+    """Sees the files that C code opens, but not for which sample, as the code may have threads of
+    its own. So to write over any file counts as a clash, unless Python has opened that file too."""
+
+    def __init__(self) -> None:
+        self.audited: collections.deque[str] = collections.deque(maxlen=_MOST_AUDITED)
+        # A trace leaves out a record that is still being made. So each record is in two traces.
+        self._traces = collections.deque(_native.FileTrace() for _ in range(2))
+
+    def find_clash(self) -> str | None:
+        """Also begins to trace the libraries that have been loaded since the last call."""
+        self._traces.append(_native.FileTrace())
+        if (records := self._traces.popleft().finish_with_gaps()) is None:
+            return (
+                "a library opens too many files at once to tell whether samples share one; list "
+                "the files in __init__"
+            )
+        written = set()
+        for name, stamp, is_written in records:
+            if is_written and (stamp > _native.NOT_A_FILE or name in written):
+                path = os.path.abspath(os.fsdecode(name))
+                if path not in self.audited and _holds_data(path):
+                    return _shared(path)
+            if is_written:
+                written.add(name)
+        return None
 
 
 @dataclass
@@ -34,6 +75,12 @@ class Files:
     clash: str | None = None
     writers: "set[Writer]" = field(default_factory=set)
     """The unfinished samples that have written a file or started a program."""
+    trace: Trace | None = None
+
+    def poll(self) -> None:
+        """Call often, as a trace has room for only so many records."""
+        if (trace := self.trace) is not None and (clash := trace.find_clash()):
+            self.clash = self.clash or clash
 
 
 class Writer:
@@ -52,9 +99,10 @@ class Writer:
 
     def check(self) -> None:
         """Raises if the samples' files can no longer be trusted."""
+        self._files.poll()
         for word in list(self._named_by_others):
             if _stamp(word) != self._named[word]:
-                self._files.clash = word
+                self._files.clash = _shared(word)
         if self._files.clash is not None:
             raise Clash(self._files.clash)
 
@@ -62,8 +110,11 @@ class Writer:
         """Stops only the sample's first write that clashes, as a bare `except` may try for ever."""
         try:
             match (event if self._is_watched else None), *arguments:
-                case "open", path, _, int(flags) if flags & os.O_TRUNC:
-                    self._write(path)
+                case "open", path, _, int(flags) if isinstance(path, _PATHS):
+                    self._open(os.fsdecode(path), flags)
+                case "import", str(name), None, *_ if self._files.trace is not None:
+                    importlib.import_module(name)  # So that it is traced before its first use.
+                    self._files.poll()
                 case "os.rename", source, path, *_:
                     self._write(path, source)
                 case ("subprocess.Popen", _, command, *_) | ("os.system", command):
@@ -77,6 +128,15 @@ class Writer:
         self._files.writers.add(self)
         return [each for each in list(self._files.writers) if each is not self]
 
+    def _open(self, path: str, flags: int) -> None:
+        self._files.poll()
+        if flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND) and (trace := self._files.trace):
+            trace.audited.append(os.path.abspath(path))
+        if flags & os.O_TRUNC:
+            self._write(path)
+        elif flags & (os.O_ACCMODE | os.O_EXCL | os.O_APPEND) == os.O_RDWR and _holds_data(path):
+            self._name({path})  # Like np.memmap(), the sample may only read.
+
     def _write(self, given: object, source: object = None) -> None:
         if not isinstance(given, _PATHS):
             return
@@ -84,19 +144,22 @@ class Writer:
         self._written.add(path)
         is_taken = any(path in each._written for each in self._others())
         if is_taken and _holds_data(path) and not _is_copy(source, path):
-            self._files.clash = path
-            raise Clash(path)
+            self._files.clash = _shared(path)
+            raise Clash(self._files.clash)
 
     def _start(self, command: list[object] | tuple[object, ...]) -> None:
         parts = [os.fsdecode(each) for each in command if isinstance(each, _PATHS)]
-        words = {*parts, *_WORDS.findall(" ".join(parts))}
+        self._name({*parts, *_WORDS.findall(" ".join(parts))})
+
+    def _name(self, words: set[str]) -> None:
+        """A file that two samples name must stay as it is."""
         self._named = self._named | {each: _stamp(each) for each in words - self._named.keys()}
         for other in self._others():
             for word in words & other._named.keys():
                 self._named_by_others.add(word)
                 other._named_by_others.add(word)
-                if other._named[word] != self._named[word]:  # The other's program has written it.
-                    self._files.clash = word
+                if other._named[word] != self._named[word]:  # The other has written the file.
+                    self._files.clash = _shared(word)
         self.check()
 
 

@@ -92,6 +92,10 @@ class Turns:
             batch.labels.append(work.label)
             seed = seeds, (at, work.label)
             batch.samples.append(Sample(self.shared, seed, (number, at), work.make))
+        files, verdict = self.shared.files, self._verdict
+        has_company = len(works) > 1 or len(self.started) > 1
+        if verdict.writes_in_c and verdict.hazard is None and has_company:
+            files.trace = files.trace or scratch.Trace()
         marks: list[object] | None = None
         first: States = {}
         try:
@@ -208,8 +212,8 @@ class Turns:
             try:
                 return self._finish_batch(batch)
             except scratch.Clash as clash:
-                path = str(clash)
-            self._start_over(path, states)
+                reason = str(clash)
+            self._start_over(reason, states)
             return self._finish_batch(batch)
         except BaseException:
             self.close()
@@ -227,14 +231,18 @@ class Turns:
                 self._drop(batch.samples[at + 1 :])
                 del batch.samples[at + 1 :]
                 break
-        return self.started.popleft()
+        self.started.popleft()
+        self._end_idle_trace()
+        return batch
 
-    def _start_over(self, path: str, states: States) -> None:
+    def _end_idle_trace(self) -> None:
+        """What the trainer writes between batches is no sample's."""
+        if not self.started:
+            self.shared.files.trace = None
+
+    def _start_over(self, reason: str, states: States) -> None:
         """Prepares to make all the started samples again, one at a time, from those states."""
-        reason = self._verdict.hazard = (
-            f"several samples write {path!r}, and one could read what another wrote; give each "
-            "sample its own file, as tempfile does"
-        )
+        self._verdict.hazard, self.shared.files.trace = reason, None
         for batch in self.started:
             self._drop(batch.samples)
             batch.samples, batch.first_tries = [each.again() for each in batch.samples], {}
@@ -247,6 +255,7 @@ class Turns:
 
     def drop_last(self) -> None:
         self._drop(self.started.pop().samples)
+        self._end_idle_trace()
         self._lender.give_back()
 
     def drop_all(self) -> None:
@@ -267,6 +276,7 @@ class Turns:
 
     def _finish_sample(self, batch: Batch, at: int) -> Sample:
         sample, lender = batch.samples[at], self._lender
+        sample.is_alone = self._verdict.hazard is not None and not sample.has_begun
         while not sample.is_done:
             self._await(batch, at, at)
             site, has_begun = sample.site, sample.has_begun
@@ -355,6 +365,7 @@ class Turns:
                 _warn_of_draws(zip(lender.generators, marks, now, strict=True))
             if is_over:
                 break
+            self.shared.files.poll()
             if calls != self.shared.callers.calls:
                 quiet_since, calls = time.monotonic(), self.shared.callers.calls
             elif (quiet := time.monotonic() - quiet_since) > _POOL_SECONDS:

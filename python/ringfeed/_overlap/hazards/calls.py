@@ -1,5 +1,6 @@
 """What a call does to things. The user's code is entered, and a library's is guessed at."""
 
+import collections
 import functools
 import inspect
 import os
@@ -147,9 +148,7 @@ class Calls(Operations):
         if not was_in_call:
             self.step = step.marked = step.marked or Step()
         self.is_in_call = True
-        results = self.call(functions, arguments)
-        coroutines = frozenset(o for o in objects_in(results) if o.kind is types.CoroutineType)
-        results = (results - coroutines) | union(map(self.resume, coroutines))
+        results = self.finish_coroutines(self.call(functions, arguments))
         self.step, self.is_in_call = step, was_in_call
         return results
 
@@ -162,7 +161,11 @@ class Calls(Operations):
         if kind is super:
             return self.make_super(arguments)
         if not libraries.is_users_class(kind):
-            return self._call_function(package, kind.__name__, arguments, NOTHING, kind)
+            results = self._call_function(package, kind.__name__, arguments, NOTHING, kind)
+            if kind is collections.defaultdict and arguments.positional:
+                made = self.make(Nature.CONTAINER, package)
+                world.add(made.cells["default_factory"], arguments.positional[0])
+            return results
         made = self.make(libraries.nature_of_class(kind), package, kind)
         if issubclass(kind, libraries.CONTAINERS):
             world.put_item(made, arguments.every())
@@ -223,6 +226,7 @@ class Calls(Operations):
         if name in libraries.RUN_UNSEEN_CODE and package in ("builtins", "importlib"):
             if not self.is_in_call:
                 raise UnreadableError(f"the samples call {name}(), which may do anything")
+            self.step.writes_in_c = True
             return NOTHING
         if name in libraries.SETTINGS:
             self.touch(self.world.process, How.CHANGE, f"what {name}() sets")
@@ -239,15 +243,12 @@ class Calls(Operations):
             return self._call_function(owner.package, name, arguments, NOTHING)
         if name == "__call__" and defines(owner, "forward"):
             return self.call_method(only(owner), "forward", arguments)
-        is_asking = name == "get" and len(arguments.positional) == 1
-        is_in_place = "inplace" in dict(arguments.keywords)
-        changes = is_in_place or libraries.changes_owner(owner.nature, name)
-        if owner.nature is Nature.CONTAINER and name in ("append", "add"):
-            self.touch(owner, How.ADD)
-        else:
-            self.touch(owner, How.CHANGE if changes else How.ASK if is_asking else How.READ)
-        if name in libraries.RELEASE and libraries.keeps_state(owner.package, name):
-            self.touch(world.library(owner.package), How.CHANGE)  # As a lock on a file does.
+        if name == "enter_context":  # An ExitStack leaves the context when it is next used.
+            world.add(owner.cells[Key.PENDING], self.load(every, "__exit__"))
+            return self.call_method(every, "__enter__", NO_ARGUMENTS)
+        changes = libraries.changes_owner(owner.nature, name)
+        changes |= not {"inplace", "write"}.isdisjoint(dict(arguments.keywords))
+        self._note_use(owner, name, arguments.positional, changes)
         if owner.nature is Nature.CONTAINER or name == "__init__":
             return self._use_container(owner, name, arguments, changes)
         held = world.code_in(owner) if owner.value is not ABSENT else NOTHING
@@ -266,6 +267,22 @@ class Calls(Operations):
         if changes:
             world.put_item(owner, frozenset(filter(_is_callback, every)))
         return results | self._way_back(owner, name)
+
+    def _note_use(self, owner: Object, name: str, given: Sequence[Things], changes: bool) -> None:
+        is_container, first = owner.nature is Nature.CONTAINER, key_in((*given, NOTHING)[0])
+        if is_container and name in ("append", "add"):
+            self.touch(owner, How.ADD)
+        elif is_container and name == "setdefault" and first is ABSENT:
+            self.touch(owner, How.ASK)
+            self.touch(owner, How.STORE)
+        else:
+            is_asking = name == "get" and len(given) == 1
+            self.touch(owner, How.CHANGE if changes else How.ASK if is_asking else How.READ)
+        if name in libraries.RELEASE and libraries.keeps_state(owner.package, name):
+            self.touch(self.world.library(owner.package), How.CHANGE)  # As a lock on a file does.
+        if owner.package == "sqlite3" and not is_container:
+            is_change = libraries.changes_database(name, first)
+            self.touch(self.world.database, How.CHANGE if is_change else How.READ)
 
     def _use_container(self, owner: Object, name: str, given: Arguments, changes: bool) -> Things:
         world, every = self.world, given.every()
@@ -299,6 +316,7 @@ class Calls(Operations):
         world, every, package = self.world, arguments.every(), made.package
         self.step.calls_library = True
         self.step.looks_outside |= libraries.looks_outside(package, name)
+        self.step.writes_in_c |= libraries.may_write_in_c(package, name)
         items = self.show_to_library(every)
         fresh = (each for each in objects_in(every) if not each.is_lasting)
         inner = every | union(map(world.items, fresh))
@@ -343,6 +361,12 @@ class Calls(Operations):
                 return NOTHING
         if not isinstance(thing, Object):
             return NOTHING
+        if is_library_function(function := thing.value):  # As in to_thread(cv2.imwrite, ...).
+            named = libraries.package_of_function(function), str(attribute(function, "__name__"))
+            self.step.writes_in_c |= libraries.may_write_in_c(*named)
+        if thing.package == "sqlite3" and thing.nature is Nature.STATELESS:  # A connection.
+            is_query = name.startswith(("read", "closing"))
+            self.touch(self.world.database, How.READ if is_query else How.CHANGE)
         is_fillable = thing.nature is Nature.CONTAINER and not isinstance(thing.value, tuple)
         may_be_filled = thing.nature is Nature.BUFFER or (is_fillable and not self.is_in_call)
         if thing.nature is Nature.UNKNOWN:

@@ -27,8 +27,9 @@ _SPELLINGS = {
 _SUBSCRIPTS = "BINARY_SUBSCR", "BINARY_SLICE"
 _ROTATIONS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
-_NO_NEXT = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD"
-_NO_NEXT_EITHER = "JUMP_ABSOLUTE", "JUMP_BACKWARD"
+_NO_NEXT = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"
+_GO_TO = "JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD"
+_PASS_ON = "UNPACK_SEQUENCE", "BEFORE_WITH", "GET_ITER", "FOR_ITER"
 _TESTS = "POP_JUMP", "JUMP_IF", "TO_BOOL", "UNARY_NOT", "IS_OP"
 _NAME_THE_PROCESS = {"getpid", "get_ident", "get_worker_info", "AttributeError"}
 
@@ -47,6 +48,14 @@ class Instruction:
     """Whether the result is only compared with None, or taken for true or false."""
 
     @property
+    def variables(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those that are stored, and those that are then loaded."""
+        if self.name == "LOCALS" and isinstance(self.value, tuple):
+            return self.value[0], self.value[1]
+        name = (str(self.value),)
+        return name * (self.name == "STORE_DEREF"), name * (self.name == "LOAD_DEREF")
+
+    @property
     def is_return(self) -> bool:
         return self.name in ("RETURN_VALUE", "RETURN_CONST")
 
@@ -57,7 +66,7 @@ def instructions_of(code: types.CodeType) -> list[Instruction]:
     at_offset = {each.offset: at for at, each in enumerate(raw)}
     found = [_spell(each, code) for each in raw]
     for at, (each, made) in enumerate(zip(raw, found, strict=True)):
-        if not each.opname.startswith((*_NO_NEXT, *_NO_NEXT_EITHER)) and at + 1 < len(raw):
+        if not each.opname.startswith((*_NO_NEXT, *_GO_TO)) and at + 1 < len(raw):
             made.ways.append((at + 1, made.effect))
         if each.opcode in _JUMPS and each.opname != "END_ASYNC_FOR":
             target = at_offset[each.argval]
@@ -123,6 +132,34 @@ def augmentations(code: list[Instruction]) -> Iterator[tuple[int, int]]:
             load = None
         elif each.name == "EXTENDED_ARG":  # This may hide a later load.
             load = None
+
+
+def _sources(code: list[Instruction], at: int, count: int) -> list[str]:
+    """The variables from which an instruction's topmost operands are computed, latest first."""
+    names: list[str] = []
+    while at and count > 0:
+        at -= 1
+        names += code[at].variables[1][::-1][:count]
+        count -= code[at].effect
+    return names
+
+
+def follows_from_key(code: list[Instruction], fill: int) -> bool:
+    """Whether the value in `memo[key] = value` or `memo.setdefault(key, value)` is computed from
+    the variables of `memo` and `key` alone, so that any sample would store the same."""
+    if code[fill].name == "STORE_SUBSCR":
+        every, keys = _sources(code, fill, 3), _sources(code, fill, 2)
+    else:
+        every = _sources(code, fill, 1 - code[fill].effect)
+        keys = every[len(_sources(code, fill, 1)) :]
+    known, source = {"self", *keys}, 0
+    for at, each in enumerate(code[:fill]):
+        if stored := each.variables[0]:
+            is_known = known.issuperset(_sources(code, source, 1))
+            known = known.union(stored) if is_known else known.difference(stored).union(keys)
+        if each.variables[1] or not (stored or each.name in _PASS_ON):
+            source = at + 1
+    return known.issuperset(every)
 
 
 def names_tested(code: types.CodeType) -> set[str]:

@@ -142,8 +142,7 @@ class Interpreter:
         self._push(self._constants[key])
 
     def _locals(self, each: Instruction) -> None:
-        assert isinstance(each.value, tuple)
-        stores, loads = each.value
+        stores, loads = each.variables
         for name in stores:
             things = self._stack.pop()
             if name in self._variables:
@@ -199,7 +198,7 @@ class Interpreter:
 
     def _binary_subscr(self, each: Instruction) -> None:
         owners, key = self._pop(2)
-        self._push(self._do.subscript(owners, key, How.ASK if each.is_tested else How.READ))
+        self._push(self._do.subscript(owners, key, How.ASK if each.is_tested else How.LOOK_UP))
 
     def _binary_slice(self, _: Instruction) -> None:
         self._push(self._do.subscript(self._pop(3)[0], frozenset({self._world.slice})))

@@ -27,6 +27,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 CONTAINERS = dict, list, tuple, set, frozenset, collections.deque
+PYTHONS = sys.stdlib_module_names | {each[1:] for each in C_MODULES}
 _BUFFERS = _words("numpy torch array mmap ctypes _ctypes")
 _COMPUTE = _words("""
     builtins abc array base64 binascii bisect _bisect collections _collections contextlib copy
@@ -48,8 +49,7 @@ _FUNCTIONS |= _words("rasterio lmdb einops yaml orjson ujson msgpack lz4 zstanda
 _STATELESS_CLASSES = _words("""
     sqlite3.Connection sqlite3.connect lmdb.Environment lmdb.Transaction lmdb.open lmdb.begin
     builtins.Environment builtins.Transaction builtins.begin zarr.open PIL.FreeTypeFont PIL.truetype
-    thread.lock thread.RLock thread.allocate_lock threading.RLock threading.Event threading.local
-    thread.local os.Environ ssl.SSLContext types.SimpleNamespace
+    threading.Event threading.local thread.local os.Environ ssl.SSLContext types.SimpleNamespace
     argparse.Namespace
 """)
 _STATEFUL_PACKAGES = _words("fileinput locale select signal turtle")
@@ -69,7 +69,8 @@ _MUTATORS = re.compile(
     r"(append|extend|pop)(left|item)?|insert|remove|clear|sort|reverse|rotate|update|move_to_end"
     r"|add|discard|put|fill|resize|partition|itemset|eval|train|reset|seek|frombytes|close"
     r"|set|next|subtract|step|load_state_dict|randomize|fit|no_(padding|truncation)"
-    r"|__(set|del)\w+__|(set|add|enable|disable)_\w+|\w+_update|[a-z]\w*_"
+    r"|__(set|del)\w+__|(set|add|enable|disable|put)_\w+|\w+_update|[a-z]\w*_"
+    r"|(upload|delete)\w*|[hm]set|set(ex|nx)|[lr](push|pop)|(in|de)cr(by)?"
 )
 _MOVE_POSITION = re.compile(r"(read|write)\w*")
 _WRITE_ARGUMENTS = re.compile(
@@ -82,6 +83,8 @@ _GIVE_DATA = re.compile(
 _LOOK_OUTSIDE = re.compile(
     r"exists?|is_?(file|dir)|stat|open|load$|read|dir$|glob|getsize|file|memmap"
 )
+_MAY_WRITE_FILES = re.compile(r"write|save|dump|export|sink|create|copy_|^to_|open|file", re.I)
+_QUERY = re.compile(r"\s*(select|pragma|with(?!.*\b(insert|update|delete|replace)\b))", re.I | re.S)
 
 _IN_C = types.MethodDescriptorType, types.WrapperDescriptorType
 
@@ -172,11 +175,28 @@ def nature_of_result(package: str, name: str) -> Nature:
     return Nature.STATELESS if package in _STATELESS else Nature.UNKNOWN
 
 
+def _is_known(package: str) -> bool:
+    return package in _STATELESS or package in _FUNCTIONS or package in PYTHONS
+
+
 def keeps_state(package: str, name: str) -> bool:
     """Whether a function may keep something in its library from one call to the next."""
-    is_known = package in _STATELESS or package in _FUNCTIONS or package in sys.stdlib_module_names
     is_listed = package in _STATEFUL_PACKAGES or f"{package}.{name}" in _STATEFUL_FUNCTIONS
-    return is_listed or not is_known
+    return is_listed or not _is_known(package)
+
+
+def may_write_in_c(package: str, name: str) -> bool:
+    """Whether a function may write a file with no audit event."""
+    is_audited = package in _CLIENTS or package in PYTHONS or package == "PIL"
+    is_named = not is_audited and bool(_MAY_WRITE_FILES.search(name))
+    return is_named or package.endswith("ctypes") or not _is_known(package)
+
+
+def changes_database(method: str, statement: object) -> bool:
+    """For SQLite. A statement that is not a constant may be any statement."""
+    if method == "execute":
+        return not (isinstance(statement, str) and _QUERY.match(statement))
+    return method in ("executemany", "executescript", "backup", "deserialize", "blobopen")
 
 
 def changes_owner(nature: Nature, name: str) -> bool:

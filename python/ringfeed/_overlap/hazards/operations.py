@@ -21,6 +21,7 @@ from .libraries import Nature
 from .things import (
     ABSENT,
     NOTHING,
+    READS,
     Body,
     Bound,
     Function,
@@ -33,6 +34,7 @@ from .things import (
     Things,
     Touch,
     World,
+    is_ours,
     own_attributes,
     union,
 )
@@ -41,6 +43,7 @@ _CALLED_BY_LIBRARIES = (
     *("__len__", "__str__", "__repr__", "__format__", "__array__", "__fspath__", "__index__"),
     *("__eq__", "__add__", "__mul__", "read", "readinto", "readline", "seek", "write"),
 )
+_MAKE_EMPTY = list, dict, set, int, float, str
 _DATA = Nature.CONTAINER, Nature.BUFFER
 
 
@@ -111,7 +114,7 @@ class Operations(abc.ABC):
             self.step.touches.add(Touch(thing, name, how))
         if thing.outer is not None and how in (How.STORE, How.ADD, How.CHANGE):
             self.touch(thing.outer, How.CHANGE)
-        if thing.value is os.environ and how is not How.READ and how is not How.ASK:
+        if thing.value is os.environ and how not in READS:
             self.touch(self.world.process, How.CHANGE, "os.environ")
 
     def module(self, name: str) -> Things:
@@ -209,7 +212,7 @@ class Operations(abc.ABC):
                 return got
             world.add(thing.cells[name], got)
             return world.stored(thing, name, thing.spell(name))
-        if not hasattr(type(member), "__get__") or (_is_ours(member) and not binds(member)):
+        if not hasattr(type(member), "__get__") or (is_ours(member) and not binds(member)):
             return world.lift(member, f"{definer.__name__}.{name}")
         function = world.entered(member)
         if isinstance(function, Object) and function.is_users:
@@ -270,8 +273,22 @@ class Operations(abc.ABC):
 
     # Items
 
-    def subscript(self, owners: Things, key: Things, how: How = How.READ) -> Things:
-        return union(self._subscript(each, key, how) for each in owners)
+    def subscript(self, owners: Things, key: Things, how: How = How.LOOK_UP) -> Things:
+        missing = union(self._missing_item(each, key) for each in objects_in(owners))
+        how = How.READ if self.world.slice in key else how
+        return missing | union(self._subscript(each, key, how) for each in owners)
+
+    def _missing_item(self, thing: Object, key: Things) -> Things:
+        """A dict may run code for a key that it lacks."""
+        if defines(thing, "__missing__"):
+            return self.call_method(only(thing), "__missing__", Arguments([key]))
+        factories = self.world.lift(thing.peek("default_factory"), thing.name)
+        factories |= self.world.stored(thing, "default_factory", thing.name)
+        empty = (each for each in objects_in(factories) if each.value in _MAKE_EMPTY)
+        if factories := factories.difference(empty):
+            self.touch(thing, How.GROW)
+            self.world.put_item(thing, self.call(factories, NO_ARGUMENTS))
+        return NOTHING
 
     def _subscript(self, thing: Thing, key: Things, how: How) -> Things:
         world = self.world
@@ -306,7 +323,7 @@ class Operations(abc.ABC):
                 self.touch(each, How.ASK)
             elif isinstance(each, Object) and not each.is_users:
                 self._use(each, "__contains__", Arguments([key]))
-            elif isinstance(each, Member) or (isinstance(each, Object) and each.is_users):
+            elif isinstance(each, Member | Object):
                 self.call_method(only(each), "__contains__", Arguments([key]))
 
     def store_item(self, owners: Things, key: Things, things: Things, how: How) -> None:
@@ -356,13 +373,15 @@ class Operations(abc.ABC):
 
     def wait_for(self, things: Things) -> Things:
         """For `await`. Any await but that of the user's own coroutine is a turn."""
-        coroutines = frozenset(o for o in objects_in(things) if o.kind is types.CoroutineType)
-        is_turn = not things or things != coroutines
         if self.body in self._roots:
-            return (things - coroutines) | union(map(self.resume, coroutines))
-        if is_turn and not self.is_in_call:
+            return self.finish_coroutines(things)
+        if (not things or things != _coroutines_in(things)) and not self.is_in_call:
             self.step.marked = self.step.marked or Step()
-        return (things - coroutines) | union(map(self.resume, objects_in(things)))
+        return self.finish_coroutines(things) | union(map(self.resume, objects_in(things)))
+
+    def finish_coroutines(self, things: Things) -> Things:
+        coroutines = _coroutines_in(things)
+        return (things - coroutines) | union(map(self.resume, coroutines))
 
     def combine(self, things: Things) -> Things:
         """For an operator, or a formatted string."""
@@ -422,8 +441,8 @@ class Operations(abc.ABC):
         """Calls a method that a library defines."""
 
 
-def _is_ours(value: object) -> bool:
-    return libraries.package_named(type(value)) == "ringfeed"
+def _coroutines_in(things: Things) -> frozenset[Object]:
+    return frozenset(each for each in objects_in(things) if each.kind is types.CoroutineType)
 
 
 def is_cache(thing: Object) -> bool:

@@ -10,24 +10,26 @@ import gc
 import itertools
 import numbers
 import pathlib
-import sys
 import threading
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..._duck_typing import attribute
+from ..._fingerprint import Fingerprint
 from ..._fingerprint.generators import is_generator
 from ..._fingerprint.libraries import is_users_file
 from . import libraries
 from .libraries import CONTAINERS, Nature
 
 ABSENT = object()
-_SCALARS = (str, bytes, numbers.Number, np.number, np.bool_, np.dtype, pathlib.PurePath, range)
-_ALSO_SCALARS = types.NoneType, enum.Enum, types.CodeType, contextvars.ContextVar
+_SCALARS = (
+    *(str, bytes, numbers.Number, np.number, np.bool_, np.dtype, pathlib.PurePath, range),
+    *(types.NoneType, enum.Enum, types.CodeType, contextvars.ContextVar),
+)
 _FEW_ITEMS, _MANY_ITEMS = 8, 256
 _MOST_SEARCHED = 20_000
 
@@ -54,8 +56,7 @@ class Cell:
     readers: "set[Body]" = field(default_factory=set)
 
 
-def _cells() -> collections.defaultdict[object, Cell]:
-    return collections.defaultdict(Cell)
+_cells = functools.partial(collections.defaultdict[object, Cell], Cell)
 
 
 @dataclass(eq=False)
@@ -118,10 +119,15 @@ class Member(NamedTuple):
 class How(enum.Enum):
     READ = enum.auto()
     ASK = enum.auto()  # Whether a container has a key.
+    LOOK_UP = enum.auto()  # A read of one item, which shows nothing of the other keys.
+    GROW = enum.auto()  # A dict gets a key that it lacked.
     STORE = enum.auto()  # An attribute is replaced, or an item under a key that varies.
     FILL = enum.auto()  # A library that is not known has been given the array or the container.
     ADD = enum.auto()  # A change that shows nothing of the thing, as append() or `+= 1` does.
     CHANGE = enum.auto()
+
+
+READS = How.READ, How.ASK, How.LOOK_UP
 
 
 class Touch(NamedTuple):
@@ -143,6 +149,7 @@ class Step:
     """Whether a library makes the calls, in an order that is not known."""
     calls_library: bool = False
     looks_outside: bool = False
+    writes_in_c: bool = False
 
 
 @dataclass(eq=False)
@@ -169,7 +176,7 @@ def own_attributes(value: object) -> Mapping[str, object]:
 
 def is_scalar(value: object) -> bool:
     kind = type(value)
-    return value is ABSENT or issubclass(kind, (*_SCALARS, *_ALSO_SCALARS)) or is_generator(kind)
+    return value is ABSENT or issubclass(kind, _SCALARS) or is_generator(kind)
 
 
 def union(groups: Iterable[Things]) -> Things:
@@ -179,20 +186,23 @@ def union(groups: Iterable[Things]) -> Things:
 class World:
     """Keeps one thing for each object, and the bodies that must be run again as cells grow."""
 
-    def __init__(self, kinds_in: Mapping[int, Collection[type]]) -> None:
-        """`kinds_in` has the classes in some large containers, by id(), which saves a search."""
+    def __init__(self, found: Fingerprint) -> None:
         self.due: dict[Body, None] = {}
         self.reader: Body | None = None
         self.scalar = Object("")
         self.slice = Object("")
         self.process = Object("", package="", is_lasting=True)
         """Has the settings that any code may read."""
+        self.database = Object("an SQLite database", package="sqlite3", is_lasting=True)
+        """Stands for every table, as any connection or cursor may lead to the same one."""
         self.parts: dict[Object, set[int]] = {}
         """For each library's object that is used, the id() of all that it holds."""
-        self._kinds_in = kinds_in
+        self._kinds_in = {key: kinds for key, (_, _, kinds) in found.plain_bulk.items()}
+        self._checked_locks = {id(each) for _, each in found.locks}  # At each marked call.
         self._known: dict[int, tuple[object, Things]] = {}
         self._namespaces: dict[int, Object] = {}
         self._kept: dict[Thing, Thing] = {}
+        self._entered = functools.cache(self.function)
         self._real_items = functools.cache(self._find_items)
         self.code_in: Callable[[Object], Things] = functools.cache(self._find_code)
         self.library = functools.cache(lambda name: Object(name, package="", is_lasting=True))
@@ -273,6 +283,7 @@ class World:
             return Bound(self.entered(value.__func__), self.class_of(owner))
         package = libraries.package_named(libraries.library_base(kind))
         is_inert = isinstance(value, type | types.ModuleType) or is_library_function(value)
+        is_inert |= id(value) in self._checked_locks
         nature = Nature.STATELESS if is_inert else libraries.nature_of(value)
         return Object(name, nature, package, kind, value, is_lasting=True, outer=outer)
 
@@ -280,10 +291,7 @@ class World:
         """The thing for a function whose code is to be read, even if that is a library's."""
         if not isinstance(value, types.FunctionType) or is_code(value):
             return next(iter(self.lift(value, "")))
-        key = -id(value)
-        if key not in self._known:
-            self._known[key] = value, frozenset({self.function(value)})
-        return next(iter(self._known[key][1]))
+        return self._entered(value)
 
     def _keep(self, thing: Thing, name: str) -> Thing:
         if thing not in self._kept:
@@ -367,20 +375,22 @@ def is_code(value: object) -> bool:
     if isinstance(value, types.MethodType):
         return is_code(value.__func__)
     inner = own_attributes(value).get("__wrapped__")
-    is_ours = libraries.package_named(type(value)) == "ringfeed"
-    if is_ours or libraries.is_users_class(type(value)):
-        return True
-    return inner is not None and is_code(inner)
+    is_own = is_ours(value) or libraries.is_users_class(type(value))
+    return is_own or (inner is not None and is_code(inner))
+
+
+def is_ours(value: object) -> bool:
+    return libraries.package_named(type(value)) == "ringfeed"
 
 
 def _is_unknown_callable(value: object) -> bool:
     is_routine = _is_method(type(value)) or is_library_function(value)
-    is_pythons = libraries.package_named(type(value)) in sys.stdlib_module_names
+    is_pythons = libraries.package_named(type(value)) in libraries.PYTHONS
     return not is_routine and not is_pythons and libraries.nature_of(value) is Nature.UNKNOWN
 
 
 def _is_data(kind: type) -> bool:
-    return issubclass(kind, (*_SCALARS, *_ALSO_SCALARS, *CONTAINERS, np.ndarray))
+    return issubclass(kind, (*_SCALARS, *CONTAINERS, np.ndarray))
 
 
 def _has_objects(rows: Iterable[object]) -> bool:

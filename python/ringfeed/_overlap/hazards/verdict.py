@@ -4,25 +4,27 @@ import collections
 import functools
 import itertools
 import types
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from ..._errors import is_interruption
+from ..._fingerprint import Fingerprint
 from ..._fingerprint.libraries import is_users_file
 from ..._fingerprint.walk import forget_classes
 from .calls import Calls, UnreadableError
 from .instructions import (
     Instruction,
     augmentations,
+    follows_from_key,
     instructions_of,
     names_tested,
     names_the_process,
 )
 from .interpreter import Interpreter
-from .things import ABSENT, Body, How, Object, Step, Touch, World, union
+from .things import ABSENT, READS, Body, How, Object, Step, Touch, World, union
 
-_WRITES = How.STORE, How.ADD, How.CHANGE
+_WRITES = How.STORE, How.GROW, How.ADD, How.CHANGE
 _MAY_BE_EMPTY = types.NoneType, bool, int, float, str, bytes, tuple, list, dict, set
 
 
@@ -49,6 +51,8 @@ class Verdict:
     """Whether no marked call can follow another."""
     may_skip_call: bool = False
     """Whether something outside the program may decide which call is a sample's first."""
+    writes_in_c: bool = False
+    """Whether a library may write a file, with no audit event, before a sample's turn."""
     set_up: list[SetUp] = field(default_factory=list)
     waiting: dict[int, types.CodeType] = field(default_factory=dict)
     """The code that may lead to a marked call, by id()."""
@@ -86,12 +90,12 @@ def judge(
     others: Sequence[object],
     collate_fn: object,
     is_batched: bool,
-    kinds_in: Mapping[int, Collection[type]],
+    found: Fingerprint,
 ) -> Verdict:
     """`waiting` has the dataset's parts that mark a call. The `others` always run in their turn,
     and so does `collate_fn`, by when the next batch's samples may have begun."""
     try:
-        world, read = World(kinds_in), _many if is_batched else _one
+        world, read = World(found), _many if is_batched else _one
         assert isinstance(read, types.FunctionType)
         roots = [Body(world.function(read), False) for _ in range(2)]
         for root, parts in zip(roots, (waiting, others), strict=True):
@@ -169,9 +173,7 @@ class _Order:
             return found | _changed_wholes(found, world.parts)
 
         before, after, inside = map(touches_in, (early, late, self._in_calls))
-        after = {each for each in after if each.how is not How.FILL} | {
-            each._replace(how=How.READ) for each in after if each.how is How.FILL
-        }
+        after = _recast(after, How.READ, How.FILL)
         verdict = Verdict(waiting={id(b.function.code): b.function.code for b in self._waiting})
         set_up = self._set_up
         changed = _order_matters(before | after) - set_up
@@ -182,8 +184,9 @@ class _Order:
 
         held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
+        held |= {each for body in self._bodies if body.is_in_call for each in _numberings(body)}
         # A sample that makes no call runs to its end, while earlier samples wait.
-        skipped = self._first_steps(self._root, False) if self._skips(self._root, False) else []
+        skipped = self._first_steps() if self._skips(self._root, False) else []
         # If such a sample draws, it is made again, and would be counted twice.
         reordered = _order_matters(touches_in(skipped)) | _counts(touches_in(skipped))
         verdict.set_up = [self._watch(each) for each in (held | reordered) & set_up]
@@ -198,6 +201,7 @@ class _Order:
                 f"a sample that makes no marked call may change {name} before its turn; call the "
                 "marked function in every sample, and look for a local copy inside that function"
             )
+        verdict.writes_in_c = any(each.writes_in_c for each in (*early, *self._in_calls))
         verdict.calls_once = not any(each.marked for each in late)
         verdict.may_skip_call = self._may_skip_call(set(early))
         return verdict
@@ -213,12 +217,19 @@ class _Order:
     def _milder(self, body: Body) -> Iterator[tuple[Step, set[Touch]]]:
         """The steps that do less than they seem to, as they fill a memo or keep a count."""
         steps = body.steps
-        for step in _memo_fills(body):
-            yield step, _recast(step, How.READ, How.STORE)
+        for memo, fill, asks in _memo_fills(body):
+            if isinstance(memo.value, list):  # The fill leaves a list's length as it was.
+                yield steps[fill], _recast(steps[fill].touches, How.LOOK_UP, How.STORE)
+                continue
+            # If the value depends on which sample comes first, so does the answer to the question.
+            is_alike = follows_from_key(_code_of(body), fill) and not _numbers(body, memo, fill)
+            for at in (*asks, fill):
+                touches = _recast(steps[at].touches, How.GROW, How.STORE)
+                yield steps[at], _recast(touches, How.LOOK_UP, How.ASK) if is_alike else touches
         for load, store in augmentations(_code_of(body)):
             if store in steps and not self._waits_between(body, load, store):
                 yield steps[load], set()
-                yield steps[store], _recast(steps[store], How.ADD, How.STORE, How.CHANGE)
+                yield steps[store], _recast(steps[store].touches, How.ADD, How.STORE, How.CHANGE)
 
     def _waits_between(self, body: Body, first: int, last: int) -> bool:
         return any(self._waits(step) for at, step in body.steps.items() if first < at < last)
@@ -277,16 +288,16 @@ class _Order:
 
         return _reach([0], ways)
 
-    def _first_steps(self, root: Body, may_loops_be_empty: bool) -> list[Step]:
+    def _first_steps(self) -> list[Step]:
         return _steps_under(
             Step(each.touches, each.callees - self._waiting) if each.callees else each
-            for steps in self._steps_until_call(root, may_loops_be_empty)
+            for steps in self._steps_until_call(False)
             for each in steps
         )
 
-    def _steps_until_call(self, root: Body, may_loops_be_empty: bool) -> Iterator[list[Step]]:
+    def _steps_until_call(self, may_loops_be_empty: bool) -> Iterator[list[Step]]:
         """For each body on the way to a sample's first marked call."""
-        bodies = [root]
+        bodies = [self._root]
         for body in bodies:
             reached = self._until_call(body, may_loops_be_empty, may_loops_be_empty)
             steps = [body.steps[at] for at in reached]
@@ -294,7 +305,7 @@ class _Order:
             yield steps
 
     def _may_skip_call(self, early: set[Step]) -> bool:
-        groups = list(self._steps_until_call(self._root, True))
+        groups = list(self._steps_until_call(True))
         has_choice = any(sum(map(self._waits, steps)) > 1 for steps in groups)
         if not has_choice and not self._skips(self._root, True):
             return False
@@ -333,29 +344,45 @@ class _Order:
                     yield each
 
 
-def _memo_fills(body: Body) -> Iterator[Step]:
-    """The steps like the store in `if key not in memo: memo[key] = ...`, which replace nothing."""
+def _memo_fills(body: Body) -> Iterator[tuple[Object, int, list[int]]]:
+    """Stores that replace nothing, as in `if key not in memo: memo[key] = ...`. Gives the memo, the
+    store, and the questions."""
     code = _code_of(body)
     stores = collections.defaultdict(list)
     for at, step in body.steps.items():
         for each in step.touches:
             if each.how is How.STORE and each.name is None:
-                stores[each.thing].append(at)
+                if each._replace(how=How.ASK) in step.touches:  # This is setdefault().
+                    yield each.thing, at, []
+                else:
+                    stores[each.thing].append(at)
     for thing, (store, *others) in stores.items():
         ask = Touch(thing, None, How.ASK)
         asks = [at for at, step in body.steps.items() if ask in step.touches and at < store]
         ways = functools.partial(lambda s, at: [] if at == s else _next_of(code[at], False), store)
-        # In `ids[word] = len(ids)`, the value depends on the order of the stores.
-        run = itertools.takewhile(lambda at: len(code[at].ways) == 1, range(store - 1, -1, -1))
-        read = ask._replace(how=How.READ)
-        if any(read in body.steps[at].touches for at in run if at in body.steps):
-            continue
-        if not others and any(code[at].is_return for at in _reach(asks, ways)):
-            yield body.steps[store]
+        is_asked = any(code[at].is_return for at in _reach(asks, ways))
+        if not others and (is_asked or body.function.code.co_name == "__missing__"):
+            yield thing, store, asks
 
 
-def _recast(step: Step, new: How, *old: How) -> set[Touch]:
-    return {each._replace(how=new) if each.how in old else each for each in step.touches}
+def _numbers(body: Body, memo: Object, fill: int) -> bool:
+    """Whether the memo is measured on the way to the fill, as in `ids[word] = len(ids)`."""
+    code = _code_of(body)
+    run = itertools.takewhile(lambda at: len(code[at].ways) == 1, range(fill, -1, -1))
+    steps = _steps_under(body.steps[at] for at in run if at in body.steps)
+    hows = {each.how for step in steps for each in step.touches if each[:2] == (memo, None)}
+    return How.READ in hows and How.CHANGE not in hows  # The latter makes room, in a cache.
+
+
+def _numberings(body: Body) -> set[Touch]:
+    """No lock can put the numberings of marked calls in order."""
+    fills = [(memo, at) for memo, at, _ in _memo_fills(body)]
+    fills += [(e.thing, at) for at, s in body.steps.items() for e in s.touches if e.how is How.GROW]
+    return {Touch(memo, None, How.GROW) for memo, at in fills if _numbers(body, memo, at)}
+
+
+def _recast(touches: set[Touch], new: How, *old: How) -> set[Touch]:
+    return {each._replace(how=new) if each.how in old else each for each in touches}
 
 
 def _changed_wholes(touches: set[Touch], parts: Mapping[Object, set[int]]) -> set[Touch]:
@@ -377,21 +404,20 @@ def _order_matters(touches: set[Touch]) -> set[Touch]:
 
 def _clashes(first: set[Touch], second: set[Touch]) -> set[Touch]:
     """The changes among the first touches that the second could see."""
-    seen = collections.defaultdict(set)
+    seen, surveyed = collections.defaultdict(set), set()
     for each in second:
         if each.how is not How.ADD and (each.how is not How.STORE or each.name is None):
             seen[each.thing].add(each.name)
+        if each.how not in (How.LOOK_UP, How.GROW, How.ADD) and each.name is None:
+            surveyed.add(each.thing)
     return {
         each
         for each in first
-        if each.how not in (How.READ, How.ASK) and each.thing in seen
+        if each.how not in READS and each.thing in (surveyed if each.how is How.GROW else seen)
         if each.name is None or not seen[each.thing].isdisjoint((None, each.name))
     }
 
 
 def _first(touches: Iterable[Touch]) -> str | None:
-    return min((each.thing.spell(each.name) for each in touches), key=_order, default=None)
-
-
-def _order(name: str) -> tuple[bool, int, str]:
-    return not name, len(name), name
+    names = (each.thing.spell(each.name) for each in touches)
+    return min(names, key=lambda name: (not name, len(name), name), default=None)
