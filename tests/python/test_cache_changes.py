@@ -396,6 +396,15 @@ def test_what_no_fingerprint_sees_is_found_by_comparing():
         cached()
 
 
+def test_a_source_that_is_slow_to_walk_is_cached_from_its_first_call(monkeypatch):
+    monkeypatch.setattr("ringfeed._caching.checker.Checker.can_afford_walk", lambda _: False)
+    monkeypatch.setattr("ringfeed._caching.checker._LEAST_BETWEEN_WALKS", 600)
+    labels = np.arange(100_000)
+    cached = ringfeed.cache(lambda index: int(labels[index]))
+    assert [cached(each) for each in range(20)] == list(range(20))
+    assert cached.stats()["entries"] == 20
+
+
 class Split:
     def __init__(self, root):
         self.root = root

@@ -416,7 +416,8 @@ class Cache:
         changed: list[Place] = []
         is_understood = call.files is not None and not call.draws
         has_opened = call.has_filled_a_memo
-        if not before.is_unchanged() or (self._walks_after_call and not before.watch.is_whole):
+        saw_a_change = not before.is_unchanged()
+        if saw_a_change or (self._walks_after_call and not before.watch.is_whole):
             found = self._checker.walk(self.source, is_charged=self._calls > 1)
             changed = found.changes_since(before)
             is_same = found.digest == before.digest
@@ -428,7 +429,7 @@ class Cache:
                 found.watch.gaps
             )
             self._accept(found)
-            may_repeat = is_same or self._walks_after_call
+            may_repeat = (saw_a_change and is_same) or self._walks_after_call
             self._checker.needs_walk = may_repeat and not self._checker.can_afford_walk()
         if has_opened and self._common_files is not None:
             self._common_files = self._common_files | (call.files or {}) if is_understood else None

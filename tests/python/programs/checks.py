@@ -245,11 +245,13 @@ def _jobs_differ(plan):
 
 
 def _check_hits(plan, outcomes):
-    """Half leaves room for the hits that are compared, and for the calls that draw."""
+    """The share leaves room for the hits that are compared, and for the calls that draw."""
+    # Each of three workers may compare a whole batch, and a draw costs its whole batch.
+    share = 3 / 4 if plan.cache == "batches" and plan.is_auto else 1 / 2
     for job, outcome in enumerate(outcomes):
         for number, epoch in enumerate(outcome.epochs):
             count = len(_column(epoch, "index"))
-            if epoch.made > count / 2 and not _may_miss(plan, job, number):
+            if epoch.made > count * share and not _may_miss(plan, job, number):
                 detail = f"job {job} made {epoch.made} samples for the {count} of epoch {number}"
                 raise Fault("cache: too few hits", detail)
 
