@@ -503,7 +503,17 @@ constexpr auto replacements = []<std::size_t... index>(std::index_sequence<index
 }
 (std::make_index_sequence<hooks.size()>());
 
+// A Python that was built for an old C library, as conda's are, gets entropy through syscall().
+// That takes one argument more than a Hook passes on.
+long note_system_call(long number, void* a, void* b, void* c, void* d, void* e, void* f) {
+  if (number == SYS_getrandom && open_traces.load(std::memory_order_relaxed) > 0) {
+    note_entropy({a, b, c, d, e, f});
+  }
+  return syscall(number, a, b, c, d, e, f);
+}
+
 void* replacement_for(std::string_view name) {
+  if (name == "syscall") return reinterpret_cast<void*>(note_system_call);
   const auto index =
       static_cast<std::size_t>(std::ranges::find(hooks, name, &Hook::name) - &hooks[0]);
   if (index == hooks.size()) return nullptr;

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import copy
+import ctypes
 import dataclasses
 import functools
 import http.client
@@ -25,6 +26,7 @@ from table_helpers import write
 from torch.utils import data
 
 import ringfeed
+from ringfeed import _native
 from ringfeed.torch import DataLoader
 
 SCALE = 1
@@ -310,6 +312,30 @@ def test_a_draw_in_every_call_is_an_error(kind):
         for _ in range(16):
             cached()
     assert cached.stats()["entries"] == 0
+
+
+def test_entropy_that_is_asked_for_by_a_raw_system_call_is_seen(tmp_path):
+    """As conda's Pythons ask. The seventh argument must still reach the kernel."""
+    source, library = tmp_path / "raw.c", tmp_path / "raw.so"
+    source.write_text("""
+        #include <linux/futex.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        long draw(void) { char seed[624 * 4]; return syscall(SYS_getrandom, seed, sizeof seed, 0); }
+        long wake(int bits) { return syscall(SYS_futex, &bits, FUTEX_WAKE_BITSET, 1, 0, 0, bits); }
+    """)
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    raw = ctypes.CDLL(str(library))
+    trace = _native.FileTrace()
+    assert [raw.wake(0), raw.wake(1)] == [-1, 0] and not trace.seeded_afresh()
+    assert raw.draw() == 624 * 4 and trace.seeded_afresh()
+    trace.finish()
+
+
+def test_where_entropy_cannot_be_traced_a_call_that_may_read_it_is_not_kept(monkeypatch):
+    monkeypatch.setattr("ringfeed._fingerprint.effects._is_entropy_traced", lambda: False)
+    cached = ringfeed.cache(lambda index: os.urandom(1) if index else b"")
+    assert cached(0) == b"" and cached.stats()["entries"] == 0
 
 
 class Counting:

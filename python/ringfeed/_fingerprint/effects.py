@@ -1,5 +1,6 @@
 """What a call does beside giving its value: its draws, and the files that it reads."""
 
+import functools
 import os
 import sys
 import threading
@@ -46,6 +47,8 @@ class DrawDetector:
         unseen = {"cv2"} if names & {*OPENCV_DRAWS, OPENCV_SEED} else set()
         if not self._seeds:  # Code that restores a state without seeding hides its draws.
             unseen |= {_HIDE_DRAWS[each] for each in names & _HIDE_DRAWS.keys()}
+        if (self.counts_entropy or "Random" in names) and not _is_entropy_traced():
+            unseen.add("entropy")
         self._unseen = fingerprint.cursors + [(each,) for each in sorted(unseen - set(ignored))]
 
     def renewed(self, fingerprint: Fingerprint) -> "DrawDetector":
@@ -124,6 +127,15 @@ def _files_among(arguments: Iterable[object]) -> Files:
 
 def reads_entropy(fingerprint: Fingerprint) -> bool:
     return bool(fingerprint.code.names & _READ_ENTROPY)
+
+
+@functools.cache
+def _is_entropy_traced() -> bool:
+    """False where Python reads /dev/urandom, as it does if getrandom() is forbidden."""
+    trace = _native.FileTrace()
+    os.urandom(1)
+    trace.finish()
+    return trace.read_entropy()
 
 
 def files_read(records: list[tuple[bytes, int, bool]] | None, given: Files) -> Files | None:

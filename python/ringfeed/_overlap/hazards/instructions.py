@@ -44,6 +44,8 @@ class Instruction:
     """Each instruction that may come next, with the effect on the way there."""
     handler: int | None = None
     handler_height: int | None = None
+    begins_try: bool = False
+    """Only in Python 3.10, where the second of `ways` then leads to the handler."""
     is_tested: bool = False
     """Whether the result is only compared with None, or taken for true or false."""
 
@@ -71,7 +73,8 @@ def instructions_of(code: types.CodeType) -> list[Instruction]:
         if each.opcode in _JUMPS and each.opname != "END_ASYNC_FOR":
             target = at_offset[each.argval]
             made.ways.append((target, dis.stack_effect(each.opcode, each.arg, jump=True)))
-            for covered in found[at + 1 : target] if each.opname.startswith("SETUP_") else ():
+            made.begins_try = each.opname.startswith("SETUP_")
+            for covered in found[at + 1 : target] if made.begins_try else ():
                 covered.handler = target  # Python 3.10 has no table of handlers.
         following = (one for one in found[at + 1 : at + 3] if not _leads_to_test(one))
         made.is_tested = next(following, made).name.startswith(_TESTS)

@@ -139,7 +139,8 @@ def _reach(starts: Iterable[int], ways: Callable[[int], Iterable[int]]) -> set[i
 
 def _next_of(instruction: Instruction, with_handler: bool = True) -> list[int]:
     handlers = [instruction.handler] if with_handler and instruction.handler is not None else []
-    return [at for at, _ in instruction.ways] + handlers
+    ways = instruction.ways[:1] if instruction.begins_try and not with_handler else instruction.ways
+    return [at for at, _ in ways] + handlers
 
 
 def _code_of(body: Body) -> list[Instruction]:
