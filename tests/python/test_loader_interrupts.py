@@ -106,6 +106,12 @@ def is_swept(file, name):
     return file.startswith(SWEPT) and file != torch.utils.data._utils.signal_handling.__file__
 
 
+def only_reads(point):
+    """Walks and reports have most of the bytecodes, and recur more often as tracing slows them."""
+    (file, _, _), _ = point
+    return "_fingerprint" in file or file.endswith(("report.py", "verdict.py"))
+
+
 @contextlib.contextmanager
 def at_each_bytecode(visit, only=None):
     """Calls `visit((function, offset))` in the swept functions, or in `only` those."""
@@ -198,6 +204,10 @@ class Sweep:
             return things[: 10 * most if IS_FULL else most]
         return things if IS_FULL else things[: 3 * most]
 
+    def sample_points(self, points, most):
+        reading = set(filter(only_reads, points)) if IS_FULL else set()
+        return self.sample(points - reading, most) + self.sample(reading, most)[: 2 * most]
+
     def check_checkpoints(self, most):
         assert len(self.checkpoints) > 1
         for checkpoint in self.sample(self.checkpoints, most):
@@ -211,10 +221,13 @@ def sweep(request):
 
 @pytest.mark.timeout(7200 if IS_FULL else 180)
 def test_a_handler_can_save_at_any_point(sweep):
-    def save(_):
-        if IS_FULL or sweep.chance.random() < 0.02:
+    def save(point):
+        if point not in passed and (IS_FULL or sweep.chance.random() < 0.02):
             sweep.checkpoints.add(job.checkpoint())
+        if only_reads(point):
+            passed.add(point)
 
+    passed = set()
     for start in sweep.starts:
         job = Job(sweep.make, start)
         assert job.run(lambda _: at_each_bytecode(save)) == sweep.expected
@@ -228,7 +241,8 @@ def test_after_ctrl_c_at_any_point_it_can_go_on_or_be_resumed(sweep):
         points = collections.defaultdict(set)
         Job(sweep.make, start).run(lambda name, found=points: at_each_bytecode(found[name].add))
         left = {
-            name: sweep.sample(points[name], most) for name, most in (("iter", 8), ("next", 60))
+            name: sweep.sample_points(points[name], most)
+            for name, most in (("iter", 8), ("next", 60))
         }
         while any(left.values()):
             interrupt_once_in_each_call(sweep, start, left)
