@@ -253,3 +253,19 @@ def test_what_a_signals_handler_raises_is_not_taken_for_something_unknown():
             fingerprint([Box(Slow())])
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+def test_loops_are_read_alike_in_every_python():
+    def sums(self):
+        return sum(each for each in self.rows), self.size(), [-each for each in self.files]
+
+    def counts(self):
+        for row in self.rows:
+            row["seen"] += 1
+
+    assert usage_of(sums.__code__).variables["self"] == {
+        ("rows",),
+        ("size", "__call__"),
+        ("files",),
+    }
+    assert usage_of(counts.__code__).may_write

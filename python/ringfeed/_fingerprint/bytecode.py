@@ -1,11 +1,12 @@
 """What code does with each of its variables, read from its bytecode.
 
 `self.args.size` gives `self` the path ("args", "size"). A use that is not understood ends the path,
-which means that all of that value counts. So an instruction of a later Python costs only precision.
+which means that all of that value counts. So a new instruction costs only precision.
 """
 
 import dis
 import functools
+import sys
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ _SPELLINGS = {
     "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_NAME": "LOAD_GLOBAL",
     "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
     "LOAD_CLASSDEREF": "LOAD_DEREF",
     "LOAD_FROM_DICT_OR_DEREF": "LOAD_DEREF",
     "LOAD_FROM_DICT_OR_GLOBALS": "LOAD_GLOBAL",
@@ -117,6 +119,10 @@ def _operations_of(code: types.CodeType) -> list[_Operation]:
         effect = dis.stack_effect(each.opcode, each.arg, jump=False)
         if each.opname == "CALL":
             effect = -1 - value  # This includes the effect of Python 3.11's PRECALL.
+            if value == 0 and _leaves_an_argument(operations[-1]):
+                operations.append(_Operation("GET_ITER", None, 0))
+        elif name == "GET_ITER":
+            effect = 0  # Python 3.15 adds an index.
         elif name == "BINARY_OP" and each.argrepr == "[]":
             name = "BINARY_SUBSCR"
         elif name.startswith("INPLACE_") or (name == "BINARY_OP" and each.argrepr.endswith("=")):
@@ -126,6 +132,13 @@ def _operations_of(code: types.CodeType) -> list[_Operation]:
         is_straight = each.opcode not in _FLOW and not name.startswith(_NOT_STRAIGHT)
         operations.append(_Operation(name, value, effect, is_straight))
     return operations + [_Operation("END", None, 0, False)] * 4
+
+
+def _leaves_an_argument(last: _Operation) -> bool:
+    """Whether a call of no arguments after `last` takes its value, and does not call that value.
+    From Python 3.15, that is how a generator expression gets what it iterates over."""
+    adds_self = (last.name, last.effect) in (("PUSH_NULL", 1), ("LOAD_ATTR", 1), ("LOAD_GLOBAL", 2))
+    return sys.version_info >= (3, 13) and not adds_self and last.name != "GET_ITER"
 
 
 class _Reader:

@@ -9,9 +9,9 @@ call such code, the C library's calls are traced.
 import collections
 import contextlib
 import contextvars
+import ctypes
 import filecmp
 import functools
-import importlib
 import os
 import re
 import stat
@@ -112,8 +112,9 @@ class Writer:
             match (event if self._is_watched else None), *arguments:
                 case "open", path, _, int(flags) if isinstance(path, _PATHS):
                     self._open(os.fsdecode(path), flags)
-                case "import", str(name), None, *_ if self._files.trace is not None:
-                    importlib.import_module(name)  # So that it is traced before its first use.
+                case "import", _, str(extension), *_ if self._files.trace is not None:
+                    with contextlib.suppress(OSError):  # Loaded now, it is traced before its use.
+                        ctypes.CDLL(extension, sys.getdlopenflags())
                     self._files.poll()
                 case "os.rename", source, path, *_:
                     self._write(path, source)

@@ -3,15 +3,18 @@
 import dis
 import functools
 import itertools
+import sys
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+NEWEST_PYTHON = 3, 15
 _SPELLINGS = {
     "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_SPECIAL": "LOAD_ATTR",
     "LOAD_NAME": "LOAD_GLOBAL",
     "LOAD_SMALL_INT": "LOAD_CONST",
+    "LOAD_COMMON_CONSTANT": "LOAD_CONST",
     "DELETE_ATTR": "STORE_ATTR",
     "CALL_FUNCTION": "CALL",
     "CALL_METHOD": "CALL",
@@ -98,6 +101,10 @@ def _spell(raw: dis.Instruction, code: types.CodeType) -> Instruction:
         name, effect = "NOP", 0
     elif name == "RETURN_GENERATOR":
         effect = 1
+    elif raw.opname == "GET_ITER" and raw.arg:
+        name = "GET_YIELD_FROM_ITER"
+    elif name == "FOR_ITER":  # The value is the iterator's depth. From 3.15, an index lies on top.
+        value = 1 + (sys.version_info >= (3, 15))
     elif name == "KW_NAMES":
         value = code.co_consts[raw.arg or 0]
     elif raw.opname == "LOAD_SPECIAL":

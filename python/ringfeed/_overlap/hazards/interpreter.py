@@ -272,8 +272,8 @@ class Interpreter:
         items = self._do.iterate(self._stack.pop())
         self._stack += [items | self._do.container_of(items)] * (each.effect + 1)
 
-    def _for_iter(self, _: Instruction) -> None:
-        self._push(self._do.iterate(self._stack[-1]))
+    def _for_iter(self, each: Instruction) -> None:
+        self._push(self._do.iterate(self._stack[-_count(each)]))
 
     # Calls
 

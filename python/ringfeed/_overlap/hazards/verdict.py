@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import sys
 import types
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from ..._fingerprint.libraries import is_users_file
 from ..._fingerprint.walk import forget_classes
 from .calls import Calls, UnreadableError
 from .instructions import (
+    NEWEST_PYTHON,
     Instruction,
     augmentations,
     follows_from_key,
@@ -94,6 +96,8 @@ def judge(
 ) -> Verdict:
     """`waiting` has the dataset's parts that mark a call. The `others` always run in their turn,
     and so does `collate_fn`, by when the next batch's samples may have begun."""
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        return Verdict("this ringfeed cannot check the code of so new a Python; upgrade ringfeed")
     try:
         world, read = World(found), _many if is_batched else _one
         assert isinstance(read, types.FunctionType)
