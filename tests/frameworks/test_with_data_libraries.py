@@ -107,7 +107,10 @@ def test_an_open_file_that_has_been_replaced_is_not_taken_for_the_new_one(tmp_pa
     assert np.array_equal(epoch(cached, 0), 255 - PIXELS)
 
 
-def test_albumentations_is_cached_with_the_ignore_that_the_error_gives():
+def test_albumentations_is_cached_with_the_ignore_that_the_error_gives(monkeypatch):
+    # On a slow machine the cache would be bypassed, to spare the walks.
+    monkeypatch.setattr("ringfeed._caching.checker.Checker.can_afford_walk", lambda _: True)
+
     def plain():
         return Reading(PIXELS.__getitem__, albumentations.Compose([albumentations.Resize(4, 4)]))
 

@@ -8,8 +8,10 @@ times the sample where each try has to start some.
 import collections
 import contextlib
 import functools
+import gc
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import random
@@ -22,6 +24,7 @@ import torch
 from torch_helpers import Samples, seed_all
 
 import ringfeed
+from ringfeed._processes import fork_servers
 from ringfeed.torch import DataLoader
 
 IS_FULL = "RINGFEED_TEST_FULL" in os.environ
@@ -279,6 +282,20 @@ def interrupt_once_in_each_call(sweep, start, left):
         hits = [point for each, point in reached if each == name]
         # Some are on paths that only certain timings take.
         left[name] = [each for each in points if each not in hits] if hits else points[:-4]
+
+
+def test_ctrl_c_just_after_the_fork_server_has_started_leaves_no_process(monkeypatch):
+    start = fork_servers.ForkedServer.__init__
+
+    def start_and_interrupt(server, job):
+        start(server, job)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fork_servers.ForkedServer, "__init__", start_and_interrupt)
+    with contextlib.closing(CASES["auto"]()) as loader, pytest.raises(KeyboardInterrupt):
+        iter(loader)
+    gc.collect()
+    assert multiprocessing.active_children() == []
 
 
 def test_real_signals_in_a_busy_loop_lose_no_batch():

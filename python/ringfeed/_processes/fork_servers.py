@@ -12,6 +12,8 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from multiprocessing import util
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import ClassVar
 
@@ -48,6 +50,8 @@ class ForkedServer:
         arguments = theirs, os.getpid(), job
         context = multiprocessing.get_context("fork")
         self._process = context.Process(target=forker.run_forked, args=arguments, daemon=True)
+        # Ctrl-C may come before anyone has this object to close.
+        util.Finalize(self, _end, (self.requests, self._process))
         try:
             with theirs, signals_held(signal.SIGINT, signal.SIGTERM):
                 self._process.start()
@@ -61,10 +65,14 @@ class ForkedServer:
         return self._process.exitcode
 
     def close(self) -> None:
-        self.requests.close()
-        if self._process.pid is not None:
-            self._process.kill()
-            self._process.join(1)
+        _end(self.requests, self._process)
+
+
+def _end(requests: socket.socket, server: BaseProcess) -> None:
+    requests.close()
+    if server.pid is not None:
+        server.kill()
+        server.join(1)
 
 
 class FreshServer:
