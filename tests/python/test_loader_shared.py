@@ -798,6 +798,9 @@ def test_overlapped_reads_are_shared():
     assert sum(map(taken, loaders)) > 32
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.Generator, "__setstate__"), reason="this torch cannot copy a Generator"
+)
 def test_a_copy_of_a_loader_is_a_job_of_its_own(log):
     first = load(Noisy(log, 16), shuffle=False)
     copies = copy.deepcopy(first), pickle.loads(pickle.dumps(first))

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from multiprocessing import popen_fork
 
@@ -104,6 +105,10 @@ def test_a_worker_collects_its_garbage(tmp_path):
     run(tmp_path, main)
 
 
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="this Python loses an unclosed gzip file as it ends, with the standard spawn too",
+)
 def test_a_worker_has_todays_output_and_flushes_its_files_as_it_ends(tmp_path):
     main = """
         ask(Asking("0"))

@@ -119,6 +119,7 @@ async def download_async(url):
     "reads", [once, lambda _: 2, lambda index: 1 + index % 3], ids=["one", "two", "uneven"]
 )
 def test_the_batches_are_those_of_torchs_loader(store, workers, reads):
+    store.hold_until(3)
     got = epochs(DataLoader, Remote(store.url, marked(), reads), workers)
     assert store.most_at_once > 2
     assert_same(got, reference(workers, reads))
