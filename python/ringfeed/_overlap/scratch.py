@@ -16,6 +16,7 @@ import os
 import re
 import stat
 import sys
+import threading
 from dataclasses import dataclass, field
 
 from .. import _native
@@ -40,6 +41,15 @@ def _shared(path: str) -> str:
     )
 
 
+def _trace_of_all_samples() -> _native.FileTrace:
+    """A trace that begins on a sample's thread would see only that sample's files."""
+    sample = _native.work_for_sample(0)
+    try:
+        return _native.FileTrace()
+    finally:
+        _native.work_for_sample(sample)
+
+
 class Trace:
     """Sees the files that C code opens, but not for which sample, as the code may have threads of
     its own. So to write over any file counts as a clash, unless Python has opened that file too."""
@@ -47,11 +57,11 @@ class Trace:
     def __init__(self) -> None:
         self.audited: collections.deque[str] = collections.deque(maxlen=_MOST_AUDITED)
         # A trace leaves out a record that is still being made. So each record is in two traces.
-        self._traces = collections.deque(_native.FileTrace() for _ in range(2))
+        self._traces = collections.deque(_trace_of_all_samples() for _ in range(2))
 
     def find_clash(self) -> str | None:
         """Also begins to trace the libraries that have been loaded since the last call."""
-        self._traces.append(_native.FileTrace())
+        self._traces.append(_trace_of_all_samples())
         if (records := self._traces.popleft().finish_with_gaps()) is None:
             return (
                 "a library opens too many files at once to tell whether samples share one; list "
@@ -76,11 +86,18 @@ class Files:
     writers: "set[Writer]" = field(default_factory=set)
     """The unfinished samples that have written a file or started a program."""
     trace: Trace | None = None
+    _polling: "threading.RLock" = field(default_factory=threading.RLock)
 
     def poll(self) -> None:
         """Call often, as a trace has room for only so many records."""
-        if (trace := self.trace) is not None and (clash := trace.find_clash()):
-            self.clash = self.clash or clash
+        # Another thread may have taken the records that show a clash, and not yet have said so.
+        # The timeout is for a forked child, in which no one would release the lock.
+        if (trace := self.trace) is not None and self._polling.acquire(timeout=5):
+            try:
+                if clash := trace.find_clash():
+                    self.clash = self.clash or clash
+            finally:
+                self._polling.release()
 
 
 class Writer:

@@ -248,6 +248,7 @@ class Turns:
             batch.samples, batch.first_tries = [each.again() for each in batch.samples], {}
         self.shared.callers.await_idle(math.inf)  # A dropped call may still write the file.
         self.shared.files.clash = None
+        self.shared.files.writers.clear()  # Such a call may have put its sample back there.
         if not self._can_make_again:
             raise BadValue(reason)
         self._warn_once(f"reads do not overlap, as {reason}")
