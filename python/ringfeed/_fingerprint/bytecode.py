@@ -1,7 +1,8 @@
 """What code does with each of its variables, read from its bytecode.
 
 `self.args.size` gives `self` the path ("args", "size"). A use that is not understood ends the path,
-which means that all of that value counts. So a new instruction costs only precision.
+which means that all of that value counts. So a new instruction costs only precision. A known
+instruction that changes its meaning can hide a read: run `make test-pythons` on each new Python.
 """
 
 import dis
