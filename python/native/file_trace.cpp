@@ -275,6 +275,16 @@ void note_fopen(const Arguments& given) {
   record(AT_FDCWD, text(given[0]), *text(given[1]) == 'r' ? Access::read : Access::write);
 }
 
+void note_rename(const Arguments& given) {
+  record(AT_FDCWD, text(given[0]), Access::read);
+  record(AT_FDCWD, text(given[1]), Access::write);
+}
+
+void note_rename_at(const Arguments& given) {
+  record(integer(given[0]), text(given[1]), Access::read);
+  record(integer(given[2]), text(given[3]), Access::write);
+}
+
 void note_listing(const Arguments& given) { record(AT_FDCWD, text(given[0]), Access::list); }
 
 void note_read(const Arguments& given) {
@@ -359,6 +369,9 @@ constexpr auto hooks = std::to_array<Hook>({
     {"__openat64_2", note_open_at, after_open<2>},
     {"fopen", note_fopen, after_fopen},
     {"fopen64", note_fopen, after_fopen},
+    {"rename", note_rename},
+    {"renameat", note_rename_at},
+    {"renameat2", note_rename_at},
     {"stat", note_look<0>},
     {"stat64", note_look<0>},
     {"lstat", note_look<0>},

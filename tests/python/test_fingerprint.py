@@ -218,6 +218,20 @@ def test_the_working_directory_and_the_variables_that_are_named_count(tmp_path, 
     assert not first.is_unchanged()
 
 
+def test_a_librarys_named_members_count_though_its_module_is_passed_on(monkeypatch):
+    first = fingerprint(lambda: hasattr(os, "fork") and os.environ.get("SPLIT"), CALLED)
+    monkeypatch.setenv("SPLIT", "1")
+    assert not first.is_unchanged()
+
+
+def test_under_a_python_that_is_too_new_every_attribute_counts(monkeypatch):
+    monkeypatch.setattr("ringfeed._fingerprint.bytecode.NEWEST_PYTHON", (3, 0))
+    box = types.SimpleNamespace(read=1, unread=1)
+    first = fingerprint(lambda: box.read, CALLED)
+    box.unread = 2
+    assert first.code.may_write and not first.is_unchanged()
+
+
 def chain(length):
     return functools.reduce(lambda inner, _: Box(inner), range(length), None)
 

@@ -80,6 +80,7 @@ class Base(data.Dataset):
         self.cursor, self.counter = self.database.cursor(), itertools.count()
         self.database.execute("create temp table scratch as select 0 as at")
         self.numbers, self.ids = Numbers(), collections.defaultdict(lambda: len(self.ids))
+        self.groups = collections.defaultdict(list)
         self.locks = collections.defaultdict(threading.Lock)
         self.local, self.semaphore = threading.local(), threading.Semaphore(2)
         self.urls, self.labels, self.at = list(range(1000)), np.arange(COUNT), 0
@@ -355,6 +356,16 @@ def numbered_by_a_factory_on_first_use(self, index):
     if self.lazy is None:
         self.lazy = collections.defaultdict(itertools.count().__next__)
     return self.lazy[index], self.lazy[self.fetch(index) + COUNT]
+
+
+@held("dataset.groups")
+def grown_by_a_lookup_and_counted(self, index):
+    return len(self.groups[index]), self.fetch(index), len(self.groups)
+
+
+@harmless
+def looked_up_with_a_default(self, index):
+    return len(self.groups[index]), len(self.groups[self.fetch(index) + COUNT])
 
 
 @held("dataset.numbers")
@@ -805,6 +816,13 @@ def write_tensor(path, value):
     torch.save(torch.tensor(value), path)
 
 
+def rename_into_place(path, value):
+    from pyarrow import fs
+
+    write(part := f"{path}.{value}", value)
+    fs.LocalFileSystem().move(part, path)
+
+
 def write_in_place(path, value):
     with open(path, "r+") as file:
         file.write(str(value))
@@ -813,10 +831,15 @@ def write_in_place(path, value):
 @pytest.mark.parametrize("is_in_call", [False, True])
 @pytest.mark.parametrize(
     ("put", "get"),
-    [(write_picture, read_picture), (write_tensor, torch.load), (write_in_place, read)],
+    [
+        (write_picture, read_picture),
+        (write_tensor, torch.load),
+        (rename_into_place, read),
+        (write_in_place, read),
+    ],
 )
 def test_a_fixed_file_that_a_library_writes_gives_torchs_batches(tmp_path, put, get, is_in_call):
-    pytest.importorskip("cv2")
+    pytest.importorskip("pyarrow.fs" if put is rename_into_place else "cv2")
     write(path := str(tmp_path / "scratch.png"), "")
 
     def download(index):
@@ -883,6 +906,24 @@ def test_words_that_the_marked_function_numbers_are_in_order(number):
     fetch = ringfeed.overlap(lambda word: number(ids, word))
     with pytest.warns(RuntimeWarning, match="reads do not overlap.* ids"):
         assert torch.cat(list(DataLoader(Samples(COUNT, fetch), 4))).tolist() == [*range(COUNT)]
+
+
+class Notepad(SlowStore):
+    def serve(self, request):
+        if request.command == "PUT":
+            self.last = request.path[1:].encode()
+        return 200, {}, self.last
+
+
+def test_a_key_that_one_marked_call_writes_and_the_next_reads():
+    session = pytest.importorskip("requests").Session()
+    session.trust_env = False
+    with Notepad() as server, session:
+        put = ringfeed.overlap(lambda index: session.put(f"{server.url}/{index}").ok)
+        get = ringfeed.overlap(lambda: int(session.get(f"{server.url}/last").text))
+        with pytest.warns(RuntimeWarning, match="reads do not overlap.* session"):
+            batches = list(DataLoader(Samples(COUNT, lambda index: put(index) and get()), 4))
+    assert torch.cat(batches).tolist() == [*range(COUNT)]
 
 
 def test_the_marked_function_may_take_again_a_lock_that_the_samples_made():

@@ -1,8 +1,8 @@
 """What code does with each of its variables, read from its bytecode.
 
 `self.args.size` gives `self` the path ("args", "size"). A use that is not understood ends the path,
-which means that all of that value counts. So a new instruction costs only precision. A known
-instruction that changes its meaning can hide a read: run `make test-pythons` on each new Python.
+which means that all of that value counts. An instruction that changes its meaning could hide a
+read, so after NEWEST_PYTHON all of every variable counts. Raise it once `make test-pythons` passes.
 """
 
 import dis
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _native
 
+NEWEST_PYTHON = 3, 15
 _Name = TypeVar("_Name")
 
 Path = tuple[str, ...]
@@ -174,9 +175,13 @@ class _Reader:
             usage.may_write |= nested.may_write
             usage.writes_arguments |= nested.writes_arguments
             usage.sees_all_globals |= nested.sees_all_globals
-        for name in (*code.co_varnames, *code.co_freevars) if usage.sees_all_globals else ():
-            _add(usage.variables, name, WHOLE)
-        usage.may_write |= any(map(self._is_changed, self._aliases))
+        may_be_misread = sys.version_info[:2] > NEWEST_PYTHON
+        if usage.sees_all_globals or may_be_misread:
+            for name in (*code.co_varnames, *code.co_freevars):
+                _add(usage.variables, name, WHOLE)
+        for name in code.co_names if may_be_misread else ():
+            _add(usage.globals, name, WHOLE)
+        usage.may_write |= may_be_misread or any(map(self._is_changed, self._aliases))
         return usage
 
     def _is_changed(self, name: str) -> bool:

@@ -153,8 +153,10 @@ def module(walk: Walk, value: types.ModuleType, place: Place, reads: Reads) -> b
     name, members = value.__name__, vars(value)
     is_users = libraries.is_users(name)
     named = _names_in(reads)
-    if named is None:
-        named = _all_of(members) if is_users else {}
+    if named is None and is_users:
+        named = _all_of(members)
+    elif named is None:  # As after hasattr(os, name). The members that the code names still count.
+        named = by_name(path for path in reads if path and path[0] not in (WRITE, "__dict__"))
     digests = [walk.note(place, libraries.versioned_name(name))]
     for each, rest in named.items():
         if not is_users:

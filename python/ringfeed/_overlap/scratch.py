@@ -148,17 +148,22 @@ class Writer:
 
     def _open(self, path: str, flags: int) -> None:
         self._files.poll()
-        if flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND) and (trace := self._files.trace):
-            trace.audited.append(os.path.abspath(path))
         if flags & os.O_TRUNC:
             self._write(path)
-        elif flags & (os.O_ACCMODE | os.O_EXCL | os.O_APPEND) == os.O_RDWR and _holds_data(path):
+        elif flags & (os.O_EXCL | os.O_APPEND):
+            self._note_audited(os.path.abspath(path))
+        elif flags & os.O_ACCMODE == os.O_RDWR and _holds_data(path):
             self._name({path})  # Like np.memmap(), the sample may only read.
+
+    def _note_audited(self, path: str) -> None:
+        if (trace := self._files.trace) is not None:
+            trace.audited.append(path)
 
     def _write(self, given: object, source: object = None) -> None:
         if not isinstance(given, _PATHS):
             return
         path = os.path.abspath(os.fsdecode(given))
+        self._note_audited(path)
         self._written.add(path)
         is_taken = any(path in each._written for each in self._others())
         if is_taken and _holds_data(path) and not _is_copy(source, path):

@@ -76,7 +76,8 @@ def place_of_sampler(loader: TorchLoader) -> list[int] | None:
 
 def rank_among_sharers(loader: TorchLoader, processes: int) -> int:
     """For the batches' seeds with `shared=True`. Processes that read the same samples agree on it.
-    Shards that are Subsets have the same indices, so a shard's first sample tells them apart."""
+    Shards that are Subsets have the same indices, so a shard's first sample tells them apart.
+    Its checksum is made negative, so that it equals no sampler's rank."""
     if place := place_of_sampler(loader):
         return place[0]
     dataset, index = loader.dataset, 0

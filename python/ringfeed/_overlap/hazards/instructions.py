@@ -8,7 +8,6 @@ import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-NEWEST_PYTHON = 3, 15
 _SPELLINGS = {
     "LOAD_METHOD": "LOAD_ATTR",
     "LOAD_SPECIAL": "LOAD_ATTR",

@@ -37,10 +37,11 @@ _COMPUTE = _words("""
     kornia timm monai imgaug audiomentations tokenizers transformers sentencepiece tiktoken regex
     pycocotools omegaconf ml_collections pydantic loguru
 """)
-_CLIENTS = _words("""
-    urllib3 requests httpx aiohttp yarl boto3 botocore aioboto3 aiobotocore s3transfer google azure
-    minio obstore fsspec s3fs gcsfs adlfs redis asyncio _asyncio concurrent ringfeed
+SERVER_CLIENTS = _words("""
+    urllib3 requests httpx aiohttp boto3 botocore aioboto3 aiobotocore s3transfer google azure minio
+    obstore fsspec s3fs gcsfs adlfs redis
 """)
+_CLIENTS = SERVER_CLIENTS | _words("yarl asyncio _asyncio concurrent ringfeed")
 _STORES = _words("h5py zarr xarray datasets safetensors zipfile tarfile")
 _STATELESS = _COMPUTE | _CLIENTS | _STORES
 # The functions of these keep nothing. Their objects may, as an image keeps its current frame.
@@ -83,7 +84,9 @@ _GIVE_DATA = re.compile(
 _LOOK_OUTSIDE = re.compile(
     r"exists?|is_?(file|dir)|stat|open|load$|read|dir$|glob|getsize|file|memmap"
 )
-_MAY_WRITE_FILES = re.compile(r"write|save|dump|export|sink|create|copy_|^to_|open|file", re.I)
+_MAY_WRITE_FILES = re.compile(
+    r"write|save|dump|export|sink|create|copy_|^to_|open|file|^move$", re.I
+)
 _QUERY = re.compile(r"\s*(select|pragma|with(?!.*\b(insert|update|delete|replace)\b))", re.I | re.S)
 
 _IN_C = types.MethodDescriptorType, types.WrapperDescriptorType

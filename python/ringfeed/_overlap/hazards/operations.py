@@ -43,7 +43,6 @@ _CALLED_BY_LIBRARIES = (
     *("__len__", "__str__", "__repr__", "__format__", "__array__", "__fspath__", "__index__"),
     *("__eq__", "__add__", "__mul__", "read", "readinto", "readline", "seek", "write"),
 )
-_MAKE_EMPTY = list, dict, set, int, float, str
 _DATA = Nature.CONTAINER, Nature.BUFFER
 
 
@@ -284,8 +283,7 @@ class Operations(abc.ABC):
             return self.call_method(only(thing), "__missing__", Arguments([key]))
         factories = self.world.lift(thing.peek("default_factory"), thing.name)
         factories |= self.world.stored(thing, "default_factory", thing.name)
-        empty = (each for each in objects_in(factories) if each.value in _MAKE_EMPTY)
-        if factories := factories.difference(empty):
+        if factories:
             self.touch(thing, How.GROW)
             self.world.put_item(thing, self.call(factories, NO_ARGUMENTS))
         return NOTHING

@@ -11,11 +11,11 @@ from typing import NamedTuple, Protocol
 
 from ..._errors import is_interruption
 from ..._fingerprint import Fingerprint
+from ..._fingerprint.bytecode import NEWEST_PYTHON
 from ..._fingerprint.libraries import is_users_file
 from ..._fingerprint.walk import forget_classes
 from .calls import Calls, UnreadableError
 from .instructions import (
-    NEWEST_PYTHON,
     Instruction,
     augmentations,
     follows_from_key,
@@ -24,6 +24,7 @@ from .instructions import (
     names_the_process,
 )
 from .interpreter import Interpreter
+from .libraries import SERVER_CLIENTS
 from .things import ABSENT, READS, Body, How, Object, Step, Touch, World, union
 
 _WRITES = How.STORE, How.GROW, How.ADD, How.CHANGE
@@ -156,7 +157,8 @@ class _Order:
         self._root = root
         self._in_turn = _steps_under(in_turn.steps.values())
         every = _steps_under(root.steps.values())
-        self._in_calls = _steps_under(each.marked for each in every if each.marked)
+        self._calls = [each.marked for each in every if each.marked]
+        self._in_calls = _steps_under(self._calls)
         self._bodies = {root, in_turn}.union(
             *(each.callees for each in (*every, *self._in_turn, *self._in_calls))
         )
@@ -190,6 +192,7 @@ class _Order:
         held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
         held |= {each for body in self._bodies if body.is_in_call for each in _numberings(body)}
+        held |= _left_on_servers([touches_in(_steps_under([each])) for each in self._calls])
         # A sample that makes no call runs to its end, while earlier samples wait.
         skipped = self._first_steps() if self._skips(self._root, False) else []
         # If such a sample draws, it is made again, and would be counted twice.
@@ -384,6 +387,13 @@ def _numberings(body: Body) -> set[Touch]:
     fills = [(memo, at) for memo, at, _ in _memo_fills(body)]
     fills += [(e.thing, at) for at, s in body.steps.items() for e in s.touches if e.how is How.GROW]
     return {Touch(memo, None, How.GROW) for memo, at in fills if _numbers(body, memo, at)}
+
+
+def _left_on_servers(calls: list[set[Touch]]) -> set[Touch]:
+    """What one marked call may write through a client, where another only reads through it."""
+    sent = {each for call in calls for each in call if each.thing.package in SERVER_CLIENTS}
+    sent = {each for each in sent if each.how is How.CHANGE}
+    return {each for call in calls for each in _clashes(sent - call, call)}
 
 
 def _recast(touches: set[Touch], new: How, *old: How) -> set[Touch]:
