@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -242,6 +243,33 @@ def test_kept_batches_stay_as_they_were_here_and_in_a_child(log):
         pipe.send("look")
         assert answer(pipe) == expected[:100]
     assert taken(first) + taken(second) > 100
+
+
+@pytest.mark.parametrize("stop", [3, None], ids=["mid-epoch", "between epochs"])
+@pytest.mark.parametrize(
+    "options", [{}, {"shared": False}, {"shared": False, "num_workers": 1}], ids=str
+)
+def test_a_forked_child_leaves_the_parents_workers_alone(options, stop):
+    sampler = data.DistributedSampler(range(48), 1, 0)
+    loader = load(range(48), sampler=sampler, persistent_workers=True, timeout=PATIENCE, **options)
+    batches = iter(loader)
+    got = list(itertools.islice(batches, stop))
+
+    def is_whole(epoch):
+        return torch.cat(epoch).tolist() == list(sampler)
+
+    def child(_):
+        if stop:
+            with pytest.raises(ringfeed.WorkerFailed, match="inherited through fork"):
+                next(batches)
+        sampler.set_epoch(99)
+        return is_whole(list(loader))
+
+    with jobs(child) as [(_, pipe)]:
+        assert answer(pipe)
+    assert is_whole(got + list(batches))
+    sampler.set_epoch(1)
+    assert is_whole(list(loader))
 
 
 def test_a_job_that_comes_late_takes_what_is_there_and_makes_the_rest(log):

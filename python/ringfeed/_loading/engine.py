@@ -158,7 +158,8 @@ class Engine:
 
     @property
     def is_running(self) -> bool:
-        return self.crew is not None and not self.crew.workers.closed
+        crew = self.crew
+        return crew is not None and not (crew.workers.closed or crew.workers.are_inherited())
 
     def open_epoch(self, front: Front, saved: State | None, is_unbroken: bool) -> Running:
         resumed = ended = None

@@ -21,6 +21,10 @@ from .step import TAKEN, Slot, Step
 from .workers.protocol import BATCH, Task, WorkerLost, Workers, describe_work
 
 _MOST_ATTEMPTS = 3
+_INHERITED = (
+    "this iterator was inherited through fork, and its workers belong to the parent; "
+    "iterate over the loader again in the child"
+)
 
 
 class Scheduler:
@@ -120,6 +124,8 @@ class Scheduler:
     def _next_step(self) -> Step[Plan]:
         workers, pipeline, window = self.workers, self.workers.pipeline, self._policy.window
         while not (plan := self.state).finished:
+            if workers.are_inherited():
+                raise WorkerFailed(_INHERITED)
             if workers.closed and (plan.tasks or self._failure or self._has_more()):
                 raise WorkerFailed(self._failure or CLOSED)
             if plan.fetches + plan.wasted < window or not plan.fetches or not plan.tasks[0].is_sent:

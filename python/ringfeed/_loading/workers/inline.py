@@ -27,6 +27,9 @@ class Inline:
         self._source: Source | None = None
         """None in the middle of a task, and so after a task that was interrupted."""
 
+    def are_inherited(self) -> bool:
+        return False
+
     def start(self, number: int, position: Position) -> None:
         self._source, ledger = None, self._ledger
         source = Source(

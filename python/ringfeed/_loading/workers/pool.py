@@ -100,6 +100,9 @@ class Pool:
         # Before multiprocessing terminates its daemons at exit, and also where no atexit runs.
         util.Finalize(self, _close_if_alive, (weakref.ref(self),), exitpriority=0)
 
+    def are_inherited(self) -> bool:
+        return os.getpid() != self._owner
+
     def start(self, number: int, position: Position) -> None:
         if old := self.processes.get(number):
             old.is_started = False
@@ -201,8 +204,7 @@ class Pool:
 
     def close(self, busy: bool = True) -> None:
         """It may be called again, to finish what an interruption left undone."""
-        # A forked child has a copy of every pool, and none of their workers.
-        if os.getpid() != self._owner:
+        if self.are_inherited():
             return
         self.closed = True
         self.pipeline.stop_channel(is_idle=not busy and not self._dispatch.unanswered)

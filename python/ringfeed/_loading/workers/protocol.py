@@ -137,6 +137,10 @@ class Workers(Protocol):
     forks: bool
     pipeline: Pipeline
 
+    def are_inherited(self) -> bool:
+        """Whether this process is a fork of the one that they serve. It must leave them alone: its
+        tickets repeat the parent's, so the parent would take their batches for its own."""
+
     def start(self, number: int, position: Position) -> None:
         """Puts a new worker at `position`. It gets the tasks of any old worker of that number."""
 
