@@ -224,6 +224,14 @@ def test_a_librarys_named_members_count_though_its_module_is_passed_on(monkeypat
     assert not first.is_unchanged()
 
 
+def test_and_so_do_those_of_a_librarys_class_that_is_called(monkeypatch):
+    first = fingerprint(
+        lambda: (logging.Formatter(), logging.Formatter.default_time_format), CALLED
+    )
+    monkeypatch.setattr(logging.Formatter, "default_time_format", "%H")
+    assert not first.is_unchanged()
+
+
 def test_under_a_python_that_is_too_new_every_attribute_counts(monkeypatch):
     monkeypatch.setattr("ringfeed._fingerprint.bytecode.NEWEST_PYTHON", (3, 0))
     box = types.SimpleNamespace(read=1, unread=1)

@@ -153,10 +153,8 @@ def module(walk: Walk, value: types.ModuleType, place: Place, reads: Reads) -> b
     name, members = value.__name__, vars(value)
     is_users = libraries.is_users(name)
     named = _names_in(reads)
-    if named is None and is_users:
-        named = _all_of(members)
-    elif named is None:  # As after hasattr(os, name). The members that the code names still count.
-        named = by_name(path for path in reads if path and path[0] not in (WRITE, "__dict__"))
+    if named is None:
+        named = _all_of(members) if is_users else _names_among(reads)
     digests = [walk.note(place, libraries.versioned_name(name))]
     for each, rest in named.items():
         if not is_users:
@@ -177,6 +175,11 @@ def _names_in(reads: Reads) -> dict[str, Reads] | None:
     return None if named is None or "__dict__" in named else named
 
 
+def _names_among(reads: Reads) -> dict[str, Reads]:
+    """A library is never read whole, so after hasattr(os, name), `os.environ` must still count."""
+    return by_name(path for path in reads if path and path[0] not in (WRITE, "__dict__"))
+
+
 def _all_of(members: Iterable[str]) -> dict[str, Reads]:
     return {name: WHOLE for name in sorted(members) if not name.startswith("__")}
 
@@ -194,9 +197,10 @@ def a_class(walk: Walk, value: type, place: Place, reads: Reads) -> bytes:
     named = _names_in(reads)
     if named is None or "__call__" in named:
         members = kind_of(walk, value, place, None)
-        return join(members, inherited(walk, value, SUPER + "__init__", place))
+        named = {SUPER + "__init__": WHOLE} | _names_among(reads)
+        return join(members, *(inherited(walk, value, n, place, each) for n, each in named.items()))
     if any(isinstance(each, classmethod) for name in named for each in definitions(value, name)):
-        return a_class(walk, value, place, WHOLE)
+        return a_class(walk, value, place, reads | WHOLE)
     return kind_of(walk, value, place, named)
 
 
