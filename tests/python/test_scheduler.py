@@ -25,6 +25,9 @@ class LatestFirst:
     def __init__(self, fatal=()):
         self.closed, self.asked, self.starts, self.fatal = False, {}, [], list(fatal)
 
+    def are_inherited(self):
+        return False
+
     def start(self, number, position):
         self.starts.append(number)
 
