@@ -79,7 +79,7 @@ def function(walk: Walk, value: types.FunctionType, place: Place, reads: Reads) 
         if name != "__class__" and name in usage.variables:
             holder = Attributes(cell, "cell_contents")
             digests.append(member(walk, holder, name, (), usage.variables[name]))
-    named = by_name(path for path in reads if path and path != (WRITE,))
+    named = _names_among(reads)
     for name in sorted(named.keys() | vars(value).keys()):
         if not name.startswith("__"):
             digests.append(member(walk, vars(value), name, place, named.get(name, WHOLE)))
@@ -176,7 +176,7 @@ def _names_in(reads: Reads) -> dict[str, Reads] | None:
 
 
 def _names_among(reads: Reads) -> dict[str, Reads]:
-    """A library is never read whole, so after hasattr(os, name), `os.environ` must still count."""
+    """The members that `reads` name, even beside a use of the whole, as in hasattr(os, name)."""
     return by_name(path for path in reads if path and path[0] not in (WRITE, "__dict__"))
 
 
