@@ -524,6 +524,34 @@ def test_what_is_read_by_a_roundabout_way_counts(make, options):
     assert list(map(taken, loaders)) == [0, 7, 0, 7]
 
 
+class ReadAsUnpickled(OpenedLate):
+    def __init__(self, path):
+        self.path, self.shared = path, ringfeed.share(list(range(7)))
+        self.absolute = ringfeed.cache(abs)
+        self.kept = ringfeed.cache(int, dir=path.parent / "cache")
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        self.labels = [*self.shared, int(self.path.read_text())]
+
+    def __getitem__(self, index):
+        return self.kept(self.absolute(self.labels[index]))
+
+
+@pytest.mark.slow
+def test_a_file_that_only_unpickling_reads_counts(tmp_path):
+    path, loaders = tmp_path / "last", []
+    for last in (7, 70):
+        path.write_text(str(last))
+        time.sleep(0.02)
+        for _ in range(2):
+            dataset = ReadAsUnpickled(path)
+            loaders.append(load(dataset, 1, shuffle=False, multiprocessing_context="spawn"))
+            assert [int(each) for each in loaders[-1]] == [*range(7), last]
+        if last == 7:
+            assert taken(loaders[1]) == 7
+
+
 HASHES_RARE_WORDS = """
 import sys, ringfeed
 class Words:

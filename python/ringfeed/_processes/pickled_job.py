@@ -15,6 +15,7 @@ from . import notebook
 from .forker import PassedDescriptor
 
 _Reduce = Callable[[Any], Any]
+Unpickle = Callable[[mmap.mmap], Any]
 
 # In a worker, while it unpickles its job.
 _descriptors: list[int] = []
@@ -80,14 +81,14 @@ class ReceivedJob:
         self._descriptors = descriptors
         self._apart = apart
 
-    def open(self) -> Any:
+    def open(self, unpickle: Unpickle) -> Any:
         _descriptors[:] = [each.detach() for each in self._descriptors]
         collects = gc.isenabled()
         gc.disable()  # The collector would search the growing dataset again and again.
         try:
             _apart[:] = pickle.loads(self._apart)
             with mmap.mmap(_descriptors[0], 0, prot=mmap.PROT_READ) as data:
-                return pickle.loads(data)
+                return unpickle(data)
         finally:
             os.close(_descriptors[0])
             _apart.clear()

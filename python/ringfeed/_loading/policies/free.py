@@ -47,16 +47,7 @@ class Free:
 
     def make_workers(self, job: Job, ledger: Ledger, pipeline: Pipeline) -> Workers:
         self._ledger = ledger
-        self._board, open_role = self._open_board(ledger)
-        terms = Terms(
-            self._board,
-            open_role,
-            MOST_WORKERS,
-            _LANE_DEPTH,
-            starts_late=True,
-            takes_snapshots=False,
-        )
-        self._pool = Pool(job, self._options, ledger, pipeline, terms)
+        self._pool = Pool(job, self._options, ledger, pipeline, self._open_board(ledger))
         return self._pool
 
     def start_workers(self, positions: Positions) -> None:
@@ -118,8 +109,14 @@ class Free:
     def position_of_successor(self, plan: Plan, number: int) -> Position:
         return Position()
 
-    def _open_board(self, ledger: Ledger) -> tuple[Board, Callable[[int, Row], Role]]:
-        return Board(ledger, self._governor.sizes), BoardReader
+    def _open_board(self, ledger: Ledger) -> Terms:
+        self._board = Board(ledger, self._governor.sizes)
+        return self._terms(BoardReader)
+
+    def _terms(self, role: Callable[[int, Row], Role]) -> Terms:
+        return Terms(
+            self._board, role, MOST_WORKERS, _LANE_DEPTH, starts_late=True, takes_snapshots=False
+        )
 
     def _await_any(self, unanswered: Sequence[Task]) -> None:
         self._pool.await_any(unanswered, None)

@@ -2,11 +2,11 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..._processes import machine
 from ..accounts.ledger import Ledger
-from ..accounts.stages import CPU, WORK, Row
+from ..accounts.stages import CPU, WORK
 from ..delivery.pipeline import Pipeline
 from ..job import Job
 from ..options import Options
@@ -14,8 +14,8 @@ from ..resume.sampling import Cursor
 from ..sharing.identity import NotShared, SharedValues
 from ..sharing.member import Member
 from ..sharing.membership import Membership
-from ..workers.protocol import Role, Task, Workers
-from .board import Board
+from ..sharing.sources import SourceWatch
+from ..workers.protocol import Task, Terms, Workers
 from .free import Free
 from .governor import Governor
 from .policy import Dealer, Outline, Plan, Positions
@@ -74,10 +74,12 @@ class Shared(Free):
             self._membership.note_companions()
         return task
 
-    def _open_board(self, ledger: Ledger) -> tuple[Board, Callable[[int, Row], Role]]:
+    def _open_board(self, ledger: Ledger) -> Terms:
         member, timeout = self._member, self._options.timeout
-        board = SharedBoard(ledger, self._governor.sizes, self._membership, member, timeout)
-        return board, functools.partial(SharedReader, member.job, member.identity.inputs)
+        self._board = SharedBoard(ledger, self._governor.sizes, self._membership, member, timeout)
+        watch = SourceWatch(member.identity.inputs)
+        terms = self._terms(functools.partial(SharedReader, member.job, watch))
+        return terms._replace(unpickle=watch.unpickle)
 
     def _await_any(self, unanswered: Sequence[Task]) -> None:
         self._pool.await_any(unanswered, None, self._board)

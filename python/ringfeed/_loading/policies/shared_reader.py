@@ -10,7 +10,6 @@ from ..._caching.value_table import are_equal
 from ..._errors import Error
 from ..accounts.stages import Row
 from ..resume.position import StateNote
-from ..sharing.identity import Inputs
 from ..sharing.sources import Sources, SourceWatch, Watching
 from ..sharing.trays import Claim, Label, Tray
 from ..source import Source
@@ -37,10 +36,11 @@ class _Work(NamedTuple):
 class SharedReader(BoardReader):
     """The worker's end."""
 
-    def __init__(self, job: str, inputs: Inputs, board: int, row: Row) -> None:
+    def __init__(self, job: str, watch: SourceWatch, board: int, row: Row) -> None:
         super().__init__(board, row)
         self._job = job
-        self._watch = SourceWatch(inputs)
+        self._watch = watch
+        watch.begin_start()
         self._works: list[tuple[Request, _Work]] = []
 
     def begin(self, source: Source, request: Request) -> StateNote:

@@ -52,10 +52,11 @@ class Peer:
 
 
 def _read_card(holder: Holder, known: Peer | None) -> Peer:
-    with open(
-        holder.path, "rb", 0, opener=lambda path, how: os.open(path, how | os.O_NONBLOCK)
-    ) as card:
-        text = card.read(_STATUS_BYTES) or b""
+    """The descriptor may be a pipe's by now. To open that for update does not block, and to seek
+    in it fails. An opener that added O_NONBLOCK would leak the descriptor at a Ctrl-C."""
+    with open(holder.path, "r+b", 0) as card:
+        card.seek(0)
+        text = card.read(_STATUS_BYTES)
         peer = known or Peer(Profile(*json.loads(card.readall())), Status())
     with contextlib.suppress(ValueError, TypeError):
         status = Status(*json.loads(text))

@@ -1,6 +1,9 @@
 """What each batch was made from, beside the job's identity: files, and values in shared memory."""
 
-from typing import NamedTuple
+import mmap
+import pickle
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple, cast
 
 from ... import _native
 from ..._fingerprint import Scope
@@ -34,20 +37,45 @@ class Watching(NamedTuple):
     shared_values: bytes
 
 
+class _Unpickler(pickle.Unpickler):
+    """Imports outside the trace, as one library's would overrun that."""
+
+    def __init__(self, data: mmap.mmap, pause: Callable[[], None], go_on: Callable[[], None]):
+        super().__init__(cast(IO[bytes], data))
+        self._pause, self._go_on = pause, go_on
+
+    def find_class(self, module: str, name: str, /) -> Any:
+        self._pause()
+        found = super().find_class(module, name)
+        self._go_on()
+        return found
+
+
 class SourceWatch:
-    """In a worker. A file that was read once may have gone into every later batch. So those that
-    were read as the worker started, or as it opened a handle or filled a memo, count for all."""
+    """Each worker has a copy. A file that was read once may have gone into every later batch. So
+    those read as the worker started, or as it opened a handle or filled a memo, count for all."""
+
+    _start: _native.FileTrace
 
     def __init__(self, inputs: Inputs) -> None:
-        trace_fresh_seeds()
-        self._start = _native.FileTrace()
         self._inputs = inputs
         self._common: Files | None = {}
         self.values = SharedValues()
         self._remembered: object = None
 
+    def unpickle(self, data: mmap.mmap) -> Any:
+        """A `__setstate__` may read files that the trainer never has."""
+        self.begin_start()
+        job = _Unpickler(data, self._note_start, self.begin_start).load()
+        self._note_start()
+        return job
+
+    def begin_start(self) -> None:
+        trace_fresh_seeds()
+        self._start = _native.FileTrace()
+
     def end_start(self, source: Source) -> None:
-        self._add_common(files_read(self._start.finish_with_gaps(), {}))
+        self._note_start()
         try:
             if self._inputs.has_shared_memory:
                 self.values = SharedValues(source.job, Scope.NO_BULK)
@@ -83,6 +111,9 @@ class SourceWatch:
         listing = b"".join(b"\0" + path for path in files)
         stamps = _native.key_by_stamps(listing, list(files.values()))
         return Sources(listing, stamps, watching.shared_values)
+
+    def _note_start(self) -> None:
+        self._add_common(files_read(self._start.finish_with_gaps(), {}))
 
     def _add_common(self, files: Files | None) -> None:
         common = None if files is None or self._common is None else files | self._common

@@ -85,6 +85,7 @@ class Pool:
         self._setup = Setup(
             options.title,
             self._owner,
+            terms.unpickle,
             terms.open_role,
             options.snapshot_every_n_steps if terms.takes_snapshots else None,
             pipeline.reduce,

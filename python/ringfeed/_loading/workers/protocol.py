@@ -5,11 +5,13 @@ choice. Tickets only grow, so a request that is sent again after an interruption
 """
 
 import itertools
+import pickle
 import signal
 from collections.abc import Callable, Sequence
 from typing import Final, Literal, NamedTuple, Protocol
 
 from ..._messaging.sender import Sender
+from ..._processes.pickled_job import Unpickle
 from ..accounts.stages import Row, Slowest, describe_indices
 from ..delivery.batch import Batch
 from ..delivery.pipeline import Pipeline
@@ -230,3 +232,5 @@ class Terms(NamedTuple):
     starts_late: bool
     """Whether workers may start in the middle of an epoch, and need the job as it was at first."""
     takes_snapshots: bool
+    unpickle: Unpickle = pickle.loads
+    """Runs first, in each worker that is not forked from the trainer."""

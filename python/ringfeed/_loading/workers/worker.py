@@ -16,7 +16,7 @@ from ..._errors import BadType, BadValue, ReceiverGone, SenderDied, Stopped
 from ..._messaging import own_lane
 from ..._messaging.sender import Sender
 from ..._processes import forker, machine
-from ..._processes.pickled_job import ReceivedJob
+from ..._processes.pickled_job import ReceivedJob, Unpickle
 from ..._recipes import switch
 from ..._values.exact import Reduce
 from ..accounts import stages
@@ -48,6 +48,7 @@ _MEMORY_READING_PARTS = 500  # Reading its own memory takes 1/500 of a worker's 
 class Setup:
     title: str
     trainer_pid: int
+    unpickle: Unpickle
     open_role: Callable[[int, Row], Role]
     snapshot_interval: SnapshotInterval
     reduce_for_device: Reduce | None
@@ -82,7 +83,9 @@ def run(
     try:
         row = Row(rows, number)
         switch.count = row.fused
-        job = job.open() if isinstance(job, ReceivedJob) else job or forker.inherited_job
+        if isinstance(job, ReceivedJob):
+            job = job.open(setup.unpickle)
+        job = job or forker.inherited_job
         with (
             contextlib.suppress(ReceiverGone, SenderDied, Stopped),
             contextlib.closing(setup.open_role(requests, row)) as role,
