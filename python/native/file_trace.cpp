@@ -72,6 +72,7 @@ Stamp stamp_of(const char* path) {
 // Those after `unknown` are recorded only for an InputTrace.
 enum class Access : std::uint8_t {
   read,
+  update,  // A file is opened to be read, and perhaps changed in place.
   write,
   list,
   unknown,
@@ -84,9 +85,9 @@ enum class Access : std::uint8_t {
   unpickled,
   error  // Python's code met an exception, or a server's refusal.
 };
-constexpr std::array access_names{"read",       "write",    "read",    "unknown",
-                                  "descriptor", "variable", "program", "pipe",
-                                  "network",    "fault",    "class",   "error"};
+constexpr std::array access_names{"read",       "read",     "write",   "read", "unknown",
+                                  "descriptor", "variable", "program", "pipe", "network",
+                                  "fault",      "class",    "error"};
 
 // Under `overlap`, samples take turns on one thread and make calls on others. A thread then says
 // which sample it works for; zero is none. A thread_local could allocate on its first use.
@@ -174,7 +175,7 @@ void record(int folder, const char* path, Access access, std::optional<Stamp> st
   record.sample = current_sample();
   record.access = fits ? access : Access::unknown;
   if (fits) record.stamp = stamp ? *stamp : stamp_of(record.path.data());
-  record.number.store(number + 1, std::memory_order_release);  // For the acquire in finish().
+  record.number.store(number + 1, std::memory_order_release);  // For the traces' acquires.
 }
 
 bool wants_inputs() { return open_input_traces.load(std::memory_order_relaxed) > 0; }
@@ -243,7 +244,7 @@ void record_socket(int descriptor, bool counts_a_pair) {
 Access access_of_flags(int flags) {
   if ((flags & O_ACCMODE) == O_RDONLY) return Access::read;
   const bool is_new = (flags & (O_TRUNC | O_EXCL)) != 0;
-  return (flags & O_ACCMODE) == O_WRONLY || is_new ? Access::write : Access::read;
+  return (flags & O_ACCMODE) == O_WRONLY || is_new ? Access::write : Access::update;
 }
 
 // All the functions take only integers and pointers, which both ABIs pass in six registers.
@@ -272,7 +273,9 @@ void note_open_at(const Arguments& given) {
 }
 
 void note_fopen(const Arguments& given) {
-  record(AT_FDCWD, text(given[0]), *text(given[1]) == 'r' ? Access::read : Access::write);
+  const std::string_view mode = text(given[1]);
+  const Access reading = mode.find('+') == std::string_view::npos ? Access::read : Access::update;
+  record(AT_FDCWD, text(given[0]), mode.starts_with('r') ? reading : Access::write);
 }
 
 void note_rename(const Arguments& given) {
@@ -305,7 +308,7 @@ void note_read(const Arguments& given) {
 // These follow an open, as a file that is then mapped or buffered meets no other hook.
 template <int flags>
 void after_open(const Arguments& given, void* result) {
-  if (access_of_flags(integer(given[flags])) == Access::read) clean_pages(integer(result));
+  if (access_of_flags(integer(given[flags])) != Access::write) clean_pages(integer(result));
 }
 
 void after_fopen(const Arguments& given, void* result) {
@@ -555,6 +558,10 @@ void note_fork() {
 
 void forget_traces() { open_traces = open_input_traces = open_error_traces = 0; }
 
+nb::bytes path_in(const Record& record) {
+  return nb::bytes(record.path.data(), strnlen(record.path.data(), record.path.size()));
+}
+
 /// Covers all the process's threads, as a call may hand its reading to another thread.
 class FileTrace : boost::noncopyable {
  public:
@@ -584,11 +591,25 @@ class FileTrace : boost::noncopyable {
       if (!may_be_for(sample_, each.sample)) continue;
       if (each.access == Access::unknown) return nb::none();
       if (each.access > Access::unknown) continue;
-      const nb::bytes path(each.path.data(), strnlen(each.path.data(), each.path.size()));
-      files.append(nb::make_tuple(path, each.stamp, each.access == Access::write));
+      files.append(nb::make_tuple(path_in(each), each.stamp, each.access == Access::write));
     }
     const bool is_overrun = records_made.load(std::memory_order_relaxed) - first_ > ring_size;
     return is_overrun ? nb::none() : nb::object(files);
+  }
+
+  // The (record's number, path, stamp beforehand) of each opening for update. Call it before
+  // finishing, which tells whether the ring was overrun.
+  nb::list updates() const {
+    nb::list files;
+    const std::uint64_t end = records_made.load(std::memory_order_relaxed);
+    for (std::uint64_t number = end - std::min(end - first_, ring_size); number != end; ++number) {
+      const Record& each = ring[number % ring_size];
+      // The acquire pairs with the release in record().
+      if (each.number.load(std::memory_order_acquire) != number + 1) continue;
+      if (each.access == Access::update)
+        files.append(nb::make_tuple(number, path_in(each), each.stamp));
+    }
+    return files;
   }
 
   bool read_entropy() const { return entropy_reads.seen_by(sample_) != entropy_; }
@@ -763,6 +784,8 @@ void bind_file_trace(nb::module_& module) {
            nb::sig("def finish(self) -> list[tuple[bytes, int, bool]] | None"))
       .def("finish_with_gaps", &FileTrace::finish_with_gaps,
            nb::sig("def finish_with_gaps(self) -> list[tuple[bytes, int, bool]] | None"))
+      .def("updates", &FileTrace::updates,
+           nb::sig("def updates(self) -> list[tuple[int, bytes, int]]"))
       .def("has_gaps", &FileTrace::has_gaps)
       .def("read_entropy", &FileTrace::read_entropy)
       .def("seeded_afresh", &FileTrace::seeded_afresh);

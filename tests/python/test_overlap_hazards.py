@@ -19,6 +19,7 @@ import subprocess
 import tempfile
 import threading
 import time
+import urllib.request
 
 import numpy as np
 import pytest
@@ -823,6 +824,10 @@ def rename_into_place(path, value):
     fs.LocalFileSystem().move(part, path)
 
 
+def write_through_map(path, value):
+    torch.from_file(path, shared=True, size=1, dtype=torch.uint8)[0] = ord(str(value))
+
+
 def write_in_place(path, value):
     with open(path, "r+") as file:
         file.write(str(value))
@@ -836,10 +841,12 @@ def write_in_place(path, value):
         (write_tensor, torch.load),
         (rename_into_place, read),
         (write_in_place, read),
+        (write_through_map, read),
     ],
 )
 def test_a_fixed_file_that_a_library_writes_gives_torchs_batches(tmp_path, put, get, is_in_call):
-    pytest.importorskip("pyarrow.fs" if put is rename_into_place else "cv2")
+    if library := {rename_into_place: "pyarrow.fs", write_picture: "cv2"}.get(put):
+        pytest.importorskip(library)
     write(path := str(tmp_path / "scratch.png"), "")
 
     def download(index):
@@ -884,6 +891,22 @@ def test_so_does_a_library_that_the_marked_function_imports(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("where", ["memory", "name", "dir"])
+def test_a_file_that_is_opened_for_update_and_only_read_overlaps(tmp_path, monkeypatch, where):
+    monkeypatch.setenv("RINGFEED_DIR", str(tmp_path))
+    write(path := str(tmp_path / "table"), "\1")
+    time.sleep(0.02)
+    options = {"memory": {}, "name": {"name": "abs"}, "dir": {"dir": tmp_path / "cache"}}[where]
+    fetch, cached = meeting(4), ringfeed.cache(abs, **options)
+
+    def sample(index):
+        one = torch.from_file(path, shared=True, size=1, dtype=torch.uint8).item()
+        return fetch(one * cached(index))
+
+    assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_librarys_files_of_each_samples_own_and_the_trainers_overlap(tmp_path):
     fetch, folder, got = meeting(4), str(tmp_path), []
 
@@ -915,15 +938,49 @@ class Notepad(SlowStore):
         return 200, {}, self.last
 
 
-def test_a_key_that_one_marked_call_writes_and_the_next_reads():
-    session = pytest.importorskip("requests").Session()
-    session.trust_env = False
-    with Notepad() as server, session:
-        put = ringfeed.overlap(lambda index: session.put(f"{server.url}/{index}").ok)
-        get = ringfeed.overlap(lambda: int(session.get(f"{server.url}/last").text))
-        with pytest.warns(RuntimeWarning, match="reads do not overlap.* session"):
-            batches = list(DataLoader(Samples(COUNT, lambda index: put(index) and get()), 4))
-    assert torch.cat(batches).tolist() == [*range(COUNT)]
+@pytest.fixture
+def notepad(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with Notepad() as server:
+        yield server
+
+
+@pytest.mark.parametrize("is_put_marked", [True, False])
+@pytest.mark.parametrize("way", ["session", "function", "method", "urllib"])
+def test_a_key_that_a_sample_writes_and_its_marked_call_reads(notepad, way, is_put_marked):
+    requests, url = pytest.importorskip("requests"), notepad.url
+    session, request = requests.Session(), urllib.request
+    put = {
+        "session": lambda index: session.put(f"{url}/{index}"),
+        "function": lambda index: requests.put(f"{url}/{index}"),
+        "method": lambda index: requests.request("PUT", f"{url}/{index}"),
+        "urllib": lambda index: request.urlopen(request.Request(f"{url}/{index}", method="PUT")),
+    }[way]
+    put = ringfeed.overlap(put) if is_put_marked else put
+    get = ringfeed.overlap(lambda: int(requests.get(f"{url}/last").text))
+
+    def sample(index):
+        put(index).close()
+        return get()
+
+    with session, pytest.warns(RuntimeWarning, match="reads do not overlap"):
+        assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_requests_overlap_whose_replies_are_read_afterwards(notepad):
+    requests, url, meet = pytest.importorskip("requests"), notepad.url, meeting(4)
+
+    @ringfeed.overlap
+    def ask(index):
+        return meet(index), requests.put(f"{url}/1", data=b"")
+
+    def sample(index):
+        met, reply = ask(index)
+        reply.raise_for_status()
+        return met * reply.json()
+
+    assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
 
 
 def test_the_marked_function_may_take_again_a_lock_that_the_samples_made():

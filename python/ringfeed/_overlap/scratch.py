@@ -18,6 +18,7 @@ import stat
 import sys
 import threading
 from dataclasses import dataclass, field
+from typing import Any
 
 from .. import _native
 
@@ -25,7 +26,9 @@ _EVENTS = frozenset({"open", "import", "os.rename", "subprocess.Popen", "os.syst
 _LOCK_OR_DEVICE = re.compile(r"/(dev/(?!shm/)|proc/|sys/).*|.*\.lock")
 _WORDS = re.compile(r"[^\s=>;'\"]+")
 _PATHS = str, bytes, os.PathLike
-_MOST_AUDITED = 4096
+_OF_DATABASE = re.compile(rb".*(lock\.mdb|-lock|-shm|-wal)")  # Even a reader changes these.
+_MOST_AUDITED = _MOST_OPENED = 4096
+_MOST_WATCHED = 32
 
 writer: contextvars.ContextVar["Writer | None"] = contextvars.ContextVar("writer", default=None)
 
@@ -50,6 +53,35 @@ def _trace_of_all_samples() -> _native.FileTrace:
         _native.work_for_sample(sample)
 
 
+class _Updates:
+    """Files that C code opens for update. As with an HDF5 file in mode "a", it may only read. So
+    a file counts as a clash once it has been opened twice, and has changed since the first time."""
+
+    def __init__(self) -> None:
+        self._first: dict[bytes, tuple[int, int]] = {}  # The record's number, and the stamp.
+        self._watched: dict[bytes, int] = {}
+
+    def find_changed(self, records: list[tuple[int, bytes, int]]) -> list[bytes]:
+        for number, path, stamp in records:
+            first, first_stamp = self._first.setdefault(path, (number, stamp))
+            if first != number and not _OF_DATABASE.fullmatch(path):
+                self._watched.pop(path, None)
+                self._watched[path] = first_stamp
+        changed = [
+            path
+            for path, stamp in self._watched.items()
+            if stamp == _native.TOO_FRESH or _native.stamp_of(path) != stamp
+        ]
+        _keep_latest(self._first, _MOST_OPENED)
+        _keep_latest(self._watched, _MOST_WATCHED)
+        return changed
+
+
+def _keep_latest(files: dict[bytes, Any], most: int) -> None:
+    while len(files) > most:
+        del files[next(iter(files))]
+
+
 class Trace:
     """Sees the files that C code opens, but not for which sample, as the code may have threads of
     its own. So to write over any file counts as a clash, unless Python has opened that file too."""
@@ -58,23 +90,27 @@ class Trace:
         self.audited: collections.deque[str] = collections.deque(maxlen=_MOST_AUDITED)
         # A trace leaves out a record that is still being made. So each record is in two traces.
         self._traces = collections.deque(_trace_of_all_samples() for _ in range(2))
+        self._updates = _Updates()
 
     def find_clash(self) -> str | None:
         """Also begins to trace the libraries that have been loaded since the last call."""
         self._traces.append(_trace_of_all_samples())
-        if (records := self._traces.popleft().finish_with_gaps()) is None:
+        oldest = self._traces.popleft()
+        updates = oldest.updates()
+        if (records := oldest.finish_with_gaps()) is None:
             return (
                 "a library opens too many files at once to tell whether samples share one; list "
                 "the files in __init__"
             )
-        written = set()
+        written, changed = set(), self._updates.find_changed(updates)
         for name, stamp, is_written in records:
             if is_written and (stamp > _native.NOT_A_FILE or name in written):
-                path = os.path.abspath(os.fsdecode(name))
-                if path not in self.audited and _holds_data(path):
-                    return _shared(path)
+                changed.append(name)
             if is_written:
                 written.add(name)
+        for path in (os.path.abspath(os.fsdecode(each)) for each in changed):
+            if path not in self.audited and _holds_data(path):
+                return _shared(path)
         return None
 
 
@@ -86,18 +122,16 @@ class Files:
     writers: "set[Writer]" = field(default_factory=set)
     """The unfinished samples that have written a file or started a program."""
     trace: Trace | None = None
-    _polling: "threading.RLock" = field(default_factory=threading.RLock)
+    _polling: "dict[int, threading.RLock]" = field(default_factory=dict)
 
     def poll(self) -> None:
         """Call often, as a trace has room for only so many records."""
         # Another thread may have taken the records that show a clash, and not yet have said so.
-        # The timeout is for a forked child, in which no one would release the lock.
-        if (trace := self.trace) is not None and self._polling.acquire(timeout=5):
-            try:
+        # A forked child has a lock of its own, as no one would release its parent's.
+        if (trace := self.trace) is not None:
+            with self._polling.setdefault(os.getpid(), threading.RLock()):
                 if clash := trace.find_clash():
                     self.clash = self.clash or clash
-            finally:
-                self._polling.release()
 
 
 class Writer:

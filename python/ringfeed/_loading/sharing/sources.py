@@ -40,7 +40,9 @@ class Watching(NamedTuple):
 class _Unpickler(pickle.Unpickler):
     """Imports outside the trace, as one library's would overrun that."""
 
-    def __init__(self, data: mmap.mmap, pause: Callable[[], None], go_on: Callable[[], None]):
+    def __init__(
+        self, data: mmap.mmap, pause: Callable[[], None], go_on: Callable[[], None]
+    ) -> None:
         super().__init__(cast(IO[bytes], data))
         self._pause, self._go_on = pause, go_on
 

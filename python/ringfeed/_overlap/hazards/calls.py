@@ -232,6 +232,7 @@ class Calls(Operations):
             self.touch(self.world.process, How.CHANGE, f"what {name}() sets")
         how = How.CHANGE if libraries.keeps_state(package, name) else How.READ
         self.touch(self.world.library(package), how)
+        self._note_request(package, name, arguments)
         nature = libraries.nature_of_result(package, name)
         if kind is not None and not issubclass(kind, str | bytes | int | float):
             nature = libraries.nature_of_class(kind)
@@ -249,6 +250,8 @@ class Calls(Operations):
         changes = libraries.changes_owner(owner.nature, name)
         changes |= not {"inplace", "write"}.isdisjoint(dict(arguments.keywords))
         self._note_use(owner, name, arguments.positional, changes)
+        if owner.nature is not Nature.CONTAINER:
+            self._note_request(owner.package, name, arguments, may_be_reply=not owner.is_lasting)
         if owner.nature is Nature.CONTAINER or name == "__init__":
             return self._use_container(owner, name, arguments, changes)
         held = world.code_in(owner) if owner.value is not ABSENT else NOTHING
@@ -283,6 +286,18 @@ class Calls(Operations):
         if owner.package == "sqlite3" and not is_container:
             is_change = libraries.changes_database(name, first)
             self.touch(self.world.database, How.CHANGE if is_change else How.READ)
+
+    def _note_request(
+        self, package: str, name: str, arguments: Arguments, may_be_reply: bool = False
+    ) -> None:
+        if not libraries.may_ask_server(package, name):
+            return
+        keywords = dict(arguments.keywords)
+        constants = map(key_in, (*arguments.positional, *keywords.values()))
+        if libraries.changes_server(name, {*keywords, *constants}):
+            self.touch(self.world.server, How.CHANGE)
+        elif self.is_in_call or not may_be_reply:
+            self.touch(self.world.server, How.READ)
 
     def _use_container(self, owner: Object, name: str, given: Arguments, changes: bool) -> Things:
         world, every = self.world, given.every()

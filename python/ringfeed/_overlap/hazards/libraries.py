@@ -37,11 +37,11 @@ _COMPUTE = _words("""
     kornia timm monai imgaug audiomentations tokenizers transformers sentencepiece tiktoken regex
     pycocotools omegaconf ml_collections pydantic loguru
 """)
-SERVER_CLIENTS = _words("""
+_SERVER_CLIENTS = _words("""
     urllib3 requests httpx aiohttp boto3 botocore aioboto3 aiobotocore s3transfer google azure minio
     obstore fsspec s3fs gcsfs adlfs redis
 """)
-_CLIENTS = SERVER_CLIENTS | _words("yarl asyncio _asyncio concurrent ringfeed")
+_CLIENTS = _SERVER_CLIENTS | _words("yarl asyncio _asyncio concurrent ringfeed")
 _STORES = _words("h5py zarr xarray datasets safetensors zipfile tarfile")
 _STATELESS = _COMPUTE | _CLIENTS | _STORES
 # The functions of these keep nothing. Their objects may, as an image keeps its current frame.
@@ -88,6 +88,12 @@ _MAY_WRITE_FILES = re.compile(
     r"write|save|dump|export|sink|create|copy_|^to_|open|file|^move$", re.I
 )
 _QUERY = re.compile(r"\s*(select|pragma|with(?!.*\b(insert|update|delete|replace)\b))", re.I | re.S)
+
+_SENDS = re.compile(
+    r"(put|post|patch|delete|upload|pipe)(_\w+)?|[hm]?set|set(ex|nx)|[lr](push|pop)|(in|de)cr(by)?"
+)
+_SIGNS_OF_SENDING = _words("PUT POST PATCH DELETE put post patch delete data body w wb")
+_PYTHONS_REQUESTS = _words("urllib.urlopen urllib.urlretrieve urllib.Request http.request")
 
 _IN_C = types.MethodDescriptorType, types.WrapperDescriptorType
 
@@ -200,6 +206,17 @@ def changes_database(method: str, statement: object) -> bool:
     if method == "execute":
         return not (isinstance(statement, str) and _QUERY.match(statement))
     return method in ("executemany", "executescript", "backup", "deserialize", "blobopen")
+
+
+def may_ask_server(package: str, name: str) -> bool:
+    return package in _SERVER_CLIENTS or f"{package}.{name}" in _PYTHONS_REQUESTS
+
+
+def changes_server(name: str, words: set[object]) -> bool:
+    """`words` are the call's keywords and constants. A method that is not a constant may be any."""
+    if name == "request":
+        return words.isdisjoint(("GET", "HEAD", "get", "head"))
+    return bool(_SENDS.fullmatch(name)) or not _SIGNS_OF_SENDING.isdisjoint(words)
 
 
 def changes_owner(nature: Nature, name: str) -> bool:

@@ -195,6 +195,8 @@ class World:
         """Has the settings that any code may read."""
         self.database = Object("an SQLite database", package="sqlite3", is_lasting=True)
         """Stands for every table, as any connection or cursor may lead to the same one."""
+        self.server = Object("a server's data", package="http", is_lasting=True)
+        """Stands for every server, as any client or URL may lead to the same one."""
         self.parts: dict[Object, set[int]] = {}
         """For each library's object that is used, the id() of all that it holds."""
         self._kinds_in = {key: kinds for key, (_, _, kinds) in found.plain_bulk.items()}

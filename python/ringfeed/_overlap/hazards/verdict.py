@@ -24,7 +24,6 @@ from .instructions import (
     names_the_process,
 )
 from .interpreter import Interpreter
-from .libraries import SERVER_CLIENTS
 from .things import ABSENT, READS, Body, How, Object, Step, Touch, World, union
 
 _WRITES = How.STORE, How.GROW, How.ADD, How.CHANGE
@@ -192,7 +191,8 @@ class _Order:
         held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
         held |= {each for body in self._bodies if body.is_in_call for each in _numberings(body)}
-        held |= _left_on_servers([touches_in(_steps_under([each])) for each in self._calls])
+        calls = [touches_in(_steps_under([each])) for each in self._calls]
+        held |= _left_on_server(calls, world.server)
         # A sample that makes no call runs to its end, while earlier samples wait.
         skipped = self._first_steps() if self._skips(self._root, False) else []
         # If such a sample draws, it is made again, and would be counted twice.
@@ -389,10 +389,9 @@ def _numberings(body: Body) -> set[Touch]:
     return {Touch(memo, None, How.GROW) for memo, at in fills if _numbers(body, memo, at)}
 
 
-def _left_on_servers(calls: list[set[Touch]]) -> set[Touch]:
-    """What one marked call may write through a client, where another only reads through it."""
-    sent = {each for call in calls for each in call if each.thing.package in SERVER_CLIENTS}
-    sent = {each for each in sent if each.how is How.CHANGE}
+def _left_on_server(calls: list[set[Touch]], server: Object) -> set[Touch]:
+    """What one marked call may write to a server, where another only reads."""
+    sent = {Touch(server, None, How.CHANGE)} & set().union(*calls)
     return {each for call in calls for each in _clashes(sent - call, call)}
 
 
