@@ -1,4 +1,5 @@
 // What a loader's workers need of the system, and Python does not offer.
+#include <fcntl.h>
 #include <malloc.h>
 #include <nanobind/stl/string.h>
 #include <poll.h>
@@ -39,6 +40,16 @@ void await_exit(pid_t pid) {
 }
 
 std::atomic<bool> is_shutting_down = false;
+
+// What a worker's server imported stays frozen, as collecting it would triple the shutdown. Each
+// library that uses nanobind, like Triton, would list those objects as leaks in Python's last step.
+// So that step has no stderr. The C library's exit handlers come after, and have it back.
+void note_shutdown() {
+  is_shutting_down = true;
+  static const int errors = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (errors < 0 || std::atexit([] { dup2(errors, STDERR_FILENO); }) != 0) return;
+  Py_AtExit([] { dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO); });
+}
 
 // It takes no GIL, so it works whatever the worker is stuck in. PR_SET_PDEATHSIG would also fire
 // when the thread that started the worker ends.
@@ -86,7 +97,7 @@ void keep_freed_memory() {
 
 void bind_workers(nb::module_& module) {
   module.def("exit_after", &exit_after, "pid"_a);
-  module.def("note_shutdown", [] { is_shutting_down = true; });
+  module.def("note_shutdown", &note_shutdown);
   module.def("environment_entries", &environment_entries);
   module.def("keep_freed_memory", &keep_freed_memory);
   module.def("memory_file", &memory_file, "name"_a);

@@ -186,6 +186,12 @@ def test_spawned_workers_have_shut_down_when_the_loader_lets_them_go(tmp_path, u
     run(tmp_path, main, ENDINGS)
 
 
+@pytest.mark.slow
+def test_a_spawned_worker_reports_no_leaks_for_what_its_server_imported(tmp_path):
+    pytest.importorskip("torchvision")  # It imports Triton.
+    assert run(tmp_path, "print(ask(Asking('1')))", "import torchvision") == "[1, 1]\n"
+
+
 def test_persistent_workers_shut_down_as_the_trainer_ends(tmp_path):
     # A child of multiprocessing terminates its daemons, and may run no atexit handler.
     prelude = """
