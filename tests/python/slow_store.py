@@ -42,7 +42,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_HEAD = do_PUT = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def log_message(self, *_):
         pass

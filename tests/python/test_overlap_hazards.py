@@ -933,7 +933,7 @@ def test_words_that_the_marked_function_numbers_are_in_order(number):
 
 class Notepad(SlowStore):
     def serve(self, request):
-        if request.command == "PUT":
+        if request.command != "GET":
             self.last = request.path[1:].encode()
         return 200, {}, self.last
 
@@ -946,7 +946,7 @@ def notepad(monkeypatch):
 
 
 @pytest.mark.parametrize("is_put_marked", [True, False])
-@pytest.mark.parametrize("way", ["session", "function", "method", "urllib"])
+@pytest.mark.parametrize("way", ["session", "function", "method", "urllib", "body"])
 def test_a_key_that_a_sample_writes_and_its_marked_call_reads(notepad, way, is_put_marked):
     requests, url = pytest.importorskip("requests"), notepad.url
     session, request = requests.Session(), urllib.request
@@ -955,6 +955,7 @@ def test_a_key_that_a_sample_writes_and_its_marked_call_reads(notepad, way, is_p
         "function": lambda index: requests.put(f"{url}/{index}"),
         "method": lambda index: requests.request("PUT", f"{url}/{index}"),
         "urllib": lambda index: request.urlopen(request.Request(f"{url}/{index}", method="PUT")),
+        "body": lambda index: request.urlopen(f"{url}/{index}", b""),
     }[way]
     put = ringfeed.overlap(put) if is_put_marked else put
     get = ringfeed.overlap(lambda: int(requests.get(f"{url}/last").text))
@@ -965,6 +966,14 @@ def test_a_key_that_a_sample_writes_and_its_marked_call_reads(notepad, way, is_p
 
     with session, pytest.warns(RuntimeWarning, match="reads do not overlap"):
         assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
+
+
+def test_a_key_that_one_marked_function_both_writes_and_reads(notepad):
+    requests, url = pytest.importorskip("requests"), notepad.url
+    ask = ringfeed.overlap(lambda method, key: int(requests.request(method, f"{url}/{key}").text))
+    dataset = Samples(COUNT, lambda index: [ask("PUT", index), ask("GET", "last")][1])
+    with pytest.warns(RuntimeWarning, match="reads do not overlap.* a server's data"):
+        assert torch.cat(list(DataLoader(dataset, 4))).tolist() == [*range(COUNT)]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -978,7 +987,7 @@ def test_requests_overlap_whose_replies_are_read_afterwards(notepad):
     def sample(index):
         met, reply = ask(index)
         reply.raise_for_status()
-        return met * reply.json()
+        return met * int(reply.headers.get("data", reply.json()))
 
     assert torch.cat(list(DataLoader(Samples(COUNT, sample), 4))).tolist() == [*range(COUNT)]
 

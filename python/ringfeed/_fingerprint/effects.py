@@ -1,5 +1,7 @@
 """What a call does beside giving its value: its draws, and the files that it reads."""
 
+import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -136,6 +138,13 @@ def _is_entropy_traced() -> bool:
     os.urandom(1)
     trace.finish()
     return trace.read_entropy()
+
+
+def trace_extension(path: str) -> None:
+    """Loads a module that is about to be imported, so that open traces see its first reads."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(path, sys.getdlopenflags())
+    _native.FileTrace().finish()
 
 
 def files_read(records: list[tuple[bytes, int, bool]] | None, given: Files) -> Files | None:

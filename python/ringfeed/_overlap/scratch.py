@@ -9,7 +9,6 @@ call such code, the C library's calls are traced.
 import collections
 import contextlib
 import contextvars
-import ctypes
 import filecmp
 import functools
 import os
@@ -21,6 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _native
+from .._fingerprint.effects import trace_extension
 
 _EVENTS = frozenset({"open", "import", "os.rename", "subprocess.Popen", "os.system"})
 _LOCK_OR_DEVICE = re.compile(r"/(dev/(?!shm/)|proc/|sys/).*|.*\.lock")
@@ -54,8 +54,8 @@ def _trace_of_all_samples() -> _native.FileTrace:
 
 
 class _Updates:
-    """Files that C code opens for update. As with an HDF5 file in mode "a", it may only read. So
-    a file counts as a clash once it has been opened twice, and has changed since the first time."""
+    """Files that C code opens for update. Like SQLite, it may only read. So a file counts as a
+    clash once it has been opened twice, and has changed since the first time."""
 
     def __init__(self) -> None:
         self._first: dict[bytes, tuple[int, int]] = {}  # The record's number, and the stamp.
@@ -164,8 +164,7 @@ class Writer:
                 case "open", path, _, int(flags) if isinstance(path, _PATHS):
                     self._open(os.fsdecode(path), flags)
                 case "import", _, str(extension), *_ if self._files.trace is not None:
-                    with contextlib.suppress(OSError):  # Loaded now, it is traced before its use.
-                        ctypes.CDLL(extension, sys.getdlopenflags())
+                    trace_extension(extension)
                     self._files.poll()
                 case "os.rename", source, path, *_:
                     self._write(path, source)

@@ -249,6 +249,7 @@ class Calls(Operations):
             return self.call_method(every, "__enter__", NO_ARGUMENTS)
         changes = libraries.changes_owner(owner.nature, name)
         changes |= not {"inplace", "write"}.isdisjoint(dict(arguments.keywords))
+        self.step.writes_in_c |= "write" in dict(arguments.keywords)  # As in lmdb's begin().
         self._note_use(owner, name, arguments.positional, changes)
         if owner.nature is not Nature.CONTAINER:
             self._note_request(owner.package, name, arguments, may_be_reply=not owner.is_lasting)
@@ -290,11 +291,11 @@ class Calls(Operations):
     def _note_request(
         self, package: str, name: str, arguments: Arguments, may_be_reply: bool = False
     ) -> None:
-        if not libraries.may_ask_server(package, name):
+        if not libraries.may_ask_server(package, name, self.is_in_call):
             return
         keywords = dict(arguments.keywords)
-        constants = map(key_in, (*arguments.positional, *keywords.values()))
-        if libraries.changes_server(name, {*keywords, *constants}):
+        words = {*keywords, *map(key_in, (*arguments.positional, *keywords.values()))}
+        if libraries.changes_server(package, name, len(arguments.positional), words):
             self.touch(self.world.server, How.CHANGE)
         elif self.is_in_call or not may_be_reply:
             self.touch(self.world.server, How.READ)

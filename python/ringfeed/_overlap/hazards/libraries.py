@@ -38,8 +38,8 @@ _COMPUTE = _words("""
     pycocotools omegaconf ml_collections pydantic loguru
 """)
 _SERVER_CLIENTS = _words("""
-    urllib3 requests httpx aiohttp boto3 botocore aioboto3 aiobotocore s3transfer google azure minio
-    obstore fsspec s3fs gcsfs adlfs redis
+    urllib3 requests httpx httpx2 aiohttp boto3 botocore aioboto3 aiobotocore s3transfer google
+    azure minio obstore fsspec s3fs gcsfs adlfs redis
 """)
 _CLIENTS = _SERVER_CLIENTS | _words("yarl asyncio _asyncio concurrent ringfeed")
 _STORES = _words("h5py zarr xarray datasets safetensors zipfile tarfile")
@@ -208,15 +208,19 @@ def changes_database(method: str, statement: object) -> bool:
     return method in ("executemany", "executescript", "backup", "deserialize", "blobopen")
 
 
-def may_ask_server(package: str, name: str) -> bool:
-    return package in _SERVER_CLIENTS or f"{package}.{name}" in _PYTHONS_REQUESTS
+def may_ask_server(package: str, name: str, is_in_call: bool) -> bool:
+    """An unknown library that a marked function uses is likely to be a client."""
+    is_client = package in _SERVER_CLIENTS or f"{package}.{name}" in _PYTHONS_REQUESTS
+    return is_client or (is_in_call and not _is_known(package))
 
 
-def changes_server(name: str, words: set[object]) -> bool:
+def changes_server(package: str, name: str, positional: int, words: set[object]) -> bool:
     """`words` are the call's keywords and constants. A method that is not a constant may be any."""
     if name == "request":
         return words.isdisjoint(("GET", "HEAD", "get", "head"))
-    return bool(_SENDS.fullmatch(name)) or not _SIGNS_OF_SENDING.isdisjoint(words)
+    if name in ("urlopen", "Request", "stream", "open"):
+        return (package == "urllib" and positional > 1) or not words.isdisjoint(_SIGNS_OF_SENDING)
+    return bool(_SENDS.fullmatch(name))
 
 
 def changes_owner(nature: Nature, name: str) -> bool:

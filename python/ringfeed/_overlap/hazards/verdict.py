@@ -191,8 +191,7 @@ class _Order:
         held = _clashes(before, after) | _clashes(after, before) | _clashes(before, inside)
         held |= _clashes({each for each in inside - set_up if each.thing.package}, after)
         held |= {each for body in self._bodies if body.is_in_call for each in _numberings(body)}
-        calls = [touches_in(_steps_under([each])) for each in self._calls]
-        held |= _left_on_server(calls, world.server)
+        held |= _left_on_server(early, late, world.server)
         # A sample that makes no call runs to its end, while earlier samples wait.
         skipped = self._first_steps() if self._skips(self._root, False) else []
         # If such a sample draws, it is made again, and would be counted twice.
@@ -389,10 +388,16 @@ def _numberings(body: Body) -> set[Touch]:
     return {Touch(memo, None, How.GROW) for memo, at in fills if _numbers(body, memo, at)}
 
 
-def _left_on_server(calls: list[set[Touch]], server: Object) -> set[Touch]:
-    """What one marked call may write to a server, where another only reads."""
-    sent = {Touch(server, None, How.CHANGE)} & set().union(*calls)
-    return {each for call in calls for each in _clashes(sent - call, call)}
+def _left_on_server(early: list[Step], late: list[Step], server: Object) -> set[Touch]:
+    """What a marked call may write to a server for another, later call. A retry is no other."""
+
+    def calls_that(steps: list[Step], *hows: How) -> set[Step]:
+        wanted = {Touch(server, None, how) for how in hows}
+        calls = (each.marked for each in steps if each.marked)
+        return {call for call in calls if any(wanted & s.touches for s in _steps_under([call]))}
+
+    sending, asking = calls_that(early, How.CHANGE), calls_that(late, How.CHANGE, How.READ)
+    return {Touch(server, None, How.CHANGE) for each in sending if asking - {each}}
 
 
 def _recast(touches: set[Touch], new: How, *old: How) -> set[Touch]:
