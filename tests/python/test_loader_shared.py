@@ -12,6 +12,7 @@ import pickle
 import random
 import resource
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import BUILD, FORK, PATIENCE, eventually
+from helpers import BUILD, FORK, PATIENCE, eventually, run_python
 from torch.utils import data
 from torch_helpers import assert_same
 
@@ -550,6 +551,79 @@ def test_a_file_that_only_unpickling_reads_counts(tmp_path):
             assert [int(each) for each in loaders[-1]] == [*range(7), last]
         if last == 7:
             assert taken(loaders[1]) == 7
+
+
+def read_labels(path):
+    return [*range(47), int(path.read_text())]
+
+
+class ReadOnce(data.Dataset):
+    def __init__(self, path, read=read_labels):
+        self.path, self.read = path, functools.cache(read)
+
+    def __len__(self):
+        return 48
+
+    def __getitem__(self, index):
+        return self.read(self.path)[index]
+
+
+def test_a_job_takes_no_batch_of_a_newer_file_than_its_workers_have_read(tmp_path, steer):
+    steer(1)
+    (path := tmp_path / "last").write_text("47")
+    time.sleep(0.02)
+    older, newer = (load(ReadOnce(path), 1, shuffle=False) for _ in range(2))
+    batches = iter(older)
+    assert next(batches) == 0
+    path.write_text("470")
+    time.sleep(0.02)
+    assert list(newer)[-1] == 470
+    assert [int(each) for each in batches] == [*range(1, 48)]
+    assert "since this job's workers read them" in older.report()["sharing"]
+
+
+def test_nothing_is_shared_that_may_rest_on_what_a_process_has_read(tmp_path):
+    def read(path):
+        return [*range(47), int(subprocess.check_output(f"cat <{path}", shell=True))]
+
+    path, loaders = tmp_path / "last", []
+    for last in (47, 470):
+        path.write_text(str(last))
+        time.sleep(0.02)
+        loaders.append(load(ReadOnce(path, read), 1, shuffle=False))
+        assert list(loaders[-1])[-1] == last
+    assert "read by another process" in loaders[1].report()["sharing"]
+
+
+def test_a_file_counts_whose_library_only_the_worker_imports(tmp_path):
+    for name, last in (("labels", 7), ("newer", 70)):
+        with contextlib.closing(sqlite3.connect(tmp_path / name)) as database:
+            database.execute(f"pragma user_version = {last}")
+    run_python(f"""
+        import functools, os, sys, time, ringfeed
+        os.chdir("{tmp_path}")
+
+        @functools.cache
+        def read_last():
+            import sqlite3
+            return sqlite3.connect("labels").execute("pragma user_version").fetchone()[0]
+
+        class Labels:
+            def __len__(self):
+                return 8
+
+            def __getitem__(self, index):
+                return (*range(7), read_last())[index]
+
+        loaders = [ringfeed.Loader(Labels(), 1, num_workers="auto", shared=True) for _ in range(3)]
+        for loader, last in zip(loaders, (7, 7, 70)):
+            if last == 70:
+                os.replace("newer", "labels")
+            time.sleep(0.02)
+            assert "_sqlite3" not in sys.modules
+            assert list(loader)[-1] == last
+        assert loaders[1].stats()["shared_batches"]
+    """)
 
 
 HASHES_RARE_WORDS = """

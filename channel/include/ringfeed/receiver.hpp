@@ -52,7 +52,8 @@ struct ReceiverStats {
   std::uint64_t datasets = 0;
   std::uint64_t ring_bytes = 0;    ///< Of their tensors.
   std::uint64_t copied_bytes = 0;  ///< Of those, copied on the host: small, sliced or over-kept.
-  /// Datasets sent before it took such a seat. Unless this is zero, its first epoch may be partial.
+  /// Datasets begun before it took such a seat, even one whose sender never finished it. Unless
+  /// this is zero, its first epoch may be partial.
   std::uint64_t missed = 0;
 };
 

@@ -78,7 +78,8 @@ class Shared(Free):
         member, timeout = self._member, self._options.timeout
         self._board = SharedBoard(ledger, self._governor.sizes, self._membership, member, timeout)
         watch = SourceWatch(member.identity.inputs)
-        terms = self._terms(functools.partial(SharedReader, member.job, watch))
+        first_reads = self._board.first_reads.tray.handle
+        terms = self._terms(functools.partial(SharedReader, member.job, watch, first_reads))
         return terms._replace(unpickle=watch.unpickle)
 
     def _await_any(self, unanswered: Sequence[Task]) -> None:

@@ -15,10 +15,11 @@ from pathlib import Path
 from ..._errors import BadValue, is_interruption
 from ..._processes.machine import text_of
 from ..accounts.ledger import Ledger
+from ..sharing.first_reads import FirstReads
 from ..sharing.identity import SharedValues
 from ..sharing.member import Lease, Member
 from ..sharing.membership import Membership
-from ..sharing.sources import DRAWS_ENTROPY
+from ..sharing.sources import DRAWS_ENTROPY, Sources
 from ..sharing.trays import Claim, Label
 from ..workers.protocol import BATCH, Task
 from .board import Board, pack
@@ -33,6 +34,7 @@ _LEAST_PATIENCE, _PATIENCE_FACTOR, _FIRST_PATIENCE = 0.5, 3, 2.0
 _ENDED, _STOPPED = ("", "Z", "X"), ("T", "t")  # States of a process.
 _MOST_GIVEN_UP = 2
 _BETWEEN_COMPARISONS = 256
+_READ_EARLIER = "their files may have changed since this job's workers read them"
 _DIFFERS = (
     "a batch of another job's differs from this job's own, though the two have the same "
     "fingerprint; the samples depend on something else, like the time or a library's settings"
@@ -80,6 +82,7 @@ class SharedBoard(Board):
         self._seconds: dict[str, float] = {}  # That a batch takes each job.
         self._sweep_due = 0.0
         self.shared_values = SharedValues()
+        self.first_reads = FirstReads()
 
     def pause_for(self, task: Task) -> float:
         """Nothing wakes a trainer for a tray, so it looks a few times in the making of a batch.
@@ -113,6 +116,7 @@ class SharedBoard(Board):
 
     def close(self) -> None:
         super().close()
+        self.first_reads.tray.close()
         while self._parcels:
             self._member.end_lease(self._parcels.popitem()[1].lease)
 
@@ -192,13 +196,18 @@ class SharedBoard(Board):
     def _judge(self, parcel: _Parcel, label: Label) -> None:
         """A job takes batches only from those in its circle. A comparison brings one into that."""
         member = self._member
-        if parcel.label is None and (change := label.sources.what_changed(self.shared_values)):
+        if parcel.label is None and (change := self._what_changed(label.sources)):
             return self._make_alone(parcel, change)
         parcel.label = label
         if label.job in member.strangers:
             self._make_alone(parcel, "they are a job's whose batches differ from this one's")
         elif label.job not in member.circle and not self._is_comparing():
             self._order(parcel, COMPARE)
+
+    def _what_changed(self, sources: Sources) -> str | None:
+        if change := sources.what_changed(self.shared_values):
+            return change
+        return None if self.first_reads.agree_with(sources) else _READ_EARLIER
 
     def _is_comparing(self) -> bool:
         return any(each.order == COMPARE for each in self._parcels.values())
@@ -220,10 +229,11 @@ class SharedBoard(Board):
     def _finish(self, parcel: _Parcel) -> None:
         tray, member = parcel.lease.tray, self._member
         label, is_equal = tray.label(), tray.comparison(member.job)
-        reasons = itertools.takewhile(bool, map(tray.why_given_up, itertools.count()))
-        draws_entropy = DRAWS_ENTROPY in reasons
+        reasons = list(itertools.takewhile(bool, map(tray.why_given_up, itertools.count())))
         member.end_lease(parcel.lease)
-        if draws_entropy and member.is_open:
+        if reasons and member.kin and label is None and parcel.order != _MAKE_ALONE:
+            self._membership.misses[str(reasons[-1])] += 1
+        if DRAWS_ENTROPY in reasons and member.is_open:
             self._membership.refuse(DRAWS_ENTROPY)
         if label is None or not member.is_open:
             return

@@ -10,6 +10,7 @@ from ..._caching.value_table import are_equal
 from ..._errors import Error
 from ..accounts.stages import Row
 from ..resume.position import StateNote
+from ..sharing.first_reads import FirstReads
 from ..sharing.sources import Sources, SourceWatch, Watching
 from ..sharing.trays import Claim, Label, Tray
 from ..source import Source
@@ -36,10 +37,15 @@ class _Work(NamedTuple):
 class SharedReader(BoardReader):
     """The worker's end."""
 
-    def __init__(self, job: str, watch: SourceWatch, board: int, row: Row) -> None:
+    def __init__(
+        self, job: str, watch: SourceWatch, first_reads: str, board: int, row: Row
+    ) -> None:
         super().__init__(board, row)
         self._job = job
         self._watch = watch
+        self._first_reads: FirstReads | None = None
+        with contextlib.suppress(Error):  # Then it cannot open other trays either.
+            self._first_reads = FirstReads(first_reads)
         watch.begin_start()
         self._works: list[tuple[Request, _Work]] = []
 
@@ -48,6 +54,7 @@ class SharedReader(BoardReader):
             return super().begin(source, request)
         finally:
             self._watch.end_start(source)
+            self._tell_first_reads()
 
     def fetch(self, source: Source, request: Request) -> object:
         while self._works[0][0] is not request:  # Its epoch could not begin, so it failed unseen.
@@ -58,6 +65,7 @@ class SharedReader(BoardReader):
                 batch = super().fetch(source, request)
             finally:
                 sources = self._watch.end_batch(watching, source)
+                self._tell_first_reads()
             if tray is not None and claim == COMPARE:
                 self._compare(tray, batch, watching)
             elif tray is not None:
@@ -66,6 +74,10 @@ class SharedReader(BoardReader):
         finally:
             if tray is not None:
                 self._put_away(tray, claim)
+
+    def _tell_first_reads(self) -> None:
+        if self._first_reads and (files := self._watch.news()) != {}:
+            self._first_reads.add(files)
 
     def _open(self, ticket: int, packed: bytes) -> Request | None:
         inner, fields = pickle.loads(packed)

@@ -2,17 +2,24 @@
 
 import mmap
 import pickle
+import sys
+import traceback
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
 
 from ... import _native
 from ..._fingerprint import Scope
-from ..._fingerprint.effects import Files, files_read
+from ..._fingerprint.effects import Files, files_read, trace_extension
 from ..._fingerprint.generators import trace_fresh_seeds
 from ..source import Source
 from .identity import Inputs, NotShared, SharedValues
 
 _MOST_FILES = 4096
+_START_PROCESS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
+_EVENTS = {"import", "ctypes.dlsym", *_START_PROCESS}
+_FILES_NOT_KNOWN = (
+    f"their files were being written, were read by another process, or number over {_MOST_FILES:,}"
+)
 DRAWS_ENTROPY = "a sample makes a random generator with no seed, or reads the system's entropy"
 
 
@@ -35,6 +42,7 @@ class Sources(NamedTuple):
 class Watching(NamedTuple):
     trace: _native.FileTrace
     shared_values: bytes
+    processes: int
 
 
 class _Unpickler(pickle.Unpickler):
@@ -57,23 +65,28 @@ class SourceWatch:
     """Each worker has a copy. A file that was read once may have gone into every later batch. So
     those read as the worker started, or as it opened a handle or filled a memo, count for all."""
 
-    _start: _native.FileTrace
-
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
+        self._start: _native.FileTrace | None = None
+        self._has_hook = False
+        self._processes = 0  # That the worker has started.
         self._common: Files | None = {}
+        self._told: Files | None = {}
         self.values = SharedValues()
         self._remembered: object = None
 
     def unpickle(self, data: mmap.mmap) -> Any:
         """A `__setstate__` may read files that the trainer never has."""
         self.begin_start()
-        job = _Unpickler(data, self._note_start, self.begin_start).load()
+        job = _Unpickler(data, self._pause, self.begin_start).load()
         self._note_start()
         return job
 
     def begin_start(self) -> None:
         trace_fresh_seeds()
+        if not self._has_hook:
+            sys.addaudithook(self._hear)
+            self._has_hook = True
         self._start = _native.FileTrace()
 
     def end_start(self, source: Source) -> None:
@@ -88,7 +101,7 @@ class SourceWatch:
         trace = _native.FileTrace()
         for each in self._inputs.open_files:
             _native.stamp_of(each)
-        return Watching(trace, self.values.digest())
+        return Watching(trace, self.values.digest(), self._processes)
 
     def end_batch(self, watching: Watching, source: Source) -> Sources | str:
         """Or the reason why no other job may have the batch."""
@@ -97,14 +110,14 @@ class SourceWatch:
         found = source.reach.current()
         remembered = found.digest, [each() for each in found.memos]
         if remembered != self._remembered:
-            self._add_common(files)
+            self._add_common(files if self._processes == watching.processes else None)
             self._remembered = remembered
         if trace.seeded_afresh() or (self._inputs.counts_entropy and trace.read_entropy()):
             return DRAWS_ENTROPY
         if trace.has_gaps():
             return "a sample loaded a library or started a process, whose reads cannot be seen"
         if files is None or self._common is None:
-            return f"their files were being written, or number over {_MOST_FILES:,}"
+            return _FILES_NOT_KNOWN
         if any(self._common.get(path, stamp) != stamp for path, stamp in files.items()):
             return "a file has changed since the worker first read it"
         if watching.shared_values != self.values.digest():
@@ -114,9 +127,41 @@ class SourceWatch:
         stamps = _native.key_by_stamps(listing, list(files.values()))
         return Sources(listing, stamps, watching.shared_values)
 
+    def news(self) -> Files | None:
+        """The files that have come to count for all since the last call. None if some are lost."""
+        told, self._told = self._told, self._common
+        if told is self._common or told is None:
+            return {}
+        return self._common and {path: n for path, n in self._common.items() if path not in told}
+
     def _note_start(self) -> None:
-        self._add_common(files_read(self._start.finish_with_gaps(), {}))
+        assert self._start is not None
+        files = files_read(self._start.finish_with_gaps(), {})
+        self._add_common(None if self._processes else files)
+
+    def _pause(self) -> None:
+        self._note_start()
+        self._start = None
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """A function may load a library or start a process, and at once read a file with that."""
+        if event not in _EVENTS or self._start is None:
+            return
+        if event in _START_PROCESS:
+            self._processes += not _is_importing()  # Imports look for libraries so.
+        elif event == "ctypes.dlsym":
+            _native.FileTrace().finish()
+        elif extension := arguments[1]:
+            trace_extension(extension)
 
     def _add_common(self, files: Files | None) -> None:
-        common = None if files is None or self._common is None else files | self._common
-        self._common = common if common is not None and len(common) <= _MOST_FILES else None
+        if files is None or self._common is None:
+            self._common = None
+        else:
+            common = files | self._common
+            self._common = common if len(common) <= _MOST_FILES else None
+
+
+def _is_importing() -> bool:
+    stack = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code.co_name == "_load_unlocked" for frame, _ in stack)

@@ -97,6 +97,13 @@ class Tray(_native.Tray):
             raise LookupError("its tray has been emptied")
         return batch
 
+    def try_to_note_reads(self, number: int, pickled: bytes) -> bool:
+        return self.put(b"reads %d" % number, pickled, _REDUCER)
+
+    def reads(self, number: int) -> bytes | None:
+        pickled: bytes | None = self.get(b"reads %d" % number, _RESTORER, None)
+        return pickled
+
     def note_comparison(self, job: str, is_equal: bool) -> None:
         self.put(f"compared by {job}".encode(), is_equal, _REDUCER)
 
