@@ -582,17 +582,44 @@ def test_a_job_takes_no_batch_of_a_newer_file_than_its_workers_have_read(tmp_pat
     assert "since this job's workers read them" in older.report()["sharing"]
 
 
-def test_nothing_is_shared_that_may_rest_on_what_a_process_has_read(tmp_path):
-    def read(path):
-        return [*range(47), int(subprocess.check_output(f"cat <{path}", shell=True))]
+RUNS_CAT = """
+import subprocess
 
-    path, loaders = tmp_path / "last", []
-    for last in (47, 470):
-        path.write_text(str(last))
-        time.sleep(0.02)
-        loaders.append(load(ReadOnce(path, read), 1, shuffle=False))
-        assert list(loaders[-1])[-1] == last
-    assert "read by another process" in loaders[1].report()["sharing"]
+def last():
+    return int(subprocess.check_output("cat <last", shell=True))
+"""
+TRAINS_TWICE = """
+import functools, pathlib, time, ringfeed
+{}
+
+read_last = functools.cache(last)
+
+class Labels:
+    def __len__(self): return 48
+    def __getitem__(self, index): return (*range(47), read_last())[index]
+
+loaders = [ringfeed.Loader(Labels(), 1, num_workers="auto", shared=True) for _ in range(2)]
+for loader, value in zip(loaders, (47, 470)):
+    pathlib.Path("last").write_text(str(value))
+    time.sleep(0.02)
+    assert list(loader)[-1] == value
+assert "read by another process" in loaders[1].report()["sharing"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("reader", "start"),
+    [
+        (RUNS_CAT, "runpy.run_path('train.py')"),
+        (RUNS_CAT, "import train"),
+        ("def last():\n    import labels\n    return labels.LAST", "runpy.run_path('train.py')"),
+    ],
+    ids=["in a sample", "as the trainer is imported", "as a worker imports the user's module"],
+)
+def test_nothing_is_shared_that_may_rest_on_what_a_process_has_read(tmp_path, reader, start):
+    (tmp_path / "labels.py").write_text(RUNS_CAT + "LAST = last()")
+    (tmp_path / "train.py").write_text(TRAINS_TWICE.format(reader))
+    run_python(f"import os, runpy, sys; os.chdir('{tmp_path}'); sys.path.append('.'); {start}")
 
 
 def test_a_file_counts_whose_library_only_the_worker_imports(tmp_path):

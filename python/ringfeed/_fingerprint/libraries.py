@@ -7,9 +7,9 @@ import site
 import sys
 import sysconfig
 
-_OURS = os.path.dirname(os.path.dirname(__file__))
+OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _FOLDERS = {*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages()}
-FOLDERS = tuple(os.path.join(each, "") for each in (*_FOLDERS, _OURS))
+FOLDERS = tuple(os.path.join(each, "") for each in (*_FOLDERS, OURS))
 _MAIN = "__main__", "__mp_main__"
 
 

@@ -11,6 +11,7 @@ from ... import _native
 from ..._fingerprint import Scope
 from ..._fingerprint.effects import Files, files_read, trace_extension
 from ..._fingerprint.generators import trace_fresh_seeds
+from ..._fingerprint.libraries import OURS, is_users_file
 from ..source import Source
 from .identity import Inputs, NotShared, SharedValues
 
@@ -148,7 +149,7 @@ class SourceWatch:
         if event not in _EVENTS or self._start is None:
             return
         if event in _START_PROCESS:
-            self._processes += not _is_importing()  # Imports look for libraries so.
+            self._processes += not _library_is_importing()
         elif event == "ctypes.dlsym":
             _native.FileTrace().finish()
         elif extension := arguments[1]:
@@ -162,6 +163,12 @@ class SourceWatch:
             self._common = common if len(common) <= _MOST_FILES else None
 
 
-def _is_importing() -> bool:
-    stack = traceback.walk_stack(sys._getframe())
-    return any(frame.f_code.co_name == "_load_unlocked" for frame, _ in stack)
+def _library_is_importing() -> bool:
+    """Libraries start processes to find their own parts. The search ends at ringfeed's frame, as a
+    forked worker's stack goes on into the trainer's."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        if frame.f_code.co_name == "<module>":
+            return not is_users_file(frame.f_code.co_filename)
+        if frame.f_code.co_filename.startswith(OURS):
+            break
+    return False
