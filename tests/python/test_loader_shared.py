@@ -582,17 +582,13 @@ def test_a_job_takes_no_batch_of_a_newer_file_than_its_workers_have_read(tmp_pat
     assert "since this job's workers read them" in older.report()["sharing"]
 
 
-RUNS_CAT = """
-import subprocess
-
-def last():
-    return int(subprocess.check_output("cat <last", shell=True))
-"""
+CAT = "int(subprocess.check_output('cat <last', shell=True))"
 TRAINS_TWICE = """
-import functools, pathlib, time, ringfeed
-{}
+import functools, pathlib, subprocess, time, ringfeed
 
-read_last = functools.cache(last)
+@functools.cache
+def read_last():
+    {}
 
 class Labels:
     def __len__(self): return 48
@@ -610,14 +606,14 @@ assert "read by another process" in loaders[1].report()["sharing"]
 @pytest.mark.parametrize(
     ("reader", "start"),
     [
-        (RUNS_CAT, "runpy.run_path('train.py')"),
-        (RUNS_CAT, "import train"),
-        ("def last():\n    import labels\n    return labels.LAST", "runpy.run_path('train.py')"),
+        (f"return {CAT}", "runpy.run_path('train.py')"),
+        (f"return {CAT}", "import train"),
+        ("import labels; return labels.LAST", "runpy.run_path('train.py')"),
     ],
     ids=["in a sample", "as the trainer is imported", "as a worker imports the user's module"],
 )
 def test_nothing_is_shared_that_may_rest_on_what_a_process_has_read(tmp_path, reader, start):
-    (tmp_path / "labels.py").write_text(RUNS_CAT + "LAST = last()")
+    (tmp_path / "labels.py").write_text(f"import subprocess; LAST = {CAT}")
     (tmp_path / "train.py").write_text(TRAINS_TWICE.format(reader))
     run_python(f"import os, runpy, sys; os.chdir('{tmp_path}'); sys.path.append('.'); {start}")
 
