@@ -8,12 +8,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from tools_rig import BUILD
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def can_include(target, header):
-    commands = json.loads((ROOT / "build/release/compile_commands.json").read_text())
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
     command = next(each["command"] for each in commands if f"/{target}.dir/" in each["command"])
     compiler, *flags = shlex.split(command)
     source = f'#if !__has_include("{header}")\n#error\n#endif\n'
