@@ -451,7 +451,7 @@ def test_no_private_name_of_another_project_is_used_outside_its_folder():
     files = [each for each in PACKAGE.rglob("*.py") if each.parent.name != "_foreign"]
     trees = {each: ast.parse(each.read_bytes()) for each in files}
     own = {name for tree in trees.values() for name in names_defined(tree)}
-    own |= {each.name.partition(".")[0] for each in PACKAGE.rglob("_*")}
+    own |= {"_native", *(each.stem for each in PACKAGE.rglob("_*"))}
     own |= {
         name for each in vars(_native).values() if isinstance(each, type) for name in vars(each)
     }
