@@ -59,12 +59,13 @@ Stamp stamp_from(const struct stat& status, timespec now) {
   return stamp | 4U;
 }
 
-// A folder's contents count only under a path that ends in a slash.
+// A folder's contents count only under a path that ends in "/", and which folder it is under "/.".
 Stamp stamp_of(const char* path) {
   const timespec now = coarse_now();
   struct stat status {};
   // A preloaded library may build stat() on a call that leads back here.
   if (syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0) return absent;
+  if (std::string_view(path).ends_with("/.")) return status.st_ino << 3U | 4U;
   if (!S_ISREG(status.st_mode) && !std::string_view(path).ends_with('/')) return not_a_file;
   return stamp_from(status, now);
 }
@@ -75,6 +76,7 @@ enum class Access : std::uint8_t {
   update,  // A file is opened to be read, and perhaps changed in place.
   write,
   list,
+  follow,  // A link is resolved, so later paths do not show it.
   unknown,
   descriptor,  // A read from a file that is open.
   variable,
@@ -85,9 +87,9 @@ enum class Access : std::uint8_t {
   unpickled,
   error  // Python's code met an exception, or a server's refusal.
 };
-constexpr std::array access_names{"read",       "read",     "write",   "read", "unknown",
-                                  "descriptor", "variable", "program", "pipe", "network",
-                                  "fault",      "class",    "error"};
+constexpr std::array access_names{"read",    "read",       "write",    "read",    "read",
+                                  "unknown", "descriptor", "variable", "program", "pipe",
+                                  "network", "fault",      "class",    "error"};
 
 // Under `overlap`, samples take turns on one thread and make calls on others. A thread then says
 // which sample it works for; zero is none. A thread_local could allocate on its first use.
@@ -147,9 +149,10 @@ std::atomic<std::uint64_t> forks{0};
 std::atomic<int> open_traces{0};
 std::atomic<int> open_input_traces{0};
 std::atomic<std::uint64_t> input_traces_begun{0};
+std::atomic<bool> cleans_pages{false};  // Of the files that are opened under any trace.
 
 // False if the path does not fit.
-bool spell_path(std::span<char> room, int folder, std::string_view path, bool is_listing) {
+bool spell_path(std::span<char> room, int folder, std::string_view path, Access access) {
   std::size_t used = 0;
   if (folder != AT_FDCWD && !path.starts_with('/')) {
     std::array<char, 32> link{"/proc/self/fd/"};
@@ -159,9 +162,10 @@ bool spell_path(std::span<char> room, int folder, std::string_view path, bool is
     used = static_cast<std::size_t>(length);
     room[used++] = '/';
   }
-  if (used + path.size() + 2 > room.size()) return false;
+  if (used + path.size() + 3 > room.size()) return false;
   used += path.copy(&room[used], path.size());
-  if (is_listing) room[used++] = '/';
+  if (access == Access::list || access == Access::follow) room[used++] = '/';
+  if (access == Access::follow) room[used++] = '.';
   room[used] = '\0';
   return true;
 }
@@ -170,7 +174,7 @@ void record(int folder, const char* path, Access access, std::optional<Stamp> st
   if (path == nullptr || *path == '\0') return;
   const std::uint64_t number = records_made.fetch_add(1, std::memory_order_relaxed);
   Record& record = ring[number % ring_size];
-  const bool fits = spell_path(record.path, folder, path, access == Access::list);
+  const bool fits = spell_path(record.path, folder, path, access);
   record.thread = pthread_self();
   record.sample = current_sample();
   record.access = fits ? access : Access::unknown;
@@ -290,6 +294,14 @@ void note_rename_at(const Arguments& given) {
 
 void note_listing(const Arguments& given) { record(AT_FDCWD, text(given[0]), Access::list); }
 
+void note_link_in(int folder, const char* path) {
+  record(folder, path, Access::read);
+  record(folder, path, Access::follow);
+}
+
+void note_link(const Arguments& given) { note_link_in(AT_FDCWD, text(given[0])); }
+void note_link_at(const Arguments& given) { note_link_in(integer(given[0]), text(given[1])); }
+
 void note_read(const Arguments& given) {
   if (!wants_inputs()) return;
   const int descriptor = integer(given[0]);
@@ -358,7 +370,8 @@ void note_entropy(const Arguments& given) {
 struct Hook {
   std::string_view name;
   void (*note)(const Arguments&);
-  void (*after)(const Arguments&, void* result) = nullptr;  // Only for an InputTrace.
+  void (*after)(const Arguments&,
+                void* result) = nullptr;  // For an InputTrace, or if `cleans_pages`.
 };
 
 constexpr auto hooks = std::to_array<Hook>({
@@ -388,6 +401,11 @@ constexpr auto hooks = std::to_array<Hook>({
     {"statx", note_look_at<0>},
     {"access", note_look<0>},
     {"opendir", note_listing},
+    {"readlink", note_link},
+    {"__readlink_chk", note_link},
+    {"readlinkat", note_link_at},
+    {"realpath", note_link},
+    {"__realpath_chk", note_link},
     {"execv", note_program<1>},
     {"execve", note_program<1>},
     {"posix_spawn", note_program<4>},
@@ -509,7 +527,9 @@ void* note_and_call(void* a, void* b, void* c, void* d, void* e, void* f) {
     const int error = errno;
     hooks[index].note({a, b, c, d, e, f});
     errno = error;
-    if (wants_inputs()) return call_noting_faults(index, {a, b, c, d, e, f});
+    const bool cleans =
+        hooks[index].after != nullptr && cleans_pages.load(std::memory_order_relaxed);
+    if (cleans || wants_inputs()) return call_noting_faults(index, {a, b, c, d, e, f});
   }
   return originals[index](a, b, c, d, e, f);
 }
@@ -768,6 +788,7 @@ void bind_file_trace(nb::module_& module) {
   module.def("key_by_stamps", &key_by_stamps, "listing"_a, "stamps"_a = nb::none());
   module.def("sizes_and_times", &sizes_and_times, "paths"_a);
   module.def("clean_pages", &clean_pages, "descriptor"_a, nb::call_guard<WithoutGil>());
+  module.def("clean_pages_on_opening", [] { cleans_pages = true; });
   module.def("variable", &variable, "name"_a);
   module.def(
       "note_variable", [](const nb::bytes& name) { record_variable(name.c_str()); }, "name"_a);

@@ -15,6 +15,7 @@ import random
 import runpy
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 import types
@@ -22,6 +23,7 @@ import types
 import numpy as np
 import pytest
 import torch
+from helpers import run_python
 from table_helpers import write
 from torch.utils import data
 
@@ -201,6 +203,91 @@ def test_a_file_that_has_changed_is_read_again(reader, tmp_path):
     write(tmp_path / "label.py", "label = 2")
     write(tmp_path / "label.new", "")
     assert cached(path) == cached(path) == read(path) != before
+
+
+@pytest.mark.parametrize("link", ["latest", "latest/label"])
+def test_a_link_that_the_call_resolves_counts(tmp_path, link):
+    cached = ringfeed.cache(lambda name: (tmp_path / "latest" / name).resolve().read_text())
+    for version in "12":
+        (tmp_path / version).mkdir()
+        write(tmp_path / version / "label", version)
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    for version in "12":
+        (tmp_path / link).unlink(missing_ok=True)
+        (tmp_path / link).symlink_to(tmp_path / link.replace("latest", version))
+        assert [cached("label") for _ in range(9)] == [version] * 9
+        (tmp_path / version / "log").touch()
+        hits = cached.stats()["hits"]
+        assert cached("label") == version and cached.stats()["hits"] == hits + 1
+
+
+@pytest.mark.parametrize("is_in_memory", [False, True], ids=["on disk", "in tmpfs"])
+@pytest.mark.parametrize("count", [20, LARGE])
+def test_a_write_through_another_map_shows_in_the_next_pass(tmp_path, is_in_memory, count):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm" if is_in_memory else tmp_path) as file:
+        file.truncate(8 * count)
+        writer, labels = (np.memmap(file.name, np.int64, mode) for mode in ("r+", "r"))
+        cached = ringfeed.cache(lambda index: int(labels[index]))
+        for label in (1, 2, 3):
+            writer[19] = label
+            time.sleep(0.012)
+            assert [cached(each) for each in [*range(20)] * 2] == [*writer[:20]] * 2
+        assert cached.stats()["hits"] >= 20
+
+
+def by_environ():
+    import os
+
+    return os.environ["LEVEL"]
+
+
+def by_getenv():
+    from os import getenv as get
+
+    return (lambda: get("LEVEL"))()
+
+
+def by_submodule():
+    import os.path
+    import xml.dom.minidom as module
+
+    return os.path.basename(module.LEVEL)
+
+
+def by_builtins():
+    return LEVEL  # noqa: F821
+
+
+@pytest.mark.parametrize("read", [by_environ, by_getenv, by_submodule, by_builtins])
+def test_a_setting_counts_that_no_global_leads_to(read, monkeypatch):
+    cached = ringfeed.cache(read)
+    for level in "12":
+        monkeypatch.setenv("LEVEL", level)
+        for module in ("builtins", "xml.dom.minidom"):
+            monkeypatch.setattr(f"{module}.LEVEL", level, raising=False)
+        assert [cached() for _ in range(9)] == [level] * 9
+        assert cached.stats()["hits"] >= 7
+
+
+def test_a_library_that_only_some_calls_import_empties_nothing():
+    run_python("""
+        import sys, ringfeed
+
+        def load(index):
+            if index % 8 == 7:
+                import sqlite3
+                return sqlite3.PARSE_COLNAMES
+            return index
+
+        class Labels:
+            def __len__(self): return 64
+            def __getitem__(self, index): return load(index)
+
+        cached = ringfeed.cache(Labels())
+        for _ in range(4):
+            list(ringfeed.Loader(cached, 4, num_workers=1))
+        assert "sqlite3" not in sys.modules and cached.stats()["hits"] >= 3 * 60
+    """)
 
 
 def test_a_file_that_is_rewritten_at_once_is_read_again(tmp_path):

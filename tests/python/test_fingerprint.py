@@ -106,6 +106,15 @@ def test_it_goes_by_value(kind):
     assert first.digest == again.digest != other.digest and not first.unknown
 
 
+@pytest.mark.parametrize("wrap", [lambda each: each, staticmethod, property])
+def test_the_users_function_counts_in_a_librarys_class(wrap, monkeypatch):
+    digests = []
+    for size in (0, 0, 1):
+        monkeypatch.setattr(torch.nn.Dropout, "extra_repr", wrap(with_default(size)))
+        digests.append(fingerprint(torch.nn.Dropout()).digest)
+    assert digests[0] == digests[1] != digests[2]
+
+
 PROGRAM = """
     import argparse, multiprocessing, sys, numpy as np
     from ringfeed._fingerprint import BY_INDEX, fingerprint_of

@@ -1,5 +1,6 @@
 """Arrays, tensors and other buffers: by their contents, or by the file that they map."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._foreign import in_torch, names
-from . import handles, instances
+from . import file_systems, handles, instances
 from .bytecode import MUTATORS, WHOLE, Reads
 from .fingerprint import Place
 from .walk import Scope, Walk, join
@@ -63,12 +64,12 @@ def array(walk: Walk, value: _Array, place: Place, reads: Reads) -> bytes:
     owner: object = value
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and (mapped := _mapped(walk, value, owner, place)):
-        return join(layout, repr(value.strides).encode(), mapped)
 
     def contents() -> object:
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
+    if isinstance(owner, mmap.mmap) and (mapped := _mapped(walk, value, owner, place, contents)):
+        return join(layout, repr(value.strides).encode(), mapped)
     is_shared = owner is not None and (not hasattr(owner, "is_shared") or owner.is_shared())
     if is_shared and _is_in_shared_map(walk, value):
         _note_shared(walk, place, value.nbytes, contents)
@@ -82,7 +83,7 @@ def buffer(walk: Walk, value: Any, place: Place, reads: Reads) -> bytes:
         layout = getattr(value, "typecode", "").encode()
         return _contents(walk, place, layout, memoryview(value).nbytes, lambda: value, False)
     if isinstance(value, mmap.mmap):
-        mapped = _mapped(walk, np.frombuffer(value, np.uint8), value, place)
+        mapped = _mapped(walk, np.frombuffer(value, np.uint8), value, place, lambda: value)
         walk.found.handles.add(place)
         if mapped:
             return mapped
@@ -162,7 +163,9 @@ def _contents(
     return walk.note(place, layout + walk.poll(digest, cost + size // _BYTES_PER_COST))
 
 
-def _mapped(walk: Walk, value: _Array, whole: mmap.mmap, place: Place) -> bytes | None:
+def _mapped(
+    walk: Walk, value: _Array, whole: mmap.mmap, place: Place, contents: Callable[[], object]
+) -> bytes | None:
     """The digest of a mapped array by its file. None if the file may not show its contents."""
     address = value.__array_interface__["data"][0]
     mapping = next(each for each in walk.mappings if each.start <= address < each.end)
@@ -173,7 +176,15 @@ def _mapped(walk: Walk, value: _Array, whole: mmap.mmap, place: Place) -> bytes 
     # A write to a map need not change the file's times.
     if is_writable and value.nbytes <= _MOST_READ_FROM_A_FILE:
         return None
+    if Scope.NO_BULK not in walk.scope:  # So that another map's next write moves the file's times.
+        with contextlib.suppress(OSError), open(mapping.path, "rb", 0) as file:
+            _native.clean_pages(file.fileno())
     offset = mapping.offset + address - mapping.start
     digest = join(b"%d %d" % (offset, value.nbytes), handles.file_at(walk, mapping.path, place))
-    is_replaced = os.stat(mapping.path).st_ino != mapping.inode
-    return join(digest, walk.opaque(whole, place)) if is_writable or is_replaced else digest
+    status = os.stat(mapping.path)
+    if is_writable or status.st_ino != mapping.inode:
+        return join(digest, walk.opaque(whole, place))
+    # To read past the end of a file that has shrunk would be a bus error.
+    if file_systems.may_change_unseen(status) and status.st_size >= mapping.offset + len(whole):
+        return join(digest, _contents(walk, place, b"", value.nbytes, contents, True))
+    return digest

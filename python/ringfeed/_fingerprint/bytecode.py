@@ -9,7 +9,7 @@ import dis
 import functools
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -65,6 +65,7 @@ class Usage:
     variables: dict[str, Reads] = field(default_factory=dict)
     globals: dict[str, Reads] = field(default_factory=dict)
     imports: dict[tuple[str, int], Reads] = field(default_factory=dict)  # By name and leading dots.
+    imported: Reads = frozenset()  # What is read of those. Each path begins with a module's name.
     names: set[str] = field(default_factory=set)  # A call with no arguments also adds "name()".
     may_write: bool = False  # Whether a possible alias of a part of self or of a global is mutated.
     writes_arguments: bool = False
@@ -171,10 +172,13 @@ class _Reader:
                 _add(usage.globals, name, reads)
             for module, reads in nested.imports.items():
                 _add(usage.imports, module, reads)
+            usage.imported |= nested.imported
             usage.names |= nested.names
             usage.may_write |= nested.may_write
             usage.writes_arguments |= nested.writes_arguments
             usage.sees_all_globals |= nested.sees_all_globals
+        for name, start in _bound_by_imports(self._operations):
+            usage.imported |= {start + rest for rest in usage.variables.get(name, ())}
         may_be_misread = sys.version_info[:2] > NEWEST_PYTHON
         if usage.sees_all_globals or may_be_misread:
             for name in (*code.co_varnames, *code.co_freevars):
@@ -281,6 +285,22 @@ class _Reader:
         if name in ("STORE_FAST", "STORE_DEREF"):
             (self._aliases if self._is_lasting else self._parts_of_arguments).add(value)
         return [()]
+
+
+def _bound_by_imports(operations: list[_Operation]) -> Iterator[tuple[str, Path]]:
+    """Each variable that an absolute import sets, with the path to its value."""
+    start: Path = ()
+    for at, (name, value, *_) in enumerate(operations):
+        if name == "IMPORT_NAME":
+            level, members = operations[at - 2].value, operations[at - 1].value
+            start = () if level else (value if members else value.partition(".")[0],)
+        if name not in ("IMPORT_NAME", "IMPORT_FROM") or not start:
+            continue
+        path = (*start, value) if name == "IMPORT_FROM" else start
+        if operations[at + 1].name in ("STORE_FAST", "STORE_DEREF"):
+            yield operations[at + 1].value, path
+        elif not members:  # As in `import a.b.c as d`.
+            start = path
 
 
 def _writes(path: Path) -> bool:

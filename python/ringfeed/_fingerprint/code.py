@@ -3,6 +3,7 @@
 The user's code is read. A library's code counts by its name and version.
 """
 
+import builtins
 import collections
 import functools
 import importlib.util
@@ -19,7 +20,7 @@ from .._foreign.names import ABC_MEMBERS
 from . import bytecode, generators, libraries
 from .bytecode import PRESENCE, SUPER, WHOLE, WRITE, Path, Reads, usage_of
 from .fingerprint import Place
-from .walk import ABSENT, Attributes, Members, Walk, join
+from .walk import ABSENT, Attributes, Members, Walk, join, per_class
 
 _IMPORTERS = {"import_module", "__import__"}
 _NOT_USABLE = "__init__", "__class__"
@@ -105,17 +106,35 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
     if usage.names & _IMPORTERS:
         digests.append(walk.opaque(value, place))
     named = usage.globals | (_all_of(members) if usage.sees_all_globals else {})
-    digests += [member(walk, members, name, (), reads) for name, reads in named.items()]
+    for name, reads in named.items():
+        is_setting = name not in members and not callable(vars(builtins).get(name, callable))
+        digests.append(member(walk, vars(builtins) if is_setting else members, name, (), reads))
     for (name, level), reads in usage.imports.items():
         name = importlib.util.resolve_name("." * level + name, members.get("__package__"))
         if libraries.is_users(name):
             walk.found.handles.add((name,))  # The import may be yet to run.
             digests.append(member(walk, sys.modules, name, (), reads))
-        else:  # The digest must not depend on whether the import has run yet.
+        else:
             digests.append(libraries.versioned_name(name))
-            used = (path[0] for path in (*reads, *usage.variables.get(name, ())) if path)
+    for name, reads in by_name(path for path in usage.imported if WRITE not in path).items():
+        if not libraries.is_users(name):
+            used = {step for path in reads for step in path if step.isidentifier()}
             walk.found.code.names.update(f"{name.partition('.')[0]}:{each}" for each in used)
+            digests += _data_in(walk, sys, (name,), reads)
     return join(*digests)
+
+
+def _data_in(walk: Walk, owner: types.ModuleType, place: Place, reads: Reads) -> Iterator[bytes]:
+    """Of a library that a function imports itself. That import must change no digest, so a library
+    that one walk has found missing is left out of the walks that follow it."""
+    value = (vars(owner) if place[:-1] else sys.modules).get(place[-1], ABSENT)
+    if value is ABSENT or place in walk.earlier.unimported:
+        walk.found.unimported.add(place)
+    elif isinstance(value, types.ModuleType):
+        for name, rest in _names_among(reads).items():
+            yield from _data_in(walk, value, (*place, name), rest)
+    elif place[:-1] and (value is os.getenv or not callable(value)):
+        yield module(walk, owner, place[:-1], frozenset((place[-1], *path) for path in reads))
 
 
 def method(walk: Walk, value: types.MethodType, place: Place, _: Reads) -> bytes:
@@ -211,12 +230,28 @@ def kind_of(walk: Walk, kind: type, place: Place, named: dict[str, Reads] | None
         members = vars(each)
         if not libraries.is_users(str(each.__module__)):
             digests.append(libraries.versioned_name(str(each.__module__), each.__qualname__))
+            digests += [member(walk, members, name, place, WHOLE) for name in _patches_in(each)]
             generators_in(walk, each)
         elif named is None:
             walk.watch(functools.partial(len, members), len(members), cost=1)
             digests += [member(walk, members, name, place, WHOLE) for name in _usable(members)]
     digests += [inherited(walk, kind, name, place, reads) for name, reads in (named or {}).items()]
     return join(*digests)
+
+
+@per_class
+def _patches_in(kind: type) -> list[str]:
+    """The user's functions in a library's class."""
+    return sorted(n for n, each in vars(kind).items() if any(map(_is_patch, functions_in(each))))
+
+
+def _is_patch(value: object) -> bool:
+    """A method that a library has generated has no file either, but no globals of the user's."""
+    if type(value) is not types.FunctionType:
+        return False
+    home = str(value.__globals__.get("__name__"))
+    is_at_home = value.__globals__ is getattr(sys.modules.get(home), "__dict__", None)
+    return is_at_home and libraries.is_users(home)
 
 
 def inherited(walk: Walk, kind: type, name: str, place: Place, reads: Reads = WHOLE) -> bytes:

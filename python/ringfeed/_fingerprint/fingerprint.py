@@ -74,6 +74,7 @@ class Fingerprint:
     has_marked: bool = False  # Whether the code leads to a function that `overlap` has marked.
     classes: list[type] = field(default_factory=list)  # The user's classes that have instances.
 
+    unimported: set[Place] = field(default_factory=set)  # For the next walk. See code._data_in().
     # For the next walk, by id(). Each object is held, so that no other object takes its id.
     pins: dict[int, tuple[object, bytes]] = field(default_factory=dict)
     plain_bulk: dict[int, tuple[object, int, list[type]]] = field(default_factory=dict)

@@ -6,15 +6,14 @@ whatever its maker chose. Such files count by their contents too.
 """
 
 import contextlib
-import functools
 import os
 import stat
 from collections.abc import Iterable, Iterator
 
 from ... import _native
+from ..._fingerprint.file_systems import IN_MEMORY, kind_of_device
 from ..value_table import ValueTable
 
-_IN_MEMORY = b"tmpfs", b"ramfs", b"hugetlbfs", b"devtmpfs"
 _IMAGES = b"squashfs", b"erofs", b"iso9660", b"udf", b"cramfs", b"romfs"
 _SERVERS = b"lustre", b"nfs", b"nfs4"  # Their ctimes are real, though they may be whole seconds.
 _PIECE = 1 << 20  # A larger file is read once in a job.
@@ -26,10 +25,10 @@ def needs_contents(path: bytes) -> bool:
         status = os.stat(path)
     except OSError:
         return False
-    system = _file_system(status.st_dev)
+    system = kind_of_device(status.st_dev)
     is_image = system in _IMAGES or (status.st_ctime_ns % 10**9 == 0 and system not in _SERVERS)
     if stat.S_ISREG(status.st_mode):
-        return is_image or system in _IN_MEMORY
+        return is_image or system in IN_MEMORY
     return is_image and path.endswith(b"/")  # A folder that a call has listed.
 
 
@@ -84,11 +83,3 @@ def _can_read(descriptor: int, status: os.stat_result) -> bool:
         return os.path.samestat(os.fstat(descriptor), status) and not os.pread(descriptor, 0, 0)
     except OSError:
         return False
-
-
-@functools.cache
-def _file_system(device: int) -> bytes:
-    number = b"%d:%d" % (os.major(device), os.minor(device))
-    with open("/proc/self/mountinfo", "rb") as lines:
-        rows = (line.split() for line in lines)
-        return next((row[row.index(b"-") + 1] for row in rows if row[2] == number), b"")
