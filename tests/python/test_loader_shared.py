@@ -649,6 +649,68 @@ def test_a_file_counts_whose_library_only_the_worker_imports(tmp_path):
     """)
 
 
+class Mapped(data.Dataset):
+    def __init__(self, path, is_held):
+        self.path, self.held = path, np.memmap(path, np.int64, "r") if is_held else None
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return int((np.memmap(self.path, np.int64, "r") if self.held is None else self.held)[index])
+
+
+@pytest.mark.parametrize("is_held", [True, False], ids=["held", "mapped for each sample"])
+@pytest.mark.parametrize("is_in_memory", [False, True], ids=["on disk", "in tmpfs"])
+def test_a_write_through_a_map_counts(tmp_path, is_in_memory, is_held):
+    warnings.filterwarnings("ignore", ".*a worker maps a file in tmpfs")
+    loaders = []
+    with tempfile.NamedTemporaryFile(dir="/dev/shm" if is_in_memory else tmp_path) as file:
+        file.truncate(64)
+        writer = np.memmap(file.name, np.int64, "r+")
+        for last in (7, 70):
+            writer[7] = last
+            if last == 70 and not is_held and is_in_memory:
+                assert "chmod a-w" in loaders[1].report()["sharing"] and not taken(loaders[1])
+                os.chmod(file.name, 0o400)
+            time.sleep(0.02)
+            for _ in range(2):
+                loaders.append(load(Mapped(file.name, is_held), 1, shuffle=False))
+                assert [int(each) for each in loaders[-1]] == list(writer)
+    assert taken(loaders[3 if is_in_memory else 1]) == 7
+
+
+READS_AS_IMPORTED = """
+import os, ringfeed
+LAST = int(os.environ.get("LAST", 0))
+
+class Labels:
+    def __len__(self): return 8
+    def __getitem__(self, index): return (*range(7), LAST)[index]
+
+if __name__ == "__main__":
+    options = {"num_workers": "auto", "shared": True, "multiprocessing_context": "spawn"}
+    loaders = [ringfeed.Loader(Labels(), 1, **options) for _ in range(3)]
+    for loader, last in zip(loaders, (7, 7, 70)):
+        os.environ["LAST"] = str(last)
+        assert list(loader)[-1] == last
+    assert [each.stats()["shared_batches"] for each in loaders] == [0, 7, 0]
+"""
+
+
+def test_spawned_workers_count_by_what_they_have_imported(tmp_path):
+    (tmp_path / "train.py").write_text(READS_AS_IMPORTED)
+    subprocess.run([sys.executable, tmp_path / "train.py"], check=True, timeout=150)
+
+
+def test_nothing_is_kept_for_a_loader_of_another_part_of_the_dataset(monkeypatch):
+    monkeypatch.setattr("ringfeed._loading.sharing.member._OPENING_BATCHES", 0)
+    parts = map(data.SubsetRandomSampler, (range(1016), range(1016, 1024)))
+    train, validate = (load(range(1024), sampler=each) for each in parts)
+    list(validate), list(train)
+    assert len(trays_open()) < len(train) / 2
+
+
 HASHES_RARE_WORDS = """
 import sys, ringfeed
 class Words:

@@ -19,7 +19,7 @@ from ..sharing.first_reads import FirstReads
 from ..sharing.identity import SharedValues
 from ..sharing.member import Lease, Member
 from ..sharing.membership import Membership
-from ..sharing.sources import DRAWS_ENTROPY, Sources
+from ..sharing.sources import LASTING_REASONS, Sources
 from ..sharing.trays import Claim, Label
 from ..workers.protocol import BATCH, Task
 from .board import Board, pack
@@ -36,8 +36,9 @@ _MOST_GIVEN_UP = 2
 _BETWEEN_COMPARISONS = 256
 _READ_EARLIER = "their files may have changed since this job's workers read them"
 _DIFFERS = (
-    "a batch of another job's differs from this job's own, though the two have the same "
-    "fingerprint; the samples depend on something else, like the time or a library's settings"
+    "a batch of another job's differs from this job's own, or may, though the two have the same "
+    "fingerprint; the samples depend on something else, like the time, a library's settings or "
+    "what a spawned worker reads as it imports"
 )
 
 
@@ -126,7 +127,7 @@ class SharedBoard(Board):
             return pickle.dumps((pack(task), None))
         if parcel.order != COMPARE and (parcel.label or parcel.latest >= parcel.order):
             return b""
-        order = Order(parcel.lease.tray.handle, parcel.lease.key, parcel.order)
+        order = Order(parcel.lease.tray.handle, parcel.lease.key, parcel.order, parcel.was_trusted)
         return pickle.dumps((pack(task), tuple(order)))
 
     def _post(self, task: Task, request: bytes) -> None:
@@ -233,8 +234,8 @@ class SharedBoard(Board):
         member.end_lease(parcel.lease)
         if reasons and member.kin and label is None and parcel.order != _MAKE_ALONE:
             self._membership.misses[str(reasons[-1])] += 1
-        if DRAWS_ENTROPY in reasons and member.is_open:
-            self._membership.refuse(DRAWS_ENTROPY)
+        if member.is_open and (lasting := LASTING_REASONS.intersection(reasons)):
+            self._membership.refuse(min(lasting))
         if label is None or not member.is_open:
             return
         before = self._seconds.get(label.job, label.seconds)

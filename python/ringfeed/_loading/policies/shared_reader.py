@@ -25,11 +25,16 @@ class Order(NamedTuple):
     handle: str
     key: bytes
     claim: int
+    was_trusted: bool
+    """Whether the batch to compare with is from a job that has passed a comparison."""
+
+
+_NO_ORDER = Order("", b"", 0, False)
 
 
 class _Work(NamedTuple):
     tray: Tray | None
-    claim: int
+    order: Order
     watching: Watching
     start: float
 
@@ -59,7 +64,7 @@ class SharedReader(BoardReader):
     def fetch(self, source: Source, request: Request) -> object:
         while self._works[0][0] is not request:  # Its epoch could not begin, so it failed unseen.
             del self._works[0]
-        tray, claim, watching, start = self._works.pop(0)[1]
+        tray, (_, _, claim, was_trusted), watching, start = self._works.pop(0)[1]
         try:
             try:
                 batch = super().fetch(source, request)
@@ -67,7 +72,7 @@ class SharedReader(BoardReader):
                 sources = self._watch.end_batch(watching, source)
                 self._tell_first_reads()
             if tray is not None and claim == COMPARE:
-                self._compare(tray, batch, watching)
+                self._compare(tray, batch, watching, was_trusted)
             elif tray is not None:
                 self._fill(tray, claim, batch, sources, time.monotonic() - start)
             return batch
@@ -93,7 +98,7 @@ class SharedReader(BoardReader):
                 tray = leased
         request = super()._open(ticket, inner)
         assert request is not None
-        work = _Work(tray, order.claim if order else 0, self._watch.begin_batch(), time.monotonic())
+        work = _Work(tray, order or _NO_ORDER, self._watch.begin_batch(), time.monotonic())
         self._works.append((request, work))
         return request
 
@@ -108,7 +113,7 @@ class SharedReader(BoardReader):
             with contextlib.suppress(Error):
                 tray.give_up(claim, f"they cannot be stored ({str(error)[:200]})")
 
-    def _compare(self, tray: Tray, batch: object, watching: Watching) -> None:
+    def _compare(self, tray: Tray, batch: object, watching: Watching, was_trusted: bool) -> None:
         """Batches that cannot be compared count as different."""
         is_equal = False
         with contextlib.suppress(Exception):
@@ -119,7 +124,9 @@ class SharedReader(BoardReader):
                 self._watch.values
             ):
                 return  # Since the trainer looked, so the two batches may rightly differ.
-            is_equal = bool(are_equal(tray.batch(label), batch))
+            # A worker that is added later sees newer shared values, which is no cause to raise.
+            is_alike = was_trusted or sources.as_spawned == self._watch.as_spawned
+            is_equal = is_alike and bool(are_equal(tray.batch(label), batch))
         with contextlib.suppress(Error):
             tray.note_comparison(self._job, is_equal)
 

@@ -56,14 +56,7 @@ def identity_of(job: Job, options: Options, batching: object) -> Identity:
     """Of the job as its workers are about to get it. Raises NotShared."""
     method = (options.context or multiprocessing).get_start_method()
     is_forked = method == "fork"
-    found = _walk(job, Scope.FULL)
-    if not is_forked and "__setstate__" in found.code.names:  # It may read any attribute.
-        found = _walk(job, Scope.FULL, WHOLE)
-    memos = {
-        f"{spell(place)} (memo {nth})": (entries(), WHOLE)
-        for nth, (place, entries) in enumerate(found.large_memos)
-    }
-    of_memos = fingerprint_of(memos, Scope.NO_SETTINGS)
+    found, of_memos = _walk_all(job, is_forked)
     for places, what in (
         (found.unknown + of_memos.unknown, "cannot be looked into"),
         (found.clients, "talks to a server, by settings that cannot be compared"),
@@ -96,6 +89,24 @@ def identity_of(job: Job, options: Options, batching: object) -> Identity:
     files = *found.files, *descriptors.values()
     inputs = Inputs(files, reads_entropy(found), bool(found.shared_memory) or not is_forked)
     return Identity(digest, short, inputs)
+
+
+def digest_as_spawned(job: Job) -> bytes:
+    """A spawned worker imports the user's modules again, and their globals may come out otherwise
+    than the trainer's."""
+    return _native.hash_of(b"".join(each.digest for each in _walk_all(job, is_forked=False)))
+
+
+def _walk_all(job: Job, is_forked: bool) -> tuple[Fingerprint, Fingerprint]:
+    """The job's fingerprint, and that of the memos which that leaves out."""
+    found = _walk(job, Scope.FULL)
+    if not is_forked and "__setstate__" in found.code.names:  # It may read any attribute.
+        found = _walk(job, Scope.FULL, WHOLE)
+    memos = {
+        f"{spell(place)} (memo {nth})": (entries(), WHOLE)
+        for nth, (place, entries) in enumerate(found.large_memos)
+    }
+    return found, fingerprint_of(memos, Scope.NO_SETTINGS)
 
 
 def _walk(job: Job, scope: Scope, reads: Reads = BY_INDEX) -> Fingerprint:

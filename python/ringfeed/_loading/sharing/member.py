@@ -10,6 +10,7 @@ import os
 import secrets
 import time
 import weakref
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ... import _native
@@ -66,7 +67,7 @@ class Member:
         self.roster = Roster(self._directory, profile)
         self.kin: list[Peer] = []
         """The other jobs with this identity."""
-        self._course: dict[tuple[int, ...], int] = {}  # The place at which each epoch starts.
+        self._course: dict[tuple[int, ...], range] = {}  # The places of each epoch.
         self._first = self._place = self._end = 0
         self._followers: list[int] = []
         self._offered: dict[int, Tray] = {}  # By entry.
@@ -91,24 +92,25 @@ class Member:
         if not self._course:
             self._first = first
         self._course.pop(epoch, None)
-        self._course[epoch] = start
+        self._course[epoch] = range(start, start + batches)
         if len(self._course) > _MOST_EPOCHS:
             del self._course[next(iter(self._course))]
         self._place, self._end = start + first, start + max(batches, first)
-        self.status = self.status._replace(epoch=epoch, asked=first)
+        self.status = self.status._replace(epoch=epoch, asked=first, batches=batches)
         self.keep_up(is_forced=True)
 
     def note_asked(self, key: Key) -> None:
         if key[:3] == self.status.epoch and key[3] >= self.status.asked:
             self.status = self.status._replace(asked=key[3] + 1)
-            self._place = self._course[key[:3]] + key[3] + 1
+            self._place = self._course[key[:3]].start + key[3] + 1
             self._end = max(self._end, self._place)
 
     def lease(self, request: bytes, key: Key) -> Lease | None:
         """The tray for a batch. None if no job has one, and no other job would want one."""
         if not self.is_open or self._directory is None:
             return None
-        place = self._course.get(key[:3], self._end) + key[3]
+        epoch = self._course.get(key[:3])
+        place = (self._end if epoch is None else epoch.start) + key[3]
         is_wanted = self._is_wanted(place)
         if not (is_wanted or self.kin) or room_for_trays() <= 0:
             return None
@@ -149,8 +151,7 @@ class Member:
         for each in statuses:
             if not self.circle.isdisjoint(each.circle):
                 self.circle.update(each.circle)
-        course = self._course
-        self._followers = [course[x.epoch] + x.asked for x in statuses if x.epoch in course]
+        self._followers = [place for place, _ in self._on_course()]
         if now >= self._memory_due:
             limit, available = machine.memory(1)
             self._memory_due, self._budget = now + 1, _MEMORY_SHARE * limit
@@ -177,19 +178,22 @@ class Member:
 
     def helpers(self) -> int:
         """The workers of the jobs that are in step with this one."""
-        course, near = self._course, 2 * self.window
-        return sum(
-            status.workers
-            for status in (each.status for each in self.kin)
-            if status.epoch in course
-            and abs(course[status.epoch] + status.asked - self._place) <= near
-        )
+        near = 2 * self.window
+        return sum(x.workers for place, x in self._on_course() if abs(place - self._place) <= near)
 
     def close(self) -> None:
         self.is_open = False
         self._leave()
         self._kept, self.kin, self._directory = [], [], None
         self._rack = Rack()
+
+    def _on_course(self) -> Iterator[tuple[int, Status]]:
+        """The followers, with their places. An epoch of another length, beyond what `drop_last`
+        explains, has other indices, as a validation set's does."""
+        for status in (each.status for each in self.kin):
+            epoch = self._course.get(status.epoch)
+            if epoch is not None and abs(len(epoch) - status.batches) <= 1:
+                yield epoch.start + status.asked, status
 
     def _find(self, directory: Directory, name: bytes) -> Tray | None:
         holder = directory.find(entry_for(name))

@@ -31,6 +31,8 @@ class Status(NamedTuple):
     """The seed, the epoch's number and the rank."""
     asked: int = 0
     """How many of the epoch's batches it has looked for."""
+    batches: int = 0
+    """How many the epoch has, or 0 if that is not known."""
     workers: int = 0
     busy_cpus: float = math.inf
     """That its workers use. Until that is known, the others keep to an even share."""

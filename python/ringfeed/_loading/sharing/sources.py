@@ -1,6 +1,7 @@
 """What each batch was made from, beside the job's identity: files, and values in shared memory."""
 
 import mmap
+import os
 import pickle
 import sys
 import traceback
@@ -10,18 +11,24 @@ from typing import IO, Any, NamedTuple, cast
 from ... import _native
 from ..._fingerprint import Scope
 from ..._fingerprint.effects import Files, files_read, trace_extension
+from ..._fingerprint.file_systems import may_change_unseen
 from ..._fingerprint.generators import trace_fresh_seeds
 from ..._fingerprint.libraries import OURS, is_users_file
 from ..source import Source
-from .identity import Inputs, NotShared, SharedValues
+from .identity import Inputs, NotShared, SharedValues, digest_as_spawned
 
 _MOST_FILES = 4096
 _START_PROCESS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
-_EVENTS = {"import", "ctypes.dlsym", *_START_PROCESS}
+_EVENTS = {"import", "ctypes.dlsym", "mmap.__new__", *_START_PROCESS}
 _FILES_NOT_KNOWN = (
     f"their files were being written, were read by another process, or number over {_MOST_FILES:,}"
 )
-DRAWS_ENTROPY = "a sample makes a random generator with no seed, or reads the system's entropy"
+_DRAWS_ENTROPY = "a sample makes a random generator with no seed, or reads the system's entropy"
+_MAPS_MEMORY = (
+    "a worker maps a file in tmpfs, which could change unseen; map it in the dataset's __init__, "
+    "or make it read-only with `chmod a-w`"
+)
+LASTING_REASONS = {_DRAWS_ENTROPY, _MAPS_MEMORY}
 
 
 class Sources(NamedTuple):
@@ -30,6 +37,8 @@ class Sources(NamedTuple):
     stamps: bytes
     """A hash of what those files were like."""
     shared_values: bytes
+    as_spawned: bytes
+    """The maker's own fingerprint of its job. Empty if it was forked."""
 
     def what_changed(self, own: SharedValues) -> str | None:
         """For the job that would take the batch."""
@@ -71,6 +80,8 @@ class SourceWatch:
         self._start: _native.FileTrace | None = None
         self._has_hook = False
         self._processes = 0  # That the worker has started.
+        self._maps_memory = False
+        self.as_spawned = b""
         self._common: Files | None = {}
         self._told: Files | None = {}
         self.values = SharedValues()
@@ -80,13 +91,15 @@ class SourceWatch:
         """A `__setstate__` may read files that the trainer never has."""
         self.begin_start()
         job = _Unpickler(data, self._pause, self.begin_start).load()
-        self._note_start()
+        self._pause()
+        self.as_spawned = digest_as_spawned(job)
         return job
 
     def begin_start(self) -> None:
         trace_fresh_seeds()
         if not self._has_hook:
             sys.addaudithook(self._hear)
+            _native.clean_pages_on_opening()
             self._has_hook = True
         self._start = _native.FileTrace()
 
@@ -114,7 +127,9 @@ class SourceWatch:
             self._add_common(files if self._processes == watching.processes else None)
             self._remembered = remembered
         if trace.seeded_afresh() or (self._inputs.counts_entropy and trace.read_entropy()):
-            return DRAWS_ENTROPY
+            return _DRAWS_ENTROPY
+        if self._maps_memory:
+            return _MAPS_MEMORY
         if trace.has_gaps():
             return "a sample loaded a library or started a process, whose reads cannot be seen"
         if files is None or self._common is None:
@@ -126,7 +141,7 @@ class SourceWatch:
         files |= self._common
         listing = b"".join(b"\0" + path for path in files)
         stamps = _native.key_by_stamps(listing, list(files.values()))
-        return Sources(listing, stamps, watching.shared_values)
+        return Sources(listing, stamps, watching.shared_values, self.as_spawned)
 
     def news(self) -> Files | None:
         """The files that have come to count for all since the last call. None if some are lost."""
@@ -150,6 +165,8 @@ class SourceWatch:
             return
         if event in _START_PROCESS:
             self._processes += not _library_is_importing()
+        elif event == "mmap.__new__":
+            self._maps_memory |= _is_named_memory(arguments[0])
         elif event == "ctypes.dlsym":
             _native.FileTrace().finish()
         elif extension := arguments[1]:
@@ -161,6 +178,15 @@ class SourceWatch:
         else:
             common = files | self._common
             self._common = common if len(common) <= _MOST_FILES else None
+
+
+def _is_named_memory(descriptor: int) -> bool:
+    """Memory with no name came with the dataset, and is among its SharedValues."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return False
+    return status.st_nlink > 0 and may_change_unseen(status)
 
 
 def _library_is_importing() -> bool:
