@@ -254,19 +254,48 @@ def by_submodule():
     return os.path.basename(module.LEVEL)
 
 
+def by_class():
+    from string import Template
+
+    return Template.LEVEL
+
+
 def by_builtins():
     return LEVEL  # noqa: F821
 
 
-@pytest.mark.parametrize("read", [by_environ, by_getenv, by_submodule, by_builtins])
+def by_new_builtin():
+    return get_level()  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    "read", [by_environ, by_getenv, by_submodule, by_class, by_builtins, by_new_builtin]
+)
 def test_a_setting_counts_that_no_global_leads_to(read, monkeypatch):
     cached = ringfeed.cache(read)
     for level in "12":
         monkeypatch.setenv("LEVEL", level)
-        for module in ("builtins", "xml.dom.minidom"):
-            monkeypatch.setattr(f"{module}.LEVEL", level, raising=False)
+        monkeypatch.setattr("builtins.get_level", functools.partial(str, level), raising=False)
+        for owner in ("builtins", "xml.dom.minidom", "string.Template"):
+            monkeypatch.setattr(f"{owner}.LEVEL", level, raising=False)
         assert [cached() for _ in range(9)] == [level] * 9
         assert cached.stats()["hits"] >= 7
+
+
+class SetsDefault(data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return index + int(os.environ.setdefault("RINGFEED_TEST_SHIFT", "1"))
+
+
+@pytest.mark.filterwarnings("error:num_workers")
+def test_to_give_a_variable_its_default_is_no_change():
+    cached = ringfeed.cache(SetsDefault())
+    for dataset in (SetsDefault(), cached, cached):
+        assert torch.cat([*DataLoader(dataset, 2, num_workers="auto")]).tolist() == [*range(1, 9)]
+    assert cached.stats()["hits"] >= 6
 
 
 def test_a_library_that_only_some_calls_import_empties_nothing():

@@ -106,7 +106,9 @@ def test_it_goes_by_value(kind):
     assert first.digest == again.digest != other.digest and not first.unknown
 
 
-@pytest.mark.parametrize("wrap", [lambda each: each, staticmethod, property])
+@pytest.mark.parametrize(
+    "wrap", [lambda each: each, staticmethod, property, functools.partialmethod, torch.no_grad()]
+)
 def test_the_users_function_counts_in_a_librarys_class(wrap, monkeypatch):
     digests = []
     for size in (0, 0, 1):

@@ -584,7 +584,7 @@ def test_a_job_takes_no_batch_of_a_newer_file_than_its_workers_have_read(tmp_pat
 
 CAT = "int(subprocess.check_output('cat <last', shell=True))"
 TRAINS_TWICE = """
-import functools, pathlib, subprocess, time, ringfeed
+import functools, os, pathlib, subprocess, time, ringfeed
 
 @functools.cache
 def read_last():
@@ -597,25 +597,27 @@ class Labels:
 loaders = [ringfeed.Loader(Labels(), 1, num_workers="auto", shared=True) for _ in range(2)]
 for loader, value in zip(loaders, (47, 470)):
     pathlib.Path("last").write_text(str(value))
+    os.environ["LAST"] = str(value)
     time.sleep(0.02)
     assert list(loader)[-1] == value
-assert "read by another process" in loaders[1].report()["sharing"]
+print(loaders[1].report()["sharing"])
 """
 
 
 @pytest.mark.parametrize(
-    ("reader", "start"),
+    ("reader", "start", "reason"),
     [
-        (f"return {CAT}", "runpy.run_path('train.py')"),
-        (f"return {CAT}", "import train"),
-        ("import labels; return labels.LAST", "runpy.run_path('train.py')"),
+        (f"return {CAT}", "runpy.run_path('train.py')", "read by another process"),
+        (f"return {CAT}", "import train", "read by another process"),
+        ("import labels; return labels.LAST", "import train", "import it at the top"),
     ],
-    ids=["in a sample", "as the trainer is imported", "as a worker imports the user's module"],
+    ids=["a process", "a process, as the trainer is imported", "the user's module"],
 )
-def test_nothing_is_shared_that_may_rest_on_what_a_process_has_read(tmp_path, reader, start):
-    (tmp_path / "labels.py").write_text(f"import subprocess; LAST = {CAT}")
+def test_nothing_is_shared_that_rests_on_what_no_trace_shows(tmp_path, reader, start, reason):
+    (tmp_path / "labels.py").write_text("import os; LAST = int(os.environ['LAST'])")
     (tmp_path / "train.py").write_text(TRAINS_TWICE.format(reader))
-    run_python(f"import os, runpy, sys; os.chdir('{tmp_path}'); sys.path.append('.'); {start}")
+    code = f"import os, runpy, sys; os.chdir('{tmp_path}'); sys.path.append('.'); {start}"
+    assert reason in run_python(code)
 
 
 def test_a_file_counts_whose_library_only_the_worker_imports(tmp_path):
@@ -952,28 +954,6 @@ def test_ranks_whose_shards_are_subsets_draw_alike_only_for_the_same_shard(log, 
 
     assert torch.equal(draws(2), draws(3))
     assert not torch.allclose(draws(0), draws(2), atol=0.01)
-
-
-class ImportsLate(data.Dataset):
-    def __len__(self):
-        return 8
-
-    def __getitem__(self, index):
-        import settings_imported_late
-
-        return index * settings_imported_late.SCALE
-
-
-def test_a_module_that_only_the_workers_import_counts(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("sys.dont_write_bytecode", True)
-    loaders = [load(ImportsLate(), 1, shuffle=False) for _ in range(3)]
-    for loader, scale in zip(loaders, (2, 2, 30), strict=True):
-        if loader is not loaders[1]:
-            (tmp_path / "settings_imported_late.py").write_text(f"SCALE = {scale}")
-            time.sleep(0.02)
-        assert [int(each) for each in loader] == [index * scale for index in range(8)]
-    assert taken(loaders[1]) > 0
 
 
 def test_installed_loaders_and_the_numpy_loader_share(log):

@@ -23,6 +23,7 @@ from .fingerprint import Place
 from .walk import ABSENT, Attributes, Members, Walk, join, per_class
 
 _IMPORTERS = {"import_module", "__import__"}
+_HOMES_OF_BUILTINS = "builtins", "io", "_io", "_sitebuiltins"
 _NOT_USABLE = "__init__", "__class__"
 _MOST_HELD = 1024  # Entries of linecache, which each call of a cache looks through.
 _METHODS = types.FunctionType, property, functools.cached_property
@@ -107,8 +108,9 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
         digests.append(walk.opaque(value, place))
     named = usage.globals | (_all_of(members) if usage.sees_all_globals else {})
     for name, reads in named.items():
-        is_setting = name not in members and not callable(vars(builtins).get(name, callable))
-        digests.append(member(walk, vars(builtins) if is_setting else members, name, (), reads))
+        digests.append(member(walk, members, name, (), reads))
+        if name not in members and not _is_pythons_builtin(name):
+            digests.append(member(walk, vars(builtins), name, (), reads))
     for (name, level), reads in usage.imports.items():
         name = importlib.util.resolve_name("." * level + name, members.get("__package__"))
         if libraries.is_users(name):
@@ -124,6 +126,11 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
     return join(*digests)
 
 
+def _is_pythons_builtin(name: str) -> bool:
+    """Distributed jobs give each rank a `print` of its own, which changes no value."""
+    return name == "print" or libraries.package_of(vars(builtins).get(name)) in _HOMES_OF_BUILTINS
+
+
 def _data_in(walk: Walk, owner: types.ModuleType, place: Place, reads: Reads) -> Iterator[bytes]:
     """Of a library that a function imports itself. That import must change no digest, so a library
     that one walk has found missing is left out of the walks that follow it."""
@@ -133,8 +140,17 @@ def _data_in(walk: Walk, owner: types.ModuleType, place: Place, reads: Reads) ->
     elif isinstance(value, types.ModuleType):
         for name, rest in _names_among(reads).items():
             yield from _data_in(walk, value, (*place, name), rest)
-    elif place[:-1] and (value is os.getenv or not callable(value)):
+    elif place[:-1] and _is_setting(value, reads):
         yield module(walk, owner, place[:-1], frozenset((place[-1], *path) for path in reads))
+
+
+def _is_setting(value: object, reads: Reads) -> bool:
+    """False for a library's own code, which its version stands for."""
+    if isinstance(value, type):
+        is_patched = any(map(_patches_in, value.__mro__))
+        used = (each for name in _names_among(reads) for each in definitions(value, name))
+        return is_patched or any(not hasattr(type(each), "__get__") for each in used)
+    return not callable(value) or value is os.getenv or _is_patch(value)
 
 
 def method(walk: Walk, value: types.MethodType, place: Place, _: Reads) -> bytes:
@@ -206,6 +222,10 @@ def _all_of(members: Iterable[str]) -> dict[str, Reads]:
 def environment(walk: Walk, reads: Reads) -> bytes:
     """The environment variables that the code names, or all if a name is not constant."""
     keys = [next((step[1:] for step in path if step[0] == bytecode.KEY), None) for path in reads]
+    # Once set, such a variable gives what it would have given before.
+    walk.found.refilled |= {
+        (f"${key}",) for key, path in zip(keys, reads, strict=True) if "setdefault" in path
+    }
     if None in keys:
         return walk.visit(in_cpython.environment_dict(), ("os", "environ"))
     values = {key: walk.poll(functools.partial(os.getenv, key), 500) for key in map(str, keys)}
@@ -247,11 +267,13 @@ def _patches_in(kind: type) -> list[str]:
 
 def _is_patch(value: object) -> bool:
     """A method that a library has generated has no file either, but no globals of the user's."""
+    if type(value) is functools.partialmethod:
+        return _is_patch(value.func)
     if type(value) is not types.FunctionType:
         return False
     home = str(value.__globals__.get("__name__"))
     is_at_home = value.__globals__ is getattr(sys.modules.get(home), "__dict__", None)
-    return is_at_home and libraries.is_users(home)
+    return (is_at_home and libraries.is_users(home)) or _is_patch(vars(value).get("__wrapped__"))
 
 
 def inherited(walk: Walk, kind: type, name: str, place: Place, reads: Reads = WHOLE) -> bytes:

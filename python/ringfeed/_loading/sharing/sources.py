@@ -19,7 +19,7 @@ from .identity import Inputs, NotShared, SharedValues, digest_as_spawned
 
 _MOST_FILES = 4096
 _START_PROCESS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"}
-_EVENTS = {"import", "ctypes.dlsym", "mmap.__new__", *_START_PROCESS}
+_EVENTS = {"import", "ctypes.dlsym", "mmap.__new__", "exec", *_START_PROCESS}
 _FILES_NOT_KNOWN = (
     f"their files were being written, were read by another process, or number over {_MOST_FILES:,}"
 )
@@ -28,7 +28,11 @@ _MAPS_MEMORY = (
     "a worker maps a file in tmpfs, which could change unseen; map it in the dataset's __init__, "
     "or make it read-only with `chmod a-w`"
 )
-LASTING_REASONS = {_DRAWS_ENTROPY, _MAPS_MEMORY}
+_IMPORTS_LATE = (
+    "a worker is the first to import one of your modules, so no fingerprint shows what that reads; "
+    "import it at the top of the dataset's module"
+)
+LASTING_REASONS = {_DRAWS_ENTROPY, _MAPS_MEMORY, _IMPORTS_LATE}
 
 
 class Sources(NamedTuple):
@@ -80,7 +84,7 @@ class SourceWatch:
         self._start: _native.FileTrace | None = None
         self._has_hook = False
         self._processes = 0  # That the worker has started.
-        self._maps_memory = False
+        self._refusal: str | None = None
         self.as_spawned = b""
         self._common: Files | None = {}
         self._told: Files | None = {}
@@ -128,8 +132,8 @@ class SourceWatch:
             self._remembered = remembered
         if trace.seeded_afresh() or (self._inputs.counts_entropy and trace.read_entropy()):
             return _DRAWS_ENTROPY
-        if self._maps_memory:
-            return _MAPS_MEMORY
+        if self._refusal:
+            return self._refusal
         if trace.has_gaps():
             return "a sample loaded a library or started a process, whose reads cannot be seen"
         if files is None or self._common is None:
@@ -166,7 +170,11 @@ class SourceWatch:
         if event in _START_PROCESS:
             self._processes += not _library_is_importing()
         elif event == "mmap.__new__":
-            self._maps_memory |= _is_named_memory(arguments[0])
+            if _is_named_memory(arguments[0]):
+                self._refusal = _MAPS_MEMORY
+        elif event == "exec":
+            if _is_users_module(arguments[0]) and not _library_is_importing():
+                self._refusal = _IMPORTS_LATE
         elif event == "ctypes.dlsym":
             _native.FileTrace().finish()
         elif extension := arguments[1]:
@@ -187,6 +195,11 @@ def _is_named_memory(descriptor: int) -> bool:
     except OSError:
         return False
     return status.st_nlink > 0 and may_change_unseen(status)
+
+
+def _is_users_module(code: object) -> bool:
+    file = getattr(code, "co_filename", "")
+    return file.endswith(".py") and is_users_file(file)
 
 
 def _library_is_importing() -> bool:
