@@ -7,6 +7,7 @@ import builtins
 import collections
 import functools
 import importlib.util
+import io
 import linecache
 import os
 import sys
@@ -23,7 +24,6 @@ from .fingerprint import Place
 from .walk import ABSENT, Attributes, Members, Walk, join, per_class
 
 _IMPORTERS = {"import_module", "__import__"}
-_HOMES_OF_BUILTINS = "builtins", "io", "_io", "_sitebuiltins"
 _NOT_USABLE = "__init__", "__class__"
 _MOST_HELD = 1024  # Entries of linecache, which each call of a cache looks through.
 _METHODS = types.FunctionType, property, functools.cached_property
@@ -128,7 +128,8 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
 
 def _is_pythons_builtin(name: str) -> bool:
     """Distributed jobs give each rank a `print` of its own, which changes no value."""
-    return name == "print" or libraries.package_of(vars(builtins).get(name)) in _HOMES_OF_BUILTINS
+    value = vars(builtins).get(name)
+    return name == "print" or value is io.open or libraries.package_of(value) == "builtins"
 
 
 def _data_in(walk: Walk, owner: types.ModuleType, place: Place, reads: Reads) -> Iterator[bytes]:
