@@ -122,7 +122,7 @@ def _users_code(walk: Walk, value: types.FunctionType, place: Place) -> bytes:
         if not libraries.is_users(name):
             used = {step for path in reads for step in path if step.isidentifier()}
             walk.found.code.names.update(f"{name.partition('.')[0]}:{each}" for each in used)
-            digests += _data_in(walk, sys, (name,), reads)
+            digests += _data_in(walk, sys.modules.get(name, ABSENT), (name,), reads)
     return join(*digests)
 
 
@@ -132,17 +132,19 @@ def _is_pythons_builtin(name: str) -> bool:
     return name == "print" or value is io.open or libraries.package_of(value) == "builtins"
 
 
-def _data_in(walk: Walk, owner: types.ModuleType, place: Place, reads: Reads) -> Iterator[bytes]:
+def _data_in(walk: Walk, library: object, place: Place, reads: Reads) -> Iterator[bytes]:
     """Of a library that a function imports itself. That import must change no digest, so a library
     that one walk has found missing is left out of the walks that follow it."""
-    value = (vars(owner) if place[:-1] else sys.modules).get(place[-1], ABSENT)
-    if value is ABSENT or place in walk.earlier.unimported:
+    if library is ABSENT or place in walk.earlier.unimported:
         walk.found.unimported.add(place)
-    elif isinstance(value, types.ModuleType):
+    elif isinstance(library, types.ModuleType):
         for name, rest in _names_among(reads).items():
-            yield from _data_in(walk, value, (*place, name), rest)
-    elif place[:-1] and _is_setting(value, reads):
-        yield module(walk, owner, place[:-1], frozenset((place[-1], *path) for path in reads))
+            value, inner = vars(library).get(name, ABSENT), (*place, name)
+            is_unimported = value is ABSENT or inner in walk.earlier.unimported
+            if is_unimported or isinstance(value, types.ModuleType):
+                yield from _data_in(walk, value, inner, rest)
+            elif _is_setting(value, rest):
+                yield module(walk, library, place, frozenset((name, *path) for path in rest))
 
 
 def _is_setting(value: object, reads: Reads) -> bool:
