@@ -62,6 +62,10 @@ def with_default(number):
     return lambda each=number: each
 
 
+def values_of(settings):
+    return lambda: list(vars(settings))
+
+
 MAKERS = {
     "numbers": lambda n: (n, 2**70 + n, n / 2, complex(n), np.float32(n), range(n)),
     "types": lambda n: (1, True, 1.0)[n],
@@ -87,6 +91,7 @@ MAKERS = {
     "a module": lambda n: torch.nn.Sequential(torch.nn.Dropout(n / 2)),
     "bytes": lambda n: (bytearray([n]), memoryview(bytes(1))),
     "a closure": lambda n: lambda: n,
+    "attributes' order": lambda n: values_of(types.SimpleNamespace(**MAKERS["order"](n))),
     "a default": with_default,
     "code": lambda n: eval(f"lambda: {n}"),
     "a partial": lambda n: functools.partial(max, n),

@@ -19,6 +19,7 @@ from .handles import file_at
 from .walk import ABSENT, Attributes, Scope, Walk, join, per_class
 
 _MOST_PATHS = 16  # Parts of a pickled state that are tried as paths.
+_SEE_ORDER = {"vars", "__dict__"}  # Other code cannot tell in which order attributes were set.
 _PARTS = list, tuple, ValuesView
 _POINTER = struct.calcsize("P")
 _ENTRY_POINTS: Reads = frozenset(
@@ -107,6 +108,9 @@ def _attributes(walk: Walk, value: object, place: Place, named: dict[str, Reads]
     if named is None:
         named = dict.fromkeys(sorted({*map(str, members), *_slots_of(kind)}), WHOLE)
         walk.watch_members(members)
+        if not walk.in_library and walk.found.code.names & _SEE_ORDER:
+            order = [name for name in members if not walk.is_ignored((*place, str(name)))]
+            digests.append(repr(order).encode())
     for name, reads in named.items():
         found = code.definitions(kind, name)
         if found and isinstance(found[0], functools.cached_property):
